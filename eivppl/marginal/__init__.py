@@ -1,0 +1,1 @@
+"""The likelihood with the true inputs integrated out."""

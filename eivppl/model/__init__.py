@@ -1,0 +1,1 @@
+"""The problem and its parts: tables, curves, noise, populations and priors."""

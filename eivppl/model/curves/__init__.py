@@ -1,0 +1,1 @@
+"""Curves: formulas, Python functions and shapes that are learned."""

@@ -1,0 +1,58 @@
+"""What every engine may ask of a curve."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from eivppl.numerics.arrays import Array
+
+type Arrays = Sequence[Array] | Array
+
+
+class Curve(ABC):
+    """A function f(x, θ) with named inputs, outputs and parameters.
+
+    `x` holds one array per input and `theta` one per parameter. They all broadcast to a common
+    `shape`, so one call serves many rows, nodes and chains. Where f is undefined it is NaN; the
+    caller silences NumPy's warnings. Results are never written to, so they may be views.
+
+    Attributes
+    ----------
+    label : str
+        How results name the curve.
+    linear : tuple of int
+        Parameters in which f is jointly affine. The search for start values solves for these.
+    periodic : bool
+        Whether f may oscillate, so that a dense search over frequencies is worth its cost.
+    identified : bool
+        False where only the curve, and not its parameters, has a meaning.
+    """
+
+    label: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    parameters: tuple[str, ...]
+    linear: tuple[int, ...] = ()
+    periodic: bool = False
+    identified: bool = True
+
+    @abstractmethod
+    def value(self, x: Arrays, theta: Arrays) -> Array:
+        """Return f, of shape (outputs, *shape)."""
+
+    @abstractmethod
+    def jacobian(self, x: Arrays, theta: Arrays) -> tuple[Array, Array]:
+        """Return f and ∂f/∂θ, the latter of shape (outputs, parameters, *shape)."""
+
+    @abstractmethod
+    def slopes(self, x: Arrays, theta: Arrays, wrt: tuple[int, ...]) -> tuple[Array, Array]:
+        """Return f and ∂f/∂x for the inputs `wrt`, the latter (outputs, len(wrt), *shape)."""
+
+    def prior_sds(self) -> Array | None:
+        """Return the sds of zero-mean normal priors on θ, if the curve brings its own."""
+        return None
+
+    def starts(self, count: int, rng: np.random.Generator) -> Array | None:
+        """Return start values of shape (parameters, count), if the curve knows good ones."""
+        return None

@@ -1,0 +1,1 @@
+"""What a method returns, and what can be asked of it."""

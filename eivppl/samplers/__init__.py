@@ -1,0 +1,1 @@
+"""Strategies for the S-step of stochastic EM."""

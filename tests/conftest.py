@@ -1,0 +1,25 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def published():
+    """Return a function from a public data set's name to its CSV path and published answers."""
+    if not SHARED_DATA.is_dir():
+        if os.environ.get("CI") == "true":
+            pytest.fail(f"the public data sets are missing from {SHARED_DATA}")
+        pytest.skip("the public data sets (../shared/data) are not beside this checkout")
+
+    def load(name):
+        return SHARED_DATA / f"{name}.csv", json.loads((SHARED_DATA / f"{name}.json").read_text())
+
+    return load
