@@ -1,0 +1,201 @@
+"""Finite differences that find their own step, whatever the units and the origin.
+
+A quartic through five points gives the derivative, and its higher terms show whether the step
+was too long. The size of f shows whether it was too short. Each point is judged by itself, and
+nothing is remembered between calls, so that results can be repeated exactly.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eivppl.numerics.arrays import Array, Indices
+
+_EPSILON = np.finfo(float).eps
+_FIRST_STEP = 2e-3
+_TOLERANCE = 1e-9
+_ROUNDS = 16
+# A cubic term this small beside the linear one leaves a relative error near the tolerance.
+_SMOOTH = 1e-4
+# Above this the step spans the curve's features, and the estimate means nothing.
+_UNRESOLVED = 2e-2
+
+
+class _Stencil:
+    """Four whole-number offsets. Their ratios are near the golden one, so no period fits them."""
+
+    def __init__(self, *offsets: int) -> None:
+        self.offsets = np.array(offsets, dtype=float)
+        self.reach = np.abs(self.offsets).max()
+        self.weights = np.linalg.inv((self.offsets[:, None] / self.reach) ** np.arange(1, 5))
+        self.gains = np.abs(self.weights).sum(axis=1)
+
+    def unit(self, at: Array, step: Array) -> Array:
+        """Return the offsets' unit, rounded so that adding its multiples to `at` is exact."""
+        grain = np.spacing(np.abs(at) + step)
+        unit: Array = np.maximum(np.rint(step / (self.reach * grain)), 1) * grain
+        return unit
+
+
+_CENTRAL = _Stencil(-55, -34, 34, 55)
+_ONE_SIDED = (_Stencil(13, 34, 68, 89), _Stencil(-13, -34, -68, -89))
+
+
+@dataclass
+class _Estimate:
+    """Flat arrays, with one element per point."""
+
+    slope: Array
+    noise: Array  # How far rounding may have moved the slope.
+    roughness: Array  # The higher terms beside the lower. Zero within rounding, NaN if undefined.
+    step: Array
+
+    def take(self, places: Indices, other: "_Estimate", chosen: Array) -> None:
+        for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
+            mine[places[chosen]] = theirs[chosen]
+
+    def error(self) -> Array:
+        error = self.noise + np.abs(self.slope) * self.roughness**2
+        return np.where(np.isnan(error), np.inf, error)
+
+
+def derivative(
+    function: Callable[[list[Any]], Array],
+    values: list[Any],
+    index: int,
+    centre: Array,
+    scale: Array | float | None = None,
+) -> Array:
+    """Return the derivative of `function` in `values[index]`.
+
+    Parameters
+    ----------
+    function
+        Maps a list of broadcastable arrays to an array of their common shape, NaN where undefined.
+    values : list of arrays
+    index : int
+    centre : array
+        `function(values)`.
+    scale : float, optional
+        A guess at the distance over which the function bends. By default, the variable's size.
+    """
+    at = np.asarray(values[index], dtype=float)
+    if scale is None:
+        scale = np.where(at == 0, 1.0, np.maximum(np.abs(at), 1e-30))
+    search = _Search(function, values, index, centre)
+    step = _FIRST_STEP * np.asarray(scale)
+    best = search.everywhere(step)
+    defined = np.isfinite(search.centre)
+    near_edge = search.refine(best, _CENTRAL, np.flatnonzero(defined))
+    for stencil in _ONE_SIDED if len(near_edge) else ():
+        first = search.at(near_edge, search.flat(step)[near_edge], stencil)
+        other = _Estimate(*np.full((4, centre.size), np.nan))
+        other.take(near_edge, first, np.ones(len(near_edge), dtype=bool))
+        search.refine(other, stencil, near_edge[np.isfinite(first.slope)])
+        best.take(np.arange(centre.size), other, other.error() < best.error())
+    return best.slope.reshape(centre.shape)
+
+
+class _Search:
+    def __init__(
+        self, function: Callable[[list[Any]], Array], values: list[Any], index: int, centre: Array
+    ) -> None:
+        self.function, self.values, self.index = function, values, index
+        self.shape, self.centre = centre.shape, centre.ravel()
+
+    def flat(self, value: Any) -> Array:
+        spread = np.empty(self.shape)
+        spread[...] = value
+        return spread.ravel()
+
+    def everywhere(self, step: Array) -> _Estimate:
+        """Return a first estimate at all points, with the arguments in their compact shapes."""
+        values, at = list(self.values), self.values[self.index]
+        unit = _CENTRAL.unit(at, step)
+        values[self.index] = at + unit * _CENTRAL.offsets.reshape(4, *[1] * len(self.shape))
+        around = self.function(values).reshape(4, -1)
+        return _fit(_CENTRAL, around, self.centre, self.flat(at), self.flat(unit))
+
+    def at(self, places: Indices, step: Array, stencil: _Stencil) -> _Estimate:
+        values = [
+            value if np.ndim(value) == 0 else self.flat(value)[places] for value in self.values
+        ]
+        at = values[self.index]
+        unit = stencil.unit(at, step)
+        values[self.index] = at + unit * stencil.offsets[:, None]
+        return _fit(stencil, self.function(values), self.centre[places], at, unit)
+
+    def refine(self, best: _Estimate, stencil: _Stencil, places: Indices) -> Indices:
+        """Improve `best` at `places`, and return those where the edge of the domain hindered."""
+        is_smooth = best.roughness[places] <= _SMOOTH
+        blocked = np.zeros(len(self.centre), dtype=bool)
+        if not is_smooth.all():
+            blocked[places] = np.isnan(best.roughness[places])
+            self._shorten(best, stencil, places[~is_smooth], places[best.slope[places] == 0])
+        self._lengthen(best, stencil, places[is_smooth], blocked)
+        if not blocked.any():
+            return places[:0]
+        return np.flatnonzero(blocked & ~(best.error() <= _TOLERANCE * np.abs(best.slope)))
+
+    def _shorten(self, best: _Estimate, stencil: _Stencil, places: Indices, level: Indices) -> None:
+        # A long step can jump a narrow feature and land on the same level, so points that look
+        # level go along for as long as any other is unresolved.
+        level = np.setdiff1d(level, places) if len(level) else level
+        for _ in range(_ROUNDS):
+            before = best.roughness[places]
+            resolved = before < _UNRESOLVED
+            step = best.step[places] / np.where(resolved, 8, 64)
+            if len(level) and not resolved.all():
+                beside = self.at(level, np.full(len(level), step[~resolved].min()), stencil)
+                is_real = (beside.roughness <= _SMOOTH) & (
+                    np.abs(beside.slope) > 1e3 * beside.noise
+                )
+                best.take(level, beside, is_real)
+            new = self.at(places, step, stencil)
+            # If a shorter step is rougher, the function is noisy, and the longer one was better.
+            is_better = ~resolved | ((new.roughness < before) & (new.slope != 0))
+            is_shorter = new.step < best.step[places]
+            best.take(places, new, is_better)
+            places = places[is_better & is_shorter & ~(new.roughness <= _SMOOTH)]
+            if not len(places):
+                return
+
+    def _lengthen(
+        self, best: _Estimate, stencil: _Stencil, places: Indices, blocked: Array
+    ) -> None:
+        longest = np.full(len(self.centre), 4096.0)
+        for _ in range(_ROUNDS):
+            # Rounding matters only beside the largest derivative along the row of points.
+            sure = np.fmax(np.abs(best.slope) - best.noise, 0).reshape(self.shape or 1)
+            largest = np.where(np.isfinite(sure), sure, 0).max(axis=-1, keepdims=True, initial=0)
+            allowed = _TOLERANCE * self.flat(
+                largest.reshape(self.shape[:-1] + (1,) * bool(self.shape))
+            )
+            places = places[(best.noise[places] > allowed[places]) & (longest[places] > 1)]
+            if not len(places):
+                return
+            # Powers of eight keep few distinct values, each of which may cost a call.
+            wanted = 8 ** np.ceil(np.log(best.noise[places] / allowed[places]) / np.log(8))
+            factor = np.minimum(wanted, longest[places])
+            new = self.at(places, best.step[places] * factor, stencil)
+            agrees = np.abs(new.slope - best.slope[places]) <= 4 * best.noise[places]
+            is_better = agrees & (new.roughness <= _SMOOTH)
+            blocked[places] |= np.isnan(new.roughness)
+            best.take(places, new, is_better)
+            longest[places[~is_better]] = factor[~is_better] / 8
+
+
+def _fit(stencil: _Stencil, around: Array, centre: Array, at: Array, unit: Array) -> _Estimate:
+    terms = stencil.weights @ (around - centre)
+    step = unit * stencil.reach
+    slope = terms[0] / step
+    first, second, third, fourth = np.abs(terms)
+    # Both f and, inside the function, the variable itself are rounded.
+    rounding = _EPSILON * (np.abs(centre) + first + np.abs(at * slope))
+    higher = np.maximum(third, fourth)
+    # At a turning point the linear term vanishes, and the quadratic one is the measure.
+    roughness = np.fmin(higher / first, (3 * higher / second) ** 2)
+    roughness[higher <= stencil.gains[2:].max() * rounding] = 0
+    return _Estimate(slope, stencil.gains[0] * rounding / step, roughness, step)

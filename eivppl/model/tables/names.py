@@ -1,0 +1,47 @@
+"""Comparing the names that people type with the names in their files."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+def tidy(name: object) -> str:
+    """Return a header without stray spaces, line breaks or invisible marks."""
+    return " ".join(re.sub("[\ufeff\u200b]", "", str(name)).split())
+
+
+def folded(name: str) -> str:
+    """Return what is left of a name when letter case, spaces and underscores do not count."""
+    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def matching(name: str, names: Iterable[str]) -> list[str]:
+    """Return the names that `name` could mean: itself, or else its other spellings."""
+    names = list(names)
+    if tidy(name) in names:
+        return [tidy(name)]
+    return [other for other in names if folded(other) == folded(name)]
+
+
+def without_unit(name: str) -> str:
+    """Return "Dose" for "Dose (mg/L)"."""
+    return re.sub(r"\s*[(\[].*", "", name) or name
+
+
+def suggestion(name: str, names: Iterable[str]) -> str:
+    """Return " Did you mean ...?" if one of `names` is close to `name`, or else nothing."""
+    spellings = {folded(without_unit(other)): other for other in names}
+    close = get_close_matches(folded(without_unit(name)), spellings, n=1, cutoff=0.7)
+    return f" Did you mean {spellings[close[0]]!r}?" if close else ""
+
+
+def listed(items: Sequence[object], most: int = 30) -> str:
+    """Return the first `most` items, with commas, and a count of the rest."""
+    shown = ", ".join(shortened(str(item)) for item in items[:most])
+    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def shortened(text: str, most: int = 60) -> str:
+    """Return text cut to fit in a message."""
+    return text if len(text) <= most else text[: most - 3] + "..."
