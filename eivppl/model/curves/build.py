@@ -2,12 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from eivppl.errors import InputError
 from eivppl.model.curves.base import Curve
+from eivppl.model.curves.expansion import Scaled
 from eivppl.model.curves.formula import Formula, constants_in
 from eivppl.model.curves.function import bind_function
+from eivppl.model.curves.kernel import KernelCurve, place_centres
+from eivppl.model.curves.network import NetworkCurve
 from eivppl.model.curves.parser import FUNCTIONS, parse
 from eivppl.model.curves.roles import Columns, assign_roles, check_columns
+from eivppl.model.curves.shapes import Kernel, Network, Shape, Spline
+from eivppl.model.curves.spline import SplineCurve, place_knots
 from eivppl.model.tables.names import listed
 
 type Names = str | Iterable[str] | None
@@ -23,6 +30,7 @@ def build_curve(
     y: Names = None,
     parameters: Names = None,
     inputs: Names = None,
+    linked: bool = False,
 ) -> Curve:
     """Return a curve bound to the columns of `table`.
 
@@ -36,7 +44,9 @@ def build_curve(
     parameters : sequence of str, optional
         The parameters, in order. By default they are the names that are not columns.
     inputs : sequence of str, optional
-        Names that are known to be inputs.
+        Names that are known to be inputs. A Network, Kernel or Spline takes these, or else "x".
+    linked : bool
+        Whether the curve is a logit or a log mean, and so not on the scale of the output's column.
     """
     outputs, inputs = _names(y, "y"), _names(inputs, "sx")
     if isinstance(parameters, str):
@@ -47,6 +57,14 @@ def build_curve(
         return curve
     if isinstance(curve, str):
         return _bind_formula(curve, table, outputs, parameters, inputs)
+    if isinstance(curve, Network | Kernel | Spline):
+        if parameters is not None:
+            raise InputError(
+                f"A {type(curve).__name__} names its own parameters. Drop parameters=."
+            )
+        return _bind_shape(curve, table, inputs or ("x",), outputs or ("y",), linked)
+    if isinstance(curve, type) and curve in (Network, Kernel, Spline):
+        raise InputError(f"Call the class to make a curve: {curve.__name__}().")
     if callable(curve):
         return bind_function(curve, table, outputs or ("y",), parameters, inputs)
     raise InputError(
@@ -97,3 +115,29 @@ def _bind_formula(
             raise InputError(f"{name} is a function, and needs brackets: {name}(...).")
     Formula(text, names, ())  # Faults in the text itself come before those in its names.
     return Formula(text, *assign_roles(names, table, outputs, parameters, inputs), outputs)
+
+
+def _bind_shape(
+    shape: Shape, table: Columns, inputs: Sequence[str], outputs: Sequence[str], linked: bool
+) -> Curve:
+    if inputs == ("x",) and "x" not in table:
+        raise InputError(
+            f"There is no column 'x'. Name the inputs of a {type(shape).__name__} in sx, as in "
+            f"sx={{'time': 0.1}}. The columns are: {listed(table.names)}."
+        )
+    check_columns(table, inputs, outputs)
+    points = np.array([table.numbers(name) for name in inputs])
+    points = points[:, np.isfinite(points).all(axis=0)]
+    x = [Scaled.of(name, values) for name, values in zip(inputs, points, strict=True)]
+    y = [Scaled(name) if linked else Scaled.of(name, table.numbers(name)) for name in outputs]
+    for name, values in zip(inputs, points, strict=True):
+        if not np.ptp(values):
+            raise InputError(f"The input {name!r} has one value in every row, so shows no shape.")
+    z = np.array(
+        [(row - column.centre) / column.spread for row, column in zip(points, x, strict=True)]
+    )
+    if isinstance(shape, Network):
+        return NetworkCurve(shape, x, y)
+    if isinstance(shape, Kernel):
+        return KernelCurve(shape, x, y, place_centres(z, shape.centres).tolist())
+    return SplineCurve(shape, x, y, [place_knots(row, shape.knots).tolist() for row in z])

@@ -29,6 +29,7 @@ class Caller:
     inputs: int
     outputs: int
     needs_arrays: bool = False  # Whether a single point must come as arrays of length one.
+    outputs_last: bool = False  # Whether it returns (rows, outputs), as column_stack does.
 
     def broadcast(self, values: list[Any], lenient: bool = False) -> Array:
         """Call once, with arrays of parameters."""
@@ -83,13 +84,11 @@ class Caller:
                 result = _real(returned)
         except Exception:
             return None
-        if result.shape == (self.outputs, *shape):
-            return result
         if self.outputs == 1 and result.shape == shape:
             return result[None]
-        if result.shape == (*shape, self.outputs):
-            return np.moveaxis(result, -1, 0)
-        return None
+        if self.outputs_last and result.ndim:
+            result = np.moveaxis(result, -1, 0)
+        return result if result.shape == (self.outputs, *shape) else None
 
     def _single(self, returned: Any) -> Array:
         name = function_name(self.call.function)

@@ -15,12 +15,15 @@ from eivppl.numerics.arrays import Array, Indices
 
 _EPSILON = np.finfo(float).eps
 _FIRST_STEP = 2e-3
-_TOLERANCE = 1e-9
+_TOLERANCE = 3e-9
 _ROUNDS = 16
+_LONG_STEPS = np.array([-(2.0**40), 2.0**80])
 # A cubic term this small beside the linear one leaves a relative error near the tolerance.
 _SMOOTH = 1e-4
 # Above this the step spans the curve's features, and the estimate means nothing.
 _UNRESOLVED = 2e-2
+# Wiggles this small beside f are rounding inside the function, as when a phase joins a large angle.
+_FAINT = 1e-11
 
 
 class _Stencil:
@@ -50,6 +53,7 @@ class _Estimate:
     slope: Array
     noise: Array  # How far rounding may have moved the slope.
     roughness: Array  # The higher terms beside the lower. Zero within rounding, NaN if undefined.
+    change: Array  # The size of the largest term.
     step: Array
 
     def take(self, places: Indices, other: "_Estimate", chosen: Array) -> None:
@@ -91,11 +95,27 @@ def derivative(
     near_edge = search.refine(best, _CENTRAL, np.flatnonzero(defined))
     for stencil in _ONE_SIDED if len(near_edge) else ():
         first = search.at(near_edge, search.flat(step)[near_edge], stencil)
-        other = _Estimate(*np.full((4, centre.size), np.nan))
+        other = _Estimate(*np.full((5, centre.size), np.nan))
         other.take(near_edge, first, np.ones(len(near_edge), dtype=bool))
         search.refine(other, stencil, near_edge[np.isfinite(first.slope)])
         best.take(np.arange(centre.size), other, other.error() < best.error())
     return best.slope.reshape(centre.shape)
+
+
+def affine_derivative(
+    function: Callable[[list[Any]], Array], values: list[Any], index: int, centre: Array
+) -> Array | None:
+    """Return the derivative to full precision if `function` is affine in `values[index]`, or None.
+
+    The steps are so long that the rest of f, and its rounding, count for nothing.
+    """
+    values, at = list(values), values[index]
+    steps = np.maximum(np.abs(at), 1.0) * _LONG_STEPS.reshape(2, *[1] * centre.ndim)
+    values[index] = at + steps
+    near, far = (function(values) - centre) / steps
+    defined = np.isfinite(centre)
+    agrees = np.abs(near - far) <= 1e-6 * np.max(np.abs(far), where=defined, initial=0)
+    return far if np.all(agrees & np.isfinite(far), where=defined) and np.any(far) else None
 
 
 class _Search:
@@ -104,6 +124,7 @@ class _Search:
     ) -> None:
         self.function, self.values, self.index = function, values, index
         self.shape, self.centre = centre.shape, centre.ravel()
+        self.faint = _FAINT * self._largest(np.abs(self.centre))
 
     def flat(self, value: Any) -> Array:
         spread = np.empty(self.shape)
@@ -116,7 +137,7 @@ class _Search:
         unit = _CENTRAL.unit(at, step)
         values[self.index] = at + unit * _CENTRAL.offsets.reshape(4, *[1] * len(self.shape))
         around = self.function(values).reshape(4, -1)
-        return _fit(_CENTRAL, around, self.centre, self.flat(at), self.flat(unit))
+        return self._fit(_CENTRAL, around, slice(None), self.flat(at), self.flat(unit))
 
     def at(self, places: Indices, step: Array, stencil: _Stencil) -> _Estimate:
         values = [
@@ -125,7 +146,7 @@ class _Search:
         at = values[self.index]
         unit = stencil.unit(at, step)
         values[self.index] = at + unit * stencil.offsets[:, None]
-        return _fit(stencil, self.function(values), self.centre[places], at, unit)
+        return self._fit(stencil, self.function(values), places, at, unit)
 
     def refine(self, best: _Estimate, stencil: _Stencil, places: Indices) -> Indices:
         """Improve `best` at `places`, and return those where the edge of the domain hindered."""
@@ -133,32 +154,34 @@ class _Search:
         blocked = np.zeros(len(self.centre), dtype=bool)
         if not is_smooth.all():
             blocked[places] = np.isnan(best.roughness[places])
-            self._shorten(best, stencil, places[~is_smooth], places[best.slope[places] == 0])
-        self._lengthen(best, stencil, places[is_smooth], blocked)
+            is_level = is_smooth & (best.change[places] <= self.faint[places])
+            self._shorten(best, stencil, places[~is_smooth], places[is_level])
+        self._lengthen(best, stencil, places[best.roughness[places] < _UNRESOLVED], blocked)
         if not blocked.any():
             return places[:0]
         return np.flatnonzero(blocked & ~(best.error() <= _TOLERANCE * np.abs(best.slope)))
 
     def _shorten(self, best: _Estimate, stencil: _Stencil, places: Indices, level: Indices) -> None:
-        # A long step can jump a narrow feature and land on the same level, so points that look
-        # level go along for as long as any other is unresolved.
-        level = np.setdiff1d(level, places) if len(level) else level
         for _ in range(_ROUNDS):
             before = best.roughness[places]
             resolved = before < _UNRESOLVED
             step = best.step[places] / np.where(resolved, 8, 64)
-            if len(level) and not resolved.all():
-                beside = self.at(level, np.full(len(level), step[~resolved].min()), stencil)
-                is_real = (beside.roughness <= _SMOOTH) & (
-                    np.abs(beside.slope) > 1e3 * beside.noise
-                )
-                best.take(level, beside, is_real)
             new = self.at(places, step, stencil)
             # If a shorter step is rougher, the function is noisy, and the longer one was better.
-            is_better = ~resolved | ((new.roughness < before) & (new.slope != 0))
+            is_better = ~resolved | ((new.roughness < before) & (new.change > 0))
+            # But if f changes as much as before, the longer step happened to span whole periods.
+            is_better |= new.change > best.change[places] / 2
             is_shorter = new.step < best.step[places]
             best.take(places, new, is_better)
             places = places[is_better & is_shorter & ~(new.roughness <= _SMOOTH)]
+            if len(level) and not resolved.all():
+                # A long step can jump a narrow feature and land on the same level, so points that
+                # look level are tried again for as long as any other is unresolved.
+                new = self.at(level, np.full(len(level), step[~resolved].min()), stencil)
+                moves = new.change > self.faint[level]
+                best.take(level, new, moves)
+                places = np.union1d(places, level[moves & (new.roughness > _SMOOTH)])
+                level = level[~moves]
             if not len(places):
                 return
 
@@ -168,11 +191,7 @@ class _Search:
         longest = np.full(len(self.centre), 4096.0)
         for _ in range(_ROUNDS):
             # Rounding matters only beside the largest derivative along the row of points.
-            sure = np.fmax(np.abs(best.slope) - best.noise, 0).reshape(self.shape or 1)
-            largest = np.where(np.isfinite(sure), sure, 0).max(axis=-1, keepdims=True, initial=0)
-            allowed = _TOLERANCE * self.flat(
-                largest.reshape(self.shape[:-1] + (1,) * bool(self.shape))
-            )
+            allowed = _TOLERANCE * self._largest(np.fmax(np.abs(best.slope) - 4 * best.noise, 0))
             places = places[(best.noise[places] > allowed[places]) & (longest[places] > 1)]
             if not len(places):
                 return
@@ -180,22 +199,37 @@ class _Search:
             wanted = 8 ** np.ceil(np.log(best.noise[places] / allowed[places]) / np.log(8))
             factor = np.minimum(wanted, longest[places])
             new = self.at(places, best.step[places] * factor, stencil)
-            agrees = np.abs(new.slope - best.slope[places]) <= 4 * best.noise[places]
-            is_better = agrees & (new.roughness <= _SMOOTH)
+            doubt = np.maximum(4 * best.noise[places], self.faint[places] / best.step[places])
+            was_blind = best.change[places] <= 4 * best.noise[places] * best.step[places]
+            limit = np.where(was_blind, _UNRESOLVED, np.maximum(best.roughness[places], _SMOOTH))
+            is_better = (np.abs(new.slope - best.slope[places]) <= doubt) & (new.roughness <= limit)
             blocked[places] |= np.isnan(new.roughness)
             best.take(places, new, is_better)
             longest[places[~is_better]] = factor[~is_better] / 8
 
+    def _largest(self, sizes: Array) -> Array:
+        """Return for each point the largest finite size along the last axis."""
+        length = self.shape[-1] if self.shape else 1
+        rows = np.where(sizes < np.inf, sizes, 0).reshape(-1, length)
+        largest: Array = rows.max(axis=1).repeat(length)
+        return largest
 
-def _fit(stencil: _Stencil, around: Array, centre: Array, at: Array, unit: Array) -> _Estimate:
-    terms = stencil.weights @ (around - centre)
-    step = unit * stencil.reach
-    slope = terms[0] / step
-    first, second, third, fourth = np.abs(terms)
-    # Both f and, inside the function, the variable itself are rounded.
-    rounding = _EPSILON * (np.abs(centre) + first + np.abs(at * slope))
-    higher = np.maximum(third, fourth)
-    # At a turning point the linear term vanishes, and the quadratic one is the measure.
-    roughness = np.fmin(higher / first, (3 * higher / second) ** 2)
-    roughness[higher <= stencil.gains[2:].max() * rounding] = 0
-    return _Estimate(slope, stencil.gains[0] * rounding / step, roughness, step)
+    def _fit(
+        self, stencil: _Stencil, around: Array, places: Indices | slice, at: Array, unit: Array
+    ) -> _Estimate:
+        centre, step = self.centre[places], unit * stencil.reach
+        terms = stencil.weights @ (around - centre)
+        slope = terms[0] / step
+        first, second, third, fourth = np.abs(terms)
+        higher = np.maximum(third, fourth)
+        # Where the cubic term happens to vanish, the quartic one must be far smaller still.
+        sloping = np.maximum(higher / first, 1 / (first / (30 * fourth) + 2 / _UNRESOLVED))
+        # At a turning point the linear term vanishes, and the quadratic one is the measure.
+        roughness = np.fmin(sloping, np.maximum((3 * third / second) ** 2, 2 * fourth / second))
+        # Both f and the variable are rounded, and terms too faint to be the curve's show the rest.
+        rounding = _EPSILON * (np.abs(centre) + first + np.abs(at * slope) / 2)
+        is_faint = higher <= self.faint[places]
+        is_lost = (higher <= stencil.gains[2:].max() * rounding) & ~(roughness < _UNRESOLVED)
+        roughness[(is_faint | is_lost) & np.isfinite(slope)] = 0
+        noise = stencil.gains[0] * rounding + 0.3 * higher * is_faint
+        return _Estimate(slope, noise / step, roughness, np.maximum(first, second), step)

@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
 
 from eivppl.model.curves.base import Arrays, Curve
 from eivppl.model.curves.calling import Caller
-from eivppl.model.curves.differences import derivative
+from eivppl.model.curves.differences import affine_derivative, derivative
 from eivppl.model.curves.probing import choose_evaluator, linear_parameters, trial_parameters
 from eivppl.model.curves.roles import Columns, assign_roles
 from eivppl.model.curves.signature import Call, argument_names, function_name
@@ -43,31 +44,35 @@ class Function(Curve):
         )
         names = self.inputs + self.parameters
         self.label = f"{', '.join(outputs)} ~ {function_name(function)}({', '.join(names)})"
+        self._is_lenient = False
         self.call = Call.of(function, names)
         self.sample = np.array(sample, dtype=float)
         self.trials = trial_parameters(self.sample, len(parameters))
-        self._spreads = [np.ptp(column) or abs(column[0]) or 1.0 for column in self.sample]
+        self._spreads = [float(np.ptp(column) or abs(column[0]) or 1) for column in self.sample]
         caller = Caller(self.call, names, len(inputs), len(outputs))
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             self._evaluate = choose_evaluator(caller, self.sample, self.trials)
             self.linear = linear_parameters(self._evaluate, self.sample, self.trials)
+        self.derivative_error = 1e-14 if len(self.linear) == len(parameters) else 1e-9
 
     def value(self, x: Arrays, theta: Arrays) -> Array:
-        return self._evaluate([*x, *theta])
+        return self._evaluate([*x, *theta], self._is_lenient)
 
-    def value_or_nan(self, x: Arrays, theta: Arrays) -> Array:
-        """Return f, and NaN wherever the function raises."""
-        return self._evaluate([*x, *theta], True)
+    def lenient(self) -> "Function":
+        """Return the same curve, but NaN wherever the function raises."""
+        other = copy(self)
+        other._is_lenient = True
+        return other
 
     def jacobian(self, x: Arrays, theta: Arrays) -> tuple[Array, Array]:
         value = self.value(x, theta)
-        return value, self.derivatives([*x, *theta], value, range(len(x), len(x) + len(theta)))
+        return value, self._derivatives([*x, *theta], value, range(len(x), len(x) + len(theta)))
 
     def slopes(self, x: Arrays, theta: Arrays, wrt: tuple[int, ...]) -> tuple[Array, Array]:
         value = self.value(x, theta)
-        return value, self.derivatives([*x, *theta], value, wrt)
+        return value, self._derivatives([*x, *theta], value, wrt)
 
-    def derivatives(self, variables: list[Any], value: Array, wrt: Iterable[int]) -> Array:
+    def _derivatives(self, variables: list[Any], value: Array, wrt: Iterable[int]) -> Array:
         """Return the derivatives of f, which is `value`, in some of its inputs and parameters."""
         wrt = tuple(wrt)
         result = np.empty((len(value), len(wrt), *value.shape[1:]))
@@ -78,10 +83,25 @@ class Function(Curve):
                     return self._evaluate(values, True)[output, ...]
 
                 for place, index in enumerate(wrt):
-                    scale = self._spreads[index] if index < len(self.inputs) else None
-                    centre = value[output, ...]
-                    result[output, place] = derivative(beside, variables, index, centre, scale)
+                    result[output, place] = self._derivative(
+                        beside, variables, index, value[output, ...]
+                    )
         return result
+
+    def _derivative(
+        self,
+        function: Callable[[list[Any]], Array],
+        variables: list[Any],
+        index: int,
+        centre: Array,
+    ) -> Array:
+        if index < len(self.inputs):
+            return derivative(function, variables, index, centre, self._spreads[index])
+        if index - len(self.inputs) in self.linear:
+            exact = affine_derivative(function, variables, index, centre)
+            if exact is not None:
+                return exact
+        return derivative(function, variables, index, centre)
 
 
 def bind_function(

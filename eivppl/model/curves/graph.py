@@ -13,7 +13,7 @@ import numpy as np
 
 from eivppl.errors import InputError
 from eivppl.model.curves.operations import array_function, partials
-from eivppl.model.curves.parser import OPERATORS, parse
+from eivppl.model.curves.parser import OPERATORS
 from eivppl.model.tables.names import shortened
 
 _LARGEST_UNROLLED_POWER = 16
@@ -46,8 +46,8 @@ class Graph:
     def add_tree(self, tree: ast.expr, scope: Mapping[str, int]) -> int:
         """Add a checked syntax tree, whose names are the nodes in `scope`, and return its node."""
         match tree:
-            case ast.Constant(value=float(value)):
-                return self.constant(value)
+            case ast.Constant(value=float(value) | int(value)):
+                return self.constant(float(value))
             case ast.Name(id=name):
                 return scope[name]
             case ast.UnaryOp(op=sign, operand=operand):
@@ -105,8 +105,8 @@ class Graph:
             operation, arguments, _ = self.nodes[index]
             scope = dict(zip("uv", arguments, strict=False), w=index, pi=self.constant(math.pi))
             for argument, rule in zip(arguments, partials(operation), strict=True):
-                if argument in varying and rule != "0":
-                    term = self._chained(adjoints[index], self.add_tree(parse(rule)[0].tree, scope))
+                if argument in varying and rule is not None:
+                    term = self._chained(adjoints[index], self.add_tree(rule, scope))
                     adjoints[argument] = self.apply("add", adjoints.get(argument, zero), term)
         return [adjoints.get(variable, zero) for variable in variables]
 

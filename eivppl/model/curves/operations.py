@@ -1,5 +1,6 @@
 """The operations that a formula may use, and their derivatives."""
 
+import ast
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -84,15 +85,16 @@ def array_function(name: str) -> Callable[..., Any]:
 
 
 @cache
-def partials(name: str) -> tuple[str, ...]:
-    """Return an operation's derivative in each argument, as formulas in u, v and w."""
+def partials(name: str) -> tuple[ast.expr | None, ...]:
+    """Return an operation's derivative in each argument as a tree in u, v and w, or None if 0."""
     operation = OPERATIONS[name]
-    if operation.symbolic is None:
-        return operation.partials
-    import sympy
+    rules = operation.partials
+    if operation.symbolic is not None:
+        import sympy
 
-    u = sympy.Symbol("u")
-    return (str(getattr(sympy, operation.symbolic)(u).diff(u)),)
+        u = sympy.Symbol("u")
+        rules = (str(getattr(sympy, operation.symbolic)(u).diff(u)),)
+    return tuple(None if rule == "0" else ast.parse(rule, mode="eval").body for rule in rules)
 
 
 def less(u: Array, v: Array, out: Array | None = None) -> Any:

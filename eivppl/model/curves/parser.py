@@ -38,7 +38,7 @@ OPERATORS = {
 }
 
 _SYMBOLS = {"^": "**", "−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/"}
-_SYMBOLS |= {"≤": "<=", "≥": ">=", "²": "**2", "³": "**3"}
+_SYMBOLS |= {"≤": "<=", "≥": ">="}
 _RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹"
 _TOKEN = re.compile(
     rf"""`(?P<quoted>[^`]+)`
@@ -46,8 +46,8 @@ _TOKEN = re.compile(
     | ((np|numpy|math)\.)?(?P<name>[^\W\d{_RAISED}]([^\W{_RAISED}]|[\u0300-\u036f])*)
     | (?P<end>;|\n(?=[^\n;~=<>]*[~=]))
     | (?P<space>\s)
-    | (?P<symbol>\*\*|[<>=!]=|[^{_RAISED}]|[²³](?![{_RAISED}]))
-    | (?P<other>.)""",
+    | (?P<raised>[{_RAISED}]+)
+    | (?P<symbol>\*\*|[<>=!]=|.)""",
     re.VERBOSE | re.DOTALL,
 )
 _ALLOWED_SYMBOLS = {"+", "-", "*", "/", "**", "(", ")", ",", "<", ">", "<=", ">=", "~", "="}
@@ -96,6 +96,8 @@ def _statements(text: str) -> list[list[Token]]:
             statements[-1].append(("name", tidy(unicodedata.normalize("NFC", word))))
         elif kind == "number":
             statements[-1].append((kind, word))
+        elif kind == "raised":
+            statements[-1] += [("symbol", "**"), ("number", unicodedata.normalize("NFKC", word))]
         elif kind != "space":
             if word not in _SYMBOLS and word not in _ALLOWED_SYMBOLS:
                 raise InputError(

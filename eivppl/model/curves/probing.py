@@ -50,6 +50,12 @@ def choose_evaluator(caller: Caller, x: Array, theta: Array) -> Evaluator:
     caller = _working(caller, x, theta)
     rows, wide = x.shape[1], beyond(x)
     truth = caller.pointwise([*wide, *theta[:, :, None]], lenient=True)
+    few = np.resize(x.T, (caller.outputs + 1, len(x))).T  # Not square, so its axes are told apart.
+    turned = replace(caller, outputs_last=True)
+    if caller.outputs > 1 and any(
+        turned.attempt([*few.copy(), *trial], few.shape[1:]) is not None for trial in theta.T
+    ):
+        caller = turned
     takes_vectors = False
     for trial, expected in zip(theta.T, truth.transpose(1, 0, 2), strict=True):
         inside = caller.attempt([*x.copy(), *trial], (rows,))

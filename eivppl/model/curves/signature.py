@@ -67,7 +67,7 @@ class Call:
         arguments = _arguments(function)
         extra = [index for index, name in enumerate(names) if name not in arguments]
         positional: list[int | list[int] | tuple[Any]] = []
-        keywords = {}
+        keywords: dict[str, int] = {}
         for name, argument in arguments.items():
             if argument.kind == _KIND.VAR_POSITIONAL:
                 positional, extra = [*positional, *extra], []

@@ -44,8 +44,9 @@ def table_from_text(content: bytes) -> Table:
 
 
 def _decoded(content: bytes) -> str:
-    match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    text = "\0" if match is None else str(match)
+    matches = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10)
+    # Valid UTF-8 is never an accident, however unusual its characters look.
+    text = str(min(matches, key=lambda match: match.encoding != "utf_8", default="\0"))
     if "\0" in text:
         raise InputError("The file is not text, Excel or Parquet. Save it as CSV in UTF-8.")
     if "\r" in text:

@@ -17,12 +17,14 @@ SAMPLE_ROWS = 500
 
 type Rows = Sequence[Sequence[str]]
 
-_NUMBER = re.compile(r"[-+−–]?[.,]?\d[\d.,:/ '\u00a0\u202f+TZ-]*([eE][-+−]?\d+)?")
+_NUMBER = re.compile(r"([<>≤≥~] ?)?[-+−–]?[.,]?\d[\d.,:/ '\u00a0\u202f+TZ-]*([eE][-+−]?\d+)?")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|.*[/%°].*|units?|a\.?u\.?|days?|years?|min|sec|hr?|counts?|deg|rad|dex|mag|pp[mb]"
     r"|[pnuµμmcdkMG]?(m|s|g|l|L|M|V|A|K|N|J|W|Pa|Hz|mol|eV|pc|Bq)|-?"
 )
 _SUMMARY = re.compile(r"(grand |sub)?totals?|sum|summe|mean|average|median|std?\.? ?dev|sd", re.I)
+# Three dashes or more are a rule drawn across the table. Fewer mark a missing value.
+_BLANK = r"^\s*([-=_]{3,}\s*)?$"
 _COMMENT = r"^\s*#"
 _SHEET_ERROR = r"^#(N/A|[A-Z/0]+[!?])"
 
@@ -67,7 +69,7 @@ def find_header(rows: Rows) -> Header | None:
     if not above:
         return None
     found = above[-1]
-    is_units = all(_UNIT.fullmatch(rows[found][i].strip()) for i in np.flatnonzero(words[found]))
+    is_units = all(_UNIT.fullmatch(cell.strip()) for cell in rows[found] if _is_filled(cell))
     start = found - 1 if is_units and found - 1 in above else found
     names = list(rows[start])
     names[0] = re.sub(_COMMENT, "", names[0]) or names[0]
@@ -106,12 +108,11 @@ def table_from_cells(
 
 
 def _is_filled(cell: str) -> bool:
-    return cell.strip().lower() not in MISSING
+    return cell.strip().lower() not in MISSING and not re.match(_BLANK, cell)
 
 
 def _is_blank(cells: pl.Expr) -> pl.Expr:
-    # Three dashes or more are a rule drawn across the table. Fewer mark a missing value.
-    return cells.is_null() | cells.str.contains(r"^\s*([-=_]{3,}\s*)?$")
+    return cells.is_null() | cells.str.contains(_BLANK)
 
 
 def _comments(body: pl.DataFrame, rows: Array) -> Array:

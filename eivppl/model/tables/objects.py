@@ -32,7 +32,7 @@ def table_from_object(data: object) -> Table:
 
 
 def _column(name: object, values: Any) -> Array:
-    if isinstance(values, Sized) and getattr(values, "ndim", 1):
+    if isinstance(values, Sized) and getattr(values, "ndim", None) != 0:
         check_rows(len(values))
     array = as_array(values, f"Column {name!r}")
     if array.ndim > 1:

@@ -1,0 +1,118 @@
+import datetime as dt
+import subprocess
+import sys
+from decimal import Decimal
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import xarray as xr
+
+from eivppl.errors import InputError
+from eivppl.model.tables import as_numbers, read_table
+
+X, Y = [1, 2, 3], [0.5, None, 2.5]
+GAP = [0.5, np.nan, 2.5]
+
+SAME_TABLE = {
+    "lists": {"x": X, "y": Y},
+    "range and tuple": {"x": range(1, 4), "y": tuple(GAP)},
+    "small types": {"x": np.array(X, "uint8"), "y": np.array(GAP, "float16")},
+    "exact types": {"x": [Fraction(v) for v in X], "y": [Decimal("0.5"), None, Decimal("2.5")]},
+    "text": {"x": ["1", " 2 ", 3], "y": np.array(["0.5", "", "2.5"])},
+    "masked": {"x": X, "y": np.ma.masked_equal([0.5, -999, 2.5], -999)},
+    "column vectors": {"x": np.array(X)[:, None], "y": np.array(GAP, complex).real},
+    "records": [{"x": 1, "y": 0.5}, {"x": 2}, {"x": 3, "y": 2.5}],
+    "structured": np.array(list(zip(X, GAP, strict=True)), dtype=[("x", int), ("y", float)]),
+    "pandas": pd.DataFrame({"x": X, "y": Y, "note": ["a", None, "c"]}, index=[9, 8, 7]),
+    "pandas nullable": pd.DataFrame({"x": X, "y": Y}).convert_dtypes(),
+    "pandas objects": pd.DataFrame({"x": pd.Categorical(X), "y": [0.5, pd.NA, 2.5]}),
+    "pandas index": pd.DataFrame({"x": X, "y": Y}).set_index("x"),
+    "polars": pl.DataFrame({"x": X, "y": Y}),
+    "polars lazy decimal": pl.LazyFrame({"x": X, "y": Y}).cast({"y": pl.Decimal(5, 1)}),
+    "arrow": pl.DataFrame({"x": X, "y": Y}).to_arrow(),
+    "xarray": xr.Dataset({"y": ("x", GAP), "gain": 2.0}, {"x": X}),
+    "series": {"x": pl.Series(X), "y": xr.DataArray(GAP)},
+}
+
+
+@pytest.mark.parametrize("kind", SAME_TABLE)
+def test_python_objects(kind):
+    table = read_table(SAME_TABLE[kind])
+    assert table.numbers("x").tolist() == X
+    assert table.numbers("y").dtype == float
+    np.testing.assert_array_equal(table.numbers("y"), GAP)
+
+
+def test_a_grid_is_flattened_with_its_coordinates():
+    grid = xr.Dataset({"y": (("u", "x"), [[11, 12], [21, 22]])}, {"x": [1, 2], "u": [10, 20]})
+    table = read_table(grid)
+    np.testing.assert_array_equal(table.numbers("y"), table.numbers("u") + table.numbers("x"))
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ({"x": X, "y": [1, 2]}, "x has 3, y has 2"),
+        ({"x": X, "y": [1]}, "unequal lengths"),
+        ({"x": [], "y": []}, "no rows"),
+        ({"y": [1, "two", 3]}, r"row 2 \(index 1\), holds 'two'"),
+        ({"y": np.ma.array(["a", "1", "b"], mask=[1, 0, 0])}, "row 3"),
+        ({"y": [1, 2j]}, "not a real number"),
+        ({"y": [1, 10**400]}, "too large"),
+        ({"y": [1, dt.date(2024, 1, 1)]}, "not a number"),
+        ({"y": np.ones((3, 2))}, "shape"),
+        ({"y": np.broadcast_to(1.0, 10_000_001)}, "limit"),
+        (np.ones((3, 2)), "dict of columns"),
+        (pd.DataFrame([[1, 2]], columns=["y", "y"]), "2 columns"),
+        ({"Y": X, "y_": X}, "could be any"),
+        ({"x": pd.Series(X), "y": pd.Series(X, index=[2, 1, 0])}, "different orders"),
+        (xr.Dataset({"x": ("a", X), "y": ("b", X)}), "different dimensions"),
+    ],
+)
+def test_unusable_objects_are_refused(data, cause):
+    with pytest.raises(InputError, match=cause):
+        read_table(data).numbers("y")
+
+
+def test_an_exact_name_wins_over_another_case():
+    table = read_table({"V": [1], "v": [2], "Flow rate": [3]})
+    assert [table.numbers(name)[0] for name in ("V", "v", "flow_rate")] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "moments",
+    [
+        np.array(["1970-01-02T12", "NaT"], "datetime64[ns]"),
+        [dt.datetime(1970, 1, 2, 12), None],
+        pd.Series(pd.to_datetime(["1970-01-02 14:00+02:00", None])),
+        pl.Series([dt.datetime(1970, 1, 2, 12), None]),
+        [dt.timedelta(hours=36), None],
+        pd.to_timedelta(["36h", None]),
+    ],
+)
+def test_dates_and_durations_are_days(moments):
+    table = read_table({"t": moments})
+    np.testing.assert_array_equal(table.numbers("t"), [1.5, np.nan])
+    np.testing.assert_array_equal(as_numbers(moments, "t"), [1.5, np.nan])
+    assert "days" in table.notes[0]
+
+
+def test_as_numbers_keeps_the_shape_and_copies():
+    assert as_numbers(Fraction(1, 4), "sx").shape == ()
+    matrix = np.eye(2)
+    assert as_numbers(matrix, "covariance").tolist() == matrix.tolist()
+    assert not np.shares_memory(as_numbers(matrix, "covariance"), matrix)
+    with pytest.raises(InputError, match="sx at index 1 is 'a'"):
+        as_numbers([1, "a"], "sx")
+
+
+def test_a_dict_of_arrays_imports_no_reader():
+    code = (
+        "import sys; from eivppl.model.tables import read_table;"
+        "read_table({'x': [1, None]}).numbers('x');"
+        "assert not {'polars', 'pandas', 'xarray', 'fastexcel'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
