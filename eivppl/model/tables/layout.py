@@ -24,7 +24,7 @@ _UNIT = re.compile(
 )
 _SUMMARY = re.compile(r"(grand |sub)?totals?|sum|summe|mean|average|median|std?\.? ?dev|sd", re.I)
 # Three dashes or more are a rule drawn across the table. Fewer mark a missing value.
-_BLANK = r"^\s*([-=_]{3,}\s*)?$"
+_BLANK = r"^\s*([-=_]{3,}\s*|```\w*)?$"
 _COMMENT = r"^\s*#"
 _SHEET_ERROR = r"^#(N/A|[A-Z/0]+[!?])"
 
