@@ -1,0 +1,73 @@
+"""The `eivppl` command. Each subcommand is a module whose `add_parser` sets `run`."""
+
+import argparse
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from eivppl.errors import FitError, InputError
+
+SUBCOMMANDS = ("fit", "compare", "predict", "study", "sic")
+
+FIT_FAILED = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
+OUTPUT_CLOSED = 141
+
+_EPILOG = """\
+examples:
+  eivppl fit data.csv "y ~ a + b*x" --sx 0.1 --sy sy
+  eivppl compare data.csv "y ~ a*exp(-b*x)" --sx 0.05 --sy 0.1 -o report.html
+
+`eivppl COMMAND --help` describes a command.
+Exit status: 0 done, 1 the fit failed, 2 bad input."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line and return its exit status.
+
+    Parameters
+    ----------
+    argv : sequence of str, optional
+        The arguments after the program's name. By default, those of this process.
+    """
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        arguments = _parser(words).parse_args(words)
+        arguments.command_line = shlex.join(["eivppl", *words])
+        status: int = arguments.run(arguments) or 0
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader (`head`, say) has gone. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return OUTPUT_CLOSED
+    except (InputError, OSError) as error:
+        return _fail(f"error: {error}", BAD_INPUT)
+    except FitError as error:
+        return _fail(f"the fit failed: {error}", FIT_FAILED)
+    except MemoryError:
+        return _fail("out of memory: use fewer rows, draws or methods", FIT_FAILED)
+    except KeyboardInterrupt:
+        return _fail("interrupted", INTERRUPTED)
+    return status
+
+
+def _parser(words: list[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="eivppl",
+        description="Fit curves when the inputs are noisy too, and compare the methods that do so.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    # A command does not pay for importing the others.
+    for name in [word for word in words[:1] if word in SUBCOMMANDS] or SUBCOMMANDS:
+        import_module(f"eivppl.cli.{name}").add_parser(subparsers)
+    return parser
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"eivppl: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,81 @@
+"""What the subcommands share: parsers, progress bars, JSON, and checks of output paths."""
+
+import argparse
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from eivppl.errors import InputError
+from eivppl.files import check_writable
+
+type Subparsers = argparse._SubParsersAction[argparse.ArgumentParser]
+
+
+def add_command(
+    subparsers: Subparsers, name: str, summary: str, examples: str
+) -> argparse.ArgumentParser:
+    """Add a subcommand whose help ends with `examples`, printed as they are written."""
+    return subparsers.add_parser(
+        name,
+        help=summary,
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        epilog=f"examples:\n{examples}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+
+
+def whole_number(minimum: int) -> Callable[[str], int]:
+    """Return an argparse `type` for whole numbers from `minimum` up."""
+
+    def convert(text: str) -> int:
+        if not text.isdecimal() or int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {minimum} up")
+        return int(text)
+
+    return convert
+
+
+def check_outputs(outputs: Sequence[str | Path | None], inputs: Sequence[str | Path]) -> None:
+    """Refuse, before any work, outputs that cannot be written or would replace another file."""
+    paths = [Path(output) for output in outputs if output is not None]
+    for path in paths:
+        check_writable(path)
+        if path.exists() and any(Path(i).exists() and path.samefile(i) for i in inputs):
+            raise InputError(f"{path} is an input and would be overwritten; name another output")
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("two outputs have the same path; give each its own")
+
+
+def print_json(value: Any) -> None:
+    """Print strict JSON on standard output: NaN and infinities become null."""
+    print(json.dumps(_finite(value), indent=2, allow_nan=False))
+
+
+def _finite(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a `progress(done, total)` callback. Its bar shows once the work has taken a second."""
+    from tqdm import tqdm
+
+    interval = 0.1 if sys.stderr.isatty() else 10.0  # a log file needs few lines
+    with tqdm(desc=label, delay=1.0, leave=False, mininterval=interval, unit="") as bar:
+
+        def advance(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield advance
