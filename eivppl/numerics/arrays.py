@@ -1,5 +1,8 @@
-"""Names for the array types used throughout."""
+"""Array types, and the few array idioms used throughout."""
 
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -9,3 +12,28 @@ from numpy.typing import NDArray
 type Array = NDArray[Any]
 type Indices = NDArray[np.intp]
 type Mask = NDArray[np.bool_]
+# A value per row, or one number that stands for all of them.
+type Values = Any
+
+LOG_ROOT_2PI = 0.5 * float(np.log(2 * np.pi))
+
+
+def total(terms: Iterable[Values]) -> Values:
+    """Add terms up without the extra pass over an array that `sum` spends on its zero."""
+    first, *rest = [*terms] or [0.0]
+    for term in rest:
+        first = first + term
+    return first
+
+
+def log_sum_exp(terms: Sequence[Values]) -> Values:
+    """Return log Σ exp(term) for a few arrays that broadcast together."""
+    if len(terms) == 1:
+        return terms[0]
+    peak = reduce(np.maximum, terms)
+    return peak + np.log(total(np.exp(term - peak) for term in terms))
+
+
+def finite_or(values: Array, fallback: float) -> Array:
+    """Replace what is not finite. The usual case, that there is nothing to replace, is quick."""
+    return values if isfinite(values.sum()) else np.where(np.isfinite(values), values, fallback)

@@ -27,6 +27,8 @@ class Curve(ABC):
         Whether f may oscillate, so that a dense search over frequencies is worth its cost.
     identified : bool
         False where only the curve, and not its parameters, has a meaning.
+    derivative_error : float
+        The relative error of the Jacobian, below which its columns cannot be told apart.
     """
 
     label: str
@@ -36,6 +38,7 @@ class Curve(ABC):
     linear: tuple[int, ...] = ()
     periodic: bool = False
     identified: bool = True
+    derivative_error: float = 1e-15
 
     @abstractmethod
     def value(self, x: Arrays, theta: Arrays) -> Array:

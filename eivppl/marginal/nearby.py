@@ -1,0 +1,204 @@
+"""The log-likelihood at thousands of points near the mode, with a few nodes for each row.
+
+Near the mode a row's integrand is its conditional there, times a ratio that is smooth and close
+to 1. A Gauss rule made for that very conditional integrates the ratio with three or four nodes.
+Each row gets the cheapest rule that agrees with the adaptive one at some trial points.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from eivppl.marginal.likelihood import Likelihood
+from eivppl.marginal.louis import complete_data_terms
+from eivppl.marginal.rule import Rule
+from eivppl.model.density import Conditional, Model
+from eivppl.model.posterior import Posterior
+from eivppl.numerics.arrays import Array, Indices
+from eivppl.numerics.gauss_rule import gauss_rule, recurrence
+
+POINTS_PER_BATCH = 20_000
+# From cheap to costly: the number of Gauss nodes (None keeps the adaptive rule's), and whether
+# they follow the conditional as the coordinates change.
+LADDER = (
+    *((order, False) for order in (2, 3, 4, 5, 7, 10)),
+    *((5, True), (None, False), (10, True), (None, True)),
+)
+# A rung with few rows costs more in calls than it saves in nodes.
+FEWEST_ROWS = 12
+
+
+@dataclass(frozen=True)
+class FrozenRule:
+    """A rule made at the mode, for some rows.
+
+    Attributes
+    ----------
+    columns : Model
+        With a row for each of the rule's columns.
+    motion : tuple or None
+        Each column's mean of z (inputs, columns), and the derivatives of that mean and of the log
+        sd in the coordinates, (2, inputs, size, columns).
+    """
+
+    model: Model
+    columns: Model
+    rule: Rule
+    mode: Array
+    motion: tuple[Array, Array] | None = None
+
+    def by_draw(self, draws: Array) -> Iterator[Array]:
+        """Yield the rows' log-likelihoods, (draws, rows), for runs of draws (size, draws)."""
+        rule, run = self.rule, max(POINTS_PER_BATCH // self.rule.log_weights.size, 1)
+        # Dividing by the integral at the mode keeps exponentials in range with no running maximum.
+        log_weights = (rule.log_weights - rule.per_column(rule.log_integral))[:, None]
+        for start in range(0, draws.shape[1], run):
+            chosen = draws[:, start : start + run]
+            conditional, z = self.columns.at(chosen[..., None]), rule.z[:, :, None]
+            extra = log_weights
+            if self.motion is not None:
+                mean, slopes = self.motion
+                shift, stretch = (chosen.T - self.mode) @ slopes
+                z = (z - mean[:, None, None]) * np.exp(stretch)[:, None] + (shift + mean[:, None])[
+                    :, None
+                ]
+                extra = extra + stretch.sum(axis=0)
+            density = conditional.output_density(z)
+            if self.model.population.inputs:
+                density += self.model.population.log_density(z, conditional.population)
+            density += conditional.measurement_density(z) + extra
+            sums = np.exp(density, out=density).sum(axis=0)
+            if rule.starts is not None:
+                sums = np.add.reduceat(sums, rule.starts, axis=-1)
+            remainder = self.model.at(chosen[..., None]) if rule.starts is not None else conditional
+            yield np.log(sums) + (rule.log_integral + remainder.log_remainder)
+
+
+class _Block:
+    """Builds each rung of the ladder for some rows of one block."""
+
+    def __init__(self, posterior: Posterior, conditional: Conditional, rule: Rule) -> None:
+        self.posterior, self.conditional, self.rule = posterior, conditional, rule
+        self.mean, self.sd = rule.moments()
+        self.standard = (rule.z - rule.per_column(self.mean)[:, None]) / rule.per_column(self.sd)[
+            :, None
+        ]
+        if len(rule.z) == 1:
+            self.jacobi = recurrence(self.standard[0], rule.expect, rule.per_column, 10)
+        self._slopes: Array | None = None
+
+    def slopes(self) -> Array:
+        """A conditional mean moves by its covariance with the score."""
+        if self._slopes is None:
+            rule, posterior = self.rule, self.posterior
+            scores = complete_data_terms(
+                rule.spread(self.conditional), rule, posterior.basis, False
+            )[0]
+            shift = [
+                rule.expect(scores * t) * sd for t, sd in zip(self.standard, self.sd, strict=True)
+            ]
+            stretch = [rule.expect(scores * (t * t - 1)) / 2 for t in self.standard]
+            self._slopes = np.linalg.inv(posterior.directions).T @ np.array([shift, stretch])
+        return self._slopes
+
+    def rung(self, rows: Indices, order: int | None, moving: bool) -> FrozenRule:
+        conditional, rule = self.conditional.take(rows), self.rule
+        if order is None:
+            kept = np.flatnonzero(np.isin(rule.row, rows))
+            parts = (rule.z, rule.log_weights, rule.log_density)
+            chosen = Rule(
+                *(part.take(kept, -1) for part in parts), np.searchsorted(rows, rule.row[kept])
+            )
+        else:
+            nodes, weights = gauss_rule(self.jacobi[rows], order)
+            z = (self.mean[0, rows] + self.sd[0, rows] * nodes)[None]
+            density = conditional.log_density(z)
+            log_weights = np.log(weights) + rule.log_integral[rows] - density
+            chosen = Rule(z, log_weights, density, np.arange(len(rows)))
+        columns = rows[chosen.row]
+        frozen = FrozenRule(
+            conditional.model, chosen.spread(conditional).model, chosen, conditional.coordinates
+        )
+        if not moving:
+            return frozen
+        return replace(frozen, motion=(self.mean[:, columns], self.slopes()[..., columns]))
+
+
+class NearbyLikelihood:
+    """The log-likelihood, to about `tolerance` (a standard deviation) at points like `trials`.
+
+    Parameters
+    ----------
+    trials : array
+        Coordinates (size, count) that are typical of the posterior.
+    """
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        likelihood: Likelihood,
+        mode: Array,
+        trials: Array,
+        tolerance: float,
+    ) -> None:
+        model = likelihood.model
+        self.groups: list[tuple[Indices, FrozenRule | Likelihood]] = []
+        self.rows, start = model.rows, 0
+        wide = Likelihood(model, likelihood.effort)
+        for conditional, rule in wide.blocks(mode):
+            rows = conditional.model.rows
+            own = Likelihood(conditional.model, likelihood.effort)
+            exact = np.vstack(list(own.by_draw(trials, tolerance=1e-5)))
+            # Blocks may all err the same way, so each gets its share of the tolerance.
+            allowed = tolerance * (rows / model.rows) ** 0.75
+            for chosen, group in _assign(
+                _Block(posterior, conditional, rule), trials, exact, allowed
+            ):
+                self.groups.append(
+                    (
+                        start + chosen,
+                        group or Likelihood(conditional.model.take(chosen), likelihood.effort),
+                    )
+                )
+            start += rows
+
+    def total(self, draws: Array) -> Array:
+        """Return the log-likelihood of each draw in (size, draws)."""
+        values = np.zeros(draws.shape[1])
+        for _, group in self.groups:
+            values += np.concatenate([run.sum(axis=1) for run in group.by_draw(draws)])
+        return np.where(np.isfinite(values), values, -np.inf)
+
+    def by_row(self, draws: Array) -> Array:
+        """Return log-likelihoods of shape (draws, rows)."""
+        values = np.empty((draws.shape[1], self.rows))
+        for rows, group in self.groups:
+            values[:, rows] = np.vstack(list(group.by_draw(draws)))
+        return values
+
+
+def _assign(
+    block: _Block, trials: Array, exact: Array, allowed: float
+) -> Iterator[tuple[Indices, FrozenRule | None]]:
+    """Split a block's rows among the rungs. None is for those that need the adaptive rule."""
+    pending, inputs = np.arange(exact.shape[1]), len(block.rule.z)
+    ladder = [
+        rung for rung in LADDER if inputs == 1 or (rung[0] is None and (inputs or not rung[1]))
+    ]
+    for order, moving in ladder:
+        rung = block.rung(pending, order, moving)
+        errors = np.vstack(list(rung.by_draw(trials))) - exact[:, pending]
+        sizes = np.nan_to_num(np.abs(errors).max(axis=0), nan=np.inf)
+        ranked = np.argsort(sizes)
+        # Take the most accurate rows for as long as their summed error stays within bounds.
+        summed = np.sqrt(np.mean(errors[:, ranked].cumsum(axis=1) ** 2, axis=0))
+        count = int(np.cumprod((summed < allowed / 2) & (sizes[ranked] < allowed / 2)).sum())
+        if count == len(pending):
+            yield pending, rung
+            return
+        if count >= max(FEWEST_ROWS, len(pending) / 4) or (count and order is None):
+            taken = np.sort(ranked[:count])
+            yield pending[taken], block.rung(pending[taken], order, moving)
+            pending = np.delete(pending, taken)
+    yield pending, None

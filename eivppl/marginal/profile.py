@@ -1,0 +1,81 @@
+"""Interval limits from the profile of the log posterior."""
+
+import numpy as np
+
+from eivppl.marginal.likelihood import Likelihood
+from eivppl.marginal.mode import Point, Quadratic, advance, evaluate, local_model, maximise
+from eivppl.model.posterior import Posterior
+from eivppl.numerics.arrays import Array
+
+# A correction shorter than this, in standard errors, is trusted without another look.
+TRUSTED = 0.25
+MOST_STEPS = 25
+
+
+def profile_limit(
+    posterior: Posterior, likelihood: Likelihood, mode: Point, root: Array, index: int, depth: float
+) -> float:
+    """Return where coordinate `index` has lowered the profile by ½ depth², on depth's side.
+
+    `root` is a square root of the covariance at the mode. The search is Newton's method on the
+    signed root of the profile, which is nearly straight, within a bracket that it maintains.
+    """
+    side, error = np.sign(depth), float(np.linalg.norm(root[index]))
+    centre, bound = mode.coordinates[index], posterior.box[int(side > 0)][index]
+    # Distances are measured outward from the mode.
+    inside, outside, wall = 0.0, np.inf, side * (bound - centre)
+    if wall <= 0:
+        return float(bound)
+    origin, distance = mode.coordinates, min(abs(depth) * error, wall)
+    tangent = root @ root[index] / error**2
+    for _ in range(MOST_STEPS):
+        target = bound if distance == wall else centre + side * distance
+        start = (origin + tangent * (target - origin[index])).clip(*posterior.box)
+        start[index] = target
+        point, value, slope = _on_profile(posterior, likelihood, start, origin, index)
+        height = np.sqrt(2 * max(mode.value - value, 0.0))
+        if height < abs(depth):
+            if distance == wall:
+                return float(bound)
+            inside = distance
+        else:
+            outside = distance
+        falling = -side * slope
+        proposal = distance + (abs(depth) - height) * height / falling if falling > 0 else np.nan
+        if abs(abs(depth) - height) < TRUSTED and 0.5 * distance < proposal < 1.5 * distance:
+            return float(centre + side * min(proposal, wall))
+        if not inside < proposal < min(outside, 3 * distance):
+            proposal = 3 * distance if outside == np.inf else (inside + outside) / 2
+        if outside - inside < 1e-3 * inside:
+            break
+        distance = min(proposal, wall)
+        if point is not None:
+            tangent = (point - origin) / (point[index] - origin[index] or np.inf)
+            origin = point
+    return float(centre + side * (inside + outside) / 2)
+
+
+def _on_profile(
+    posterior: Posterior, likelihood: Likelihood, start: Array, origin: Array, index: int
+) -> tuple[Array | None, float, float]:
+    """Maximise over the other coordinates. Return the point, the profile and its slope."""
+    point = evaluate(posterior, likelihood, start, fine=False, curved=False)
+    if point.value == -np.inf:
+        # The straight path has left the curve's domain; move the one coordinate alone.
+        start = np.where(np.arange(len(start)) == index, start, origin)
+    if point.value == -np.inf or local_model(posterior, point, [index]).gain > 0.3:
+        best = maximise(posterior, likelihood, start, 0.05, fixed=[index], iterations=30)
+        point = evaluate(posterior, likelihood, best.coordinates, fine=False, curved=False)
+    if point.value == -np.inf:
+        return None, -np.inf, np.nan
+    quadratic: Quadratic = local_model(posterior, point, [index])
+    step, _, gain = quadratic.step(np.inf)
+    directions = posterior.directions
+    # At the profile's point the gradient has no other component, so any path gives its slope.
+    gradient = point.derivatives.gradient - point.derivatives.information @ np.linalg.solve(
+        directions, step
+    )
+    path = directions[index] / (directions[index] @ directions[index])
+    if len(quadratic.held) > 1:
+        path = np.linalg.pinv(directions[list(quadratic.held)])[:, 0]
+    return advance(posterior, point.coordinates, step), point.value + gain, float(gradient @ path)

@@ -1,0 +1,69 @@
+"""The usual approximation: the curve expanded at the measured inputs."""
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from eivppl.methods.base import Method, Progress, mode_fit
+from eivppl.model.latent import LatentCurve
+from eivppl.model.problem import Problem
+from eivppl.numerics.arrays import Array, total
+from eivppl.numerics.gaussian import Vector
+from eivppl.resolve import resolve
+from eivppl.results.fit import Fit
+
+SLOPE_STEP = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class TangentCurve(LatentCurve):
+    """Each row's tangent at its measured inputs."""
+
+    def _origin(self, z: Vector) -> Array:
+        """Return z = 0, with as many axes as z."""
+        return np.zeros((len(z), *[1] * (np.ndim(z[0]) if len(z) else 0)))
+
+    def value(self, z: Vector, theta: Vector) -> Array:
+        return self.slopes(z, theta)[0]
+
+    def slopes(self, z: Vector, theta: Vector) -> tuple[Array, Array]:
+        f, slopes = LatentCurve.slopes(self, self._origin(z), theta)
+        f = f + total(slopes[:, i] * z[i] for i in range(len(z)))
+        return f, np.broadcast_to(slopes, (*slopes.shape[:2], *f.shape[1:]))
+
+    def jacobian(self, z: Vector, theta: Vector) -> tuple[Array, Array]:
+        origin = self._origin(z)
+        jacobian = LatentCurve.jacobian(self, origin, theta)[1]
+        for i in range(len(z)):
+            step = origin.copy()
+            step[i] = SLOPE_STEP
+            above, below = (LatentCurve.jacobian(self, s, theta)[1] for s in (step, -step))
+            jacobian = jacobian + (above - below) / (2 * SLOPE_STEP) * z[i]
+        return self.value(z, theta), jacobian
+
+
+@dataclass(frozen=True)
+class Linearised(Method):
+    """The likelihood with f replaced by its tangent at each measured x, and a normal population.
+
+    It is exact for a straight line, and biased where the curve bends within the input noise.
+    """
+
+    refuses = ("errors correlated between rows", "limits on an input")
+
+    def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
+        normal = problem.with_options(population="normal")
+        parts = {part.name: getattr(normal.model.curve, part.name) for part in fields(LatentCurve)}
+        tangent = TangentCurve(**parts | {"tally": problem.model.curve.tally})
+        normal.model = replace(normal.model, curve=tangent)
+        fit = mode_fit(problem, resolve(normal))
+        notes = (*resolve(normal).notes, *fit.notes)
+        # Predictions are about the curve itself, not its tangents.
+        model = replace(fit.model, curve=problem.model.curve)
+        if problem.options["population"] not in ("auto", "normal"):
+            notes = (*notes, "This method always uses a normal population.")
+        blocks = resolve(normal).likelihood().blocks(fit.coordinates, fine=False)
+        offsets = np.concatenate([rule.moments() for _, rule in blocks], axis=-1)
+        return replace(
+            fit, model=model, resolved=None, interval_kind="wald", notes=notes, offsets=offsets
+        )

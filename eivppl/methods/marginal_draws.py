@@ -1,0 +1,143 @@
+"""Posterior draws of everything but the true inputs, which stay integrated out."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from eivppl.marginal.nearby import NearbyLikelihood
+from eivppl.methods.base import Progress, posterior_fit
+from eivppl.model.problem import Problem
+from eivppl.numerics.arrays import Array
+from eivppl.numerics.ensemble import Ensemble
+from eivppl.numerics.importance import ImportanceSampler, StudentMixture, normalised, resample
+from eivppl.resolve import Resolved
+from eivppl.results.diagnostics import diagnose, watched, worst
+from eivppl.results.fit import Fit
+
+# The sd allowed to the error in the log-likelihood. It bounds the error of a mean, in sds.
+RULE_ERROR = 0.02
+TRIALS = 16
+MOST_PARETO_K = 0.7
+# Importance sampling aims at this share of the draws as its ESS, within so many points per draw.
+WANTED_SHARE, POINTS_PER_DRAW = 0.5, 6
+MOST_R_HAT = 1.01
+CHAINS, MOST_THINNING = 40, 64
+
+
+class _Density:
+    """The log posterior of points u, where the coordinates are mode + root × u."""
+
+    def __init__(self, resolved: Resolved) -> None:
+        self.resolved, self.posterior, self.model = resolved, resolved.posterior, resolved.model
+        self.likelihood = resolved.likelihood()
+
+    def coordinates(self, points: Array) -> Array:
+        return np.asarray(self.resolved.mode + points @ self.resolved.root.T)
+
+    def allowed(self, coordinates: Array) -> Array:
+        """Keep to the bounds, and to one numbering of a mixture's parts."""
+        lower, upper = self.posterior.box
+        inside = ((coordinates >= lower) & (coordinates <= upper)).all(axis=1)
+        population, named = self.model.population, len(self.model.names)
+        if population.size:
+            firsts = named + population.part_size * np.arange(population.parts)
+            inside &= (np.diff(coordinates[:, firsts], axis=1) > 0).all(axis=1)
+        return np.asarray(inside)
+
+    def tune(self, points: Array, tolerance: float) -> None:
+        trials = self.coordinates(points)
+        trials = np.vstack([trials[self.allowed(trials)][:TRIALS], self.resolved.mode]).T
+        self.nearby = NearbyLikelihood(
+            self.posterior, self.likelihood, self.resolved.mode, trials, tolerance
+        )
+
+    def error(self, points: Array) -> float:
+        """Return the sd of the quick rules' error at these points."""
+        trials = self.coordinates(points).T
+        exact = np.concatenate([run.sum(axis=1) for run in self.likelihood.by_draw(trials, 1e-5)])
+        return float(np.std(self.nearby.total(trials) - exact))
+
+    def __call__(self, points: Array) -> Array:
+        coordinates, values = self.coordinates(points), np.full(len(points), -np.inf)
+        inside = self.allowed(coordinates)
+        if inside.any():
+            chosen = np.ascontiguousarray(coordinates[inside].T)
+            values[inside] = self.nearby.total(chosen) + self.posterior.log_prior(chosen)
+        return np.nan_to_num(values, nan=-np.inf, neginf=-np.inf)
+
+
+def sample_posterior(
+    problem: Problem, resolved: Resolved, draws: int, rng: np.random.Generator, progress: Progress
+) -> Fit:
+    """Draw from the posterior, then check the quick rules against the adaptive one at the draws."""
+    density, size = _Density(resolved), resolved.model.size
+    trials, tolerance = 1.1 * rng.standard_normal((20 * TRIALS, size)), RULE_ERROR
+    for _ in range(3):
+        density.tune(trials, tolerance)
+        points, statistics = _draw(density, draws, rng, progress)
+        trials = rng.choice(points.reshape(-1, size), TRIALS, replace=False)
+        statistics["log_likelihood_error"] = error = density.error(trials)
+        if error < 2.5 * RULE_ERROR:
+            break
+        tolerance /= 4
+    fit = posterior_fit(problem, resolved, density.coordinates(points), statistics=statistics)
+    name, r_hat = worst(fit.diagnostics, "r_hat")
+    if not error < 2.5 * RULE_ERROR:
+        return replace(fit, failure="the integrals did not meet their error check; use nuts")
+    if "thinning" not in statistics:
+        return fit
+    note = "Importance sampling was not reliable here, so the draws were made by MCMC."
+    failure = None if r_hat < 1.05 else f"MCMC did not converge: R-hat of {name} is {r_hat:.2f}"
+    return replace(fit, notes=(note,), failure=failure)
+
+
+def _draw(
+    density: _Density, draws: int, rng: np.random.Generator, progress: Progress
+) -> tuple[Array, dict[str, float]]:
+    from arviz_stats.base import array_stats
+
+    model = density.model
+    # The fewer rows there are for each coordinate, the heavier the tails.
+    nu = float(np.clip(model.rows / model.size, 5, 30)) if model.population.parts == 1 else 7.0
+    sampler = ImportanceSampler(density, StudentMixture.standard(model.size, nu))
+    wanted, count = max(WANTED_SHARE * draws, 400), max(draws // 8, 40 * model.size)
+    budget = POINTS_PER_DRAW * max(draws, 2000)
+    while True:
+        sampler.add(count, rng)
+        effective, done = sampler.effective_size, len(sampler.points)
+        progress(int(min(effective, wanted)), int(wanted))
+        if (effective >= wanted and done >= draws) or done >= budget:
+            break
+        sampler.adapt()
+        missing = max((wanted - effective) * done / effective, draws - done, done // 4)
+        count = int(min(missing, done if effective < 0.5 * done else np.inf, budget - done))
+    log_weights = sampler.log_weights
+    finite = log_weights[np.isfinite(log_weights)]
+    pareto_k = float(array_stats.psislw(-finite, r_eff=1.0)[1])
+    statistics = {"pareto_k": pareto_k, "importance_ess": effective, "proposals": float(done)}
+    chosen = sampler.points[resample(normalised(log_weights), draws - draws % 4, rng)]
+    if pareto_k < MOST_PARETO_K and effective >= wanted / 2:
+        return chosen.reshape(4, -1, model.size), statistics
+    points, thinning = _by_mcmc(
+        density, Ensemble(density, sampler.proposal, chosen, CHAINS), draws, rng, progress
+    )
+    return points, statistics | {"thinning": float(thinning)}
+
+
+def _by_mcmc(
+    density: _Density, ensemble: Ensemble, draws: int, rng: np.random.Generator, progress: Progress
+) -> tuple[Array, int]:
+    """Warm up, then double the run until R-hat is small. Return thinned draws and the thinning."""
+    length = max(draws // CHAINS, 25)
+    for _ in range(2):
+        ensemble.adapt(ensemble.run(100, rng)[:, 30:])
+    visited, thinning = ensemble.run(2 * length, rng), 2
+    while True:
+        points = visited[:, thinning - 1 :: thinning]
+        r_hat = worst(diagnose(watched(density.model, density.coordinates(points))), "r_hat")[1]
+        progress(thinning, MOST_THINNING)
+        # Short chains leave R-hat above 1 by chance alone.
+        if r_hat < MOST_R_HAT + 1 / length or thinning >= MOST_THINNING:
+            return points, thinning
+        visited = np.concatenate([visited, ensemble.run(visited.shape[1], rng)], axis=1)
+        thinning *= 2

@@ -1,0 +1,43 @@
+"""x* integrated out numerically: the exact limit of EM."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from eivppl.methods.base import Method, Progress, check_count, mode_fit
+from eivppl.methods.marginal_draws import sample_posterior
+from eivppl.model.problem import Problem
+from eivppl.resolve import resolve
+from eivppl.results.fit import Fit
+
+
+@dataclass(frozen=True)
+class Quadrature(Method):
+    """Integrate each row's true inputs out, without linearising the curve.
+
+    Parameters
+    ----------
+    draws : int
+        With none, the fit is the mode, with the observed information and profile intervals.
+        Otherwise this many posterior draws are made, by importance sampling or, where its
+        Pareto k or its efficiency is poor, by MCMC.
+    """
+
+    draws: int = 0
+
+    def __post_init__(self) -> None:
+        if self.draws != 0:
+            check_count(self.draws, "draws (if not 0)", 100, 1_000_000)
+
+    @property
+    def random(self) -> bool:  # type: ignore[override]
+        return bool(self.draws)
+
+    def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
+        resolved = resolve(problem)
+        fit = mode_fit(problem, resolved)
+        if not (fit.failure or resolved.exact):
+            return replace(fit, failure="the integrals did not meet their error check; use sem")
+        if fit.failure or not self.draws:
+            return fit
+        return sample_posterior(problem, resolved, self.draws, rng, progress)

@@ -1,0 +1,5 @@
+"""Stochastic EM."""
+
+from eivppl.methods.sem.engine import SEM
+
+__all__ = ["SEM"]

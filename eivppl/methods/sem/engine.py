@@ -1,0 +1,121 @@
+"""The stochastic EM loop: sample, maximise, record."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from eivppl.errors import FitError, InputError
+from eivppl.methods.base import Method, Progress, check_count, mode_fit
+from eivppl.methods.sem.maximise import maximise
+from eivppl.methods.sem.record import Record
+from eivppl.model.problem import Problem
+from eivppl.numerics.arrays import Array
+from eivppl.resolve import Resolved, resolve
+from eivppl.results.fit import Fit
+from eivppl.samplers.base import Sampler
+from eivppl.samplers.one_step import OneStep
+from eivppl.samplers.target import Target
+
+# The mean of the iterates is off the mode by about 2 / (m √n) standard errors.
+DRAWS_TIMES_ROOT_ROWS = 55
+MOST_POINTS = 100_000_000
+
+
+@dataclass(frozen=True)
+class SEM(Method):
+    """Stochastic EM: draw the true inputs, fit as if they were known, and average the fits.
+
+    The estimate is the mean of the iterates, which approaches the posterior's mode. Their spread
+    is not the estimate's uncertainty; standard errors come from the observed information.
+
+    Parameters
+    ----------
+    sampler : Sampler
+        `OneStep()`, `Metropolis()`, `AcceptReject()` or your own.
+    draws : int, optional
+        Draws of each row's true input per iteration: the paper's m, and 1 in its algorithm. By
+        default 55 / √rows, which keeps the offset from the mode near 0.04 standard errors.
+    chains : int
+        Run together as one batch.
+    tolerance : float
+        The Monte Carlo error to stop at, as a share of the standard error.
+    start : {"mode", "naive"}
+        Chains start two standard errors around the mode, or at the least-squares fit.
+    min_iterations, max_iterations : int
+    max_evaluations : int, optional
+        A budget of curve evaluations for the chains, which is also what the fit reports.
+    """
+
+    sampler: Sampler = field(default_factory=OneStep)
+    draws: int | None = None
+    chains: int = 4
+    tolerance: float = 0.04
+    start: str = "mode"
+    min_iterations: int = 60
+    max_iterations: int = 40_000
+    max_evaluations: int | None = None
+    random = True
+
+    def __post_init__(self) -> None:
+        if isinstance(self.sampler, type) or not isinstance(self.sampler, Sampler):
+            raise InputError(
+                f"sampler must be an object with init and step, such as OneStep(), "
+                f"not {self.sampler!r}"
+            )
+        if self.start not in ("mode", "naive"):
+            raise InputError(f'start must be "mode" or "naive", not {self.start!r}')
+        if not (isinstance(self.tolerance, int | float) and self.tolerance > 0):
+            raise InputError(f"tolerance must be a positive number, not {self.tolerance!r}")
+        check_count(1 if self.draws is None else self.draws, "draws", 1, 10_000)
+        check_count(self.chains, "chains", 1, 1000)
+        check_count(self.min_iterations, "min_iterations", 0, 1_000_000)
+        check_count(self.max_iterations, "max_iterations", 12, 1_000_000)
+        if self.max_evaluations is not None:
+            check_count(self.max_evaluations, "max_evaluations", 1, 10**15)
+
+    @property
+    def name(self) -> str:
+        return f"sem:{getattr(self.sampler, 'name', type(self.sampler).__name__)}"
+
+    def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
+        resolved = resolve(problem)
+        if resolved.tangled or not problem.noisy_inputs:
+            # With no input to draw, EM is its own M-step.
+            return mode_fit(problem, resolved)
+        record = Record(self, problem, resolved, progress)
+        target, state = self.first_state(resolved, rng)
+        try:
+            while not record.finished():
+                state, report = self.sampler.step(target, state, rng)
+                target = maximise(resolved.posterior, target, state.position)
+                record.add(target, state.position, report)
+        except FitError as error:
+            return record.result(str(error))
+        return record.result()
+
+    def first_state(self, resolved: Resolved, rng: np.random.Generator) -> tuple[Target, Any]:
+        """Start the chains apart, so that R-hat can tell whether they come together."""
+        model = resolved.model
+        draws = self.draws or int(np.ceil(DRAWS_TIMES_ROOT_ROWS / np.sqrt(model.rows)))
+        shape = self.chains, draws, model.rows
+        if np.prod(shape) * len(model.inputs) > MOST_POINTS:
+            raise InputError(f"chains × draws × rows is limited to {MOST_POINTS:,}")
+        spread = np.where(np.arange(model.size) < len(model.names), 2.0, 0.5)
+        jitter: Array = spread * (rng.standard_normal((self.chains, model.size)) @ resolved.root.T)
+        count = len(model.curve.parameters)
+        jitter[:, count:] = jitter[:, count:].clip(-0.7, 0.7)
+        apart = self.start == "mode" and model.curve.curve.identified
+        centre = resolved.mode if self.start == "mode" else resolved.start
+        for scale in (1.0, 0.25, 0.0) if apart else (0.0,):
+            coordinates = (centre + scale * jitter).clip(*resolved.posterior.box)
+            target = Target(model.at(coordinates.T[..., None, None]), shape)
+            state = self.sampler.init(target, rng)
+            if np.shape(state.position) != (len(model.inputs), *shape):
+                raise InputError(
+                    f"the sampler's position must have the shape {(len(model.inputs), *shape)}, "
+                    f"not {np.shape(state.position)}"
+                )
+            if np.isfinite(target.log_density(state.position)).all():
+                return target, state
+        raise FitError("the sampler found no start at which the curve is defined in every row")

@@ -1,0 +1,77 @@
+"""Simulation-extrapolation (Cook and Stefanski)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from eivppl.methods.base import Method, Progress, check_count
+from eivppl.methods.naive import Naive
+from eivppl.methods.textbook import Textbook, corrected
+from eivppl.model.problem import Problem
+from eivppl.numerics.least_squares import normal_equations
+from eivppl.results.fit import Fit
+
+ADDED_VARIANCES = np.array([0.0, 0.5, 1.0, 1.5, 2.0])
+# What a parabola through values at those variances gives at −1, where there is no noise at all.
+EXTRAPOLATION = np.vander([-1.0], 3)[0] @ np.linalg.pinv(np.vander(ADDED_VARIANCES, 3))
+POINTS_PER_BATCH = 100_000
+
+
+@dataclass(frozen=True)
+class SIMEX(Method):
+    """Add more input noise, watch least squares drift, and extrapolate back to no noise.
+
+    The extrapolant is a parabola. The covariance is the sandwich of the extrapolated influence
+    of each row (Carroll, Küchenhoff, Lombard and Stefanski).
+
+    Parameters
+    ----------
+    repeats : int
+        Simulated data sets at each of four noise levels.
+    """
+
+    repeats: int = 50
+    random = True
+    refuses = (
+        *Naive.refuses,
+        "correlated x and y errors",
+        "Berkson errors",
+        "asymmetric errors on an input",
+        "an sx known only through a prior",
+        "a curve whose parameters are not identified",
+    )
+
+    def __post_init__(self) -> None:
+        check_count(self.repeats, "repeats", 2, 100_000)
+
+    def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
+        book = Textbook(problem, ignore_input_noise=True)
+        solution = book.naive(1e-8)
+        naive = book.result(solution, book.known_inputs()(solution.theta, np.arange(1)))
+        if naive.failure:
+            return naive
+        model, count = book.model, solution.theta.shape[1]
+        basis, size = naive.root[:count, :count], max(POINTS_PER_BATCH // model.rows // 2, 1)
+        shift, influence = np.zeros(count), np.zeros((count, model.rows))
+        for level, (variance, weight) in enumerate(
+            zip(ADDED_VARIANCES, EXTRAPOLATION, strict=True)
+        ):
+            pairs = self.repeats // 2 if variance else 1
+            for done in range(0, pairs, size):
+                noise = rng.standard_normal(
+                    (len(model.inputs), min(size, pairs - done), model.rows)
+                )
+                z = np.sqrt(variance) * np.concatenate([noise, -noise], axis=1)
+                evaluate = book.known_inputs(z)
+                refits = book.solve(evaluate, solution.theta.repeat(z.shape[1], axis=0), 1e-4)
+                if not refits.converged.all():
+                    return replace(naive, failure="least squares failed once more noise was added")
+                point = evaluate(refits.theta, np.arange(z.shape[1]))
+                gram = normal_equations(point.jacobian, point.residual, basis, point.penalty)[0]
+                scores = basis.T @ point.jacobian * point.residual[:, None]
+                scores = scores.reshape(*gram.shape[:2], -1, model.rows).sum(axis=2)
+                shift += weight * (refits.theta - solution.theta).sum(axis=0) / (2 * pairs)
+                influence += weight * np.linalg.solve(gram, scores).sum(axis=0) / (2 * pairs)
+            progress(level + 1, len(ADDED_VARIANCES))
+        influence *= np.sqrt(model.rows / max(model.rows - count, 1))
+        return corrected(naive, (solution.theta[0] + shift).clip(*book.box), basis @ influence)

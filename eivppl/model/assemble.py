@@ -1,0 +1,260 @@
+"""Putting a model together from a problem's options."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from eivppl.errors import InputError
+from eivppl.model.channel import Channel, Family
+from eivppl.model.curves.base import Curve
+from eivppl.model.options import FixedPopulation, Mixture, StudentT
+from eivppl.model.outputs import OutputNoise
+from eivppl.model.population import Population
+from eivppl.model.priors import Prior
+from eivppl.model.readings import Reading, Units, pooled_level
+from eivppl.model.sources import Sources
+from eivppl.model.tables import as_numbers
+from eivppl.numerics.arrays import Array, Values
+from eivppl.numerics.gaussian import cholesky
+
+RESPONSES = ("normal", "student-t", "binary", "count")
+POPULATIONS = {"auto": Mixture(), "mixture": Mixture(), "normal": Mixture(1), "flat": None}
+
+
+def check_names(given: Any, allowed: Sequence[str], option: str, kind: str) -> dict[str, Any]:
+    """Return an option that is a dictionary, once its keys are known to be among `allowed`."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise InputError(f"{option} must be a dictionary by {kind}, not {given!r}")
+    for name in given:
+        if name not in allowed:
+            raise InputError(
+                f"{option} names {name!r}, which is no {kind}; choose from {', '.join(allowed)}"
+            )
+    return dict(given)
+
+
+def input_noise(curve: Curve, sx: Any, replicated: Sequence[str]) -> dict[str, Any]:
+    """Return the user's description of the noise on each input."""
+    if not isinstance(sx, Mapping) and len(curve.inputs) == 1:
+        return {curve.inputs[0]: sx}
+    given = check_names(sx if isinstance(sx, Mapping) else None, curve.inputs, "sx", "input")
+    unnamed = [name for name in curve.inputs if name not in given and name not in replicated]
+    if unnamed or not isinstance(sx, Mapping | None):
+        example = ", ".join(f'"{name}": ...' for name in curve.inputs)
+        raise InputError(
+            f"the curve's inputs are the columns {', '.join(curve.inputs)}, so sx must name each: "
+            f"sx={{{example}}}, with 0 for an exact one. If one of them is meant as a parameter, "
+            "say so with parameters=."
+        )
+    return {name: given.get(name) for name in curve.inputs}
+
+
+def output_family(response: Any, sy: Any) -> tuple[Family, float | str | None]:
+    """Return the outputs' family and, for Student's t, its degrees of freedom or their name."""
+    if isinstance(response, StudentT):
+        return "student-t", "nu" if response.nu is None else float(response.nu)
+    if not isinstance(response, str) or response not in RESPONSES:
+        raise InputError(
+            f"response must be one of {', '.join(RESPONSES)} or StudentT(nu), not {response!r}"
+        )
+    if response in ("binary", "count") and sy is not None:
+        raise InputError(f"a {response} response has no sy; leave it out")
+    return response, "nu" if response == "student-t" else None  # type: ignore[return-value]
+
+
+def check_discrete(sources: Sources, reading: Reading, family: Family) -> None:
+    values = np.nan_to_num(reading.values)
+    if family == "binary":
+        sources.refuse((values != 0) & (values != 1), f"{reading.name} is neither 0 nor 1")
+    elif family == "count":
+        sources.refuse((values < 0) | (values % 1 != 0), f"{reading.name} is not a count")
+    if family in ("binary", "count") and reading.side is not None:
+        raise InputError(f"a {family} response cannot have limits")
+
+
+def find_units(
+    sources: Sources, inputs: Sequence[Reading], outputs: Sequence[Reading], group: Any
+) -> Units:
+    """Choose the rows that can be used: those with every input and at least one output."""
+    if group is None:
+        unit = np.arange(sources.rows)
+    else:
+        labels = sources.text(group, "group")
+        blank = ~np.any([reading.seen for reading in (*inputs, *outputs)], axis=0)
+        sources.refuse((labels == "") & ~blank, "the group is missing")
+        _, first, unit = np.unique(labels, return_index=True, return_inverse=True)
+        unit = first[unit]
+
+    def in_unit(reading: Reading) -> Array:
+        if group is None:
+            return reading.seen
+        return np.bincount(unit, reading.seen, sources.rows)[unit] > 0
+
+    usable = np.all([*map(in_unit, inputs), np.any([*map(in_unit, outputs)], axis=0)], axis=0)
+    for reading in (*inputs, *outputs):
+        if reading.side is not None:
+            sources.refuse(
+                (reading.side != 0) & ~(usable & reading.seen),
+                f"{reading.name} is a limit, but a value or an sd is missing",
+                f"A limit is never dropped: put its threshold in {reading.name}, and give its sd.",
+            )
+    rows = np.flatnonzero(usable)
+    if not len(rows):
+        raise InputError("no row has all of the inputs and an output")
+    if group is None:
+        return Units(rows, np.arange(len(rows)), rows)
+    first, unit = np.unique(unit[rows], return_inverse=True)
+    return Units(rows, unit, first)
+
+
+def standardised_input(channel: Channel, prior: Prior | None) -> tuple[Channel, Values]:
+    """Return a noisy input's channel in units of z, and the size of that unit in each row."""
+    if channel.level is not None:
+        level = pooled_level(channel) or (prior and prior.typical)
+        if not level or level < 0:
+            raise InputError(
+                f"the noise on {channel.name} is never guessed. Give its sd as sx (0 if it is "
+                "exact), replicate measurements of it, or a prior such as GammaPrecision(0.05)."
+            )
+        return replace(channel, observed=0.0, sd=1 / level), channel.sd * level
+    if channel.upper_sd is None:
+        return replace(channel, observed=0.0, sd=1.0), channel.sd
+    scale = (channel.sd + channel.upper_sd) / 2
+    lower, upper = channel.sd / scale, channel.upper_sd / scale
+    return replace(channel, observed=0.0, sd=lower, upper_sd=upper), scale
+
+
+def output_noise(
+    sources: Sources, units: Units, rho: Any, inputs: Sequence[Channel], outputs: Sequence[Channel]
+) -> OutputNoise:
+    """Attach the correlations between errors to the outputs' channels."""
+    if rho is None:
+        return OutputNoise(tuple(outputs))
+    channels = [*inputs, *outputs]
+    names = [channel.name for channel in channels]
+    if not isinstance(rho, Mapping):
+        if len(inputs) > 1 or len(outputs) > 1 or not inputs:
+            raise InputError(
+                'rho must name the two noisy variables that it correlates, as in {"x,y": 0.3}'
+            )
+        rho = {tuple(names): rho}
+    matrix: list[list[Values]] = [[*[0.0] * i, 1.0] for i in range(len(names))]
+    for key, given in rho.items():
+        pair = [name.strip() for name in key.split(",")] if isinstance(key, str) else list(key)
+        if len(pair) == 1 and len(outputs) == 1:
+            pair.append(outputs[0].name)
+        positions = sorted({names.index(name) for name in pair if name in names})
+        if len(pair) != 2 or len(positions) != 2 or positions[1] < len(inputs):
+            raise InputError(
+                f"rho names {key!r}, but must pair an output with a noisy input or another "
+                f"output, from {', '.join(names)}"
+            )
+        first, second = (channels[position] for position in positions)
+        # A chain of conditionals is exact if each link is normal but, perhaps, the last.
+        plain = first.gaussian and (positions[0] < len(inputs) or second.gaussian)
+        replicated = np.any(first.replicates > 1) or np.any(second.replicates > 1)
+        if not plain or replicated or second.family not in ("normal", "student-t"):
+            raise InputError(
+                f"rho cannot correlate {first.name} and {second.name}: it needs single "
+                "measurements with symmetric errors, and allows limits on the only output alone"
+            )
+        value = sources.per_row(given, "rho")
+        bad = ~(np.abs(value) < 1)
+        if bad.ndim:
+            bad &= np.isin(np.arange(sources.rows), units.rows)
+        sources.refuse(bad, "rho is not strictly between −1 and 1")
+        matrix[positions[1]][positions[0]] = units.pick(value)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        if not all(np.all(row[-1] > 0) for row in cholesky(matrix)):
+            raise InputError("the correlations in rho contradict one another")
+    rows = matrix[len(inputs) :]
+    if len(outputs) > 1 and not all(channel.gaussian for channel in outputs):
+        raise InputError("with several outputs, rho needs normal errors and no limits on them all")
+    return OutputNoise(
+        tuple(outputs),
+        tuple(tuple(row[: len(inputs)]) for row in rows),
+        tuple(tuple(row[len(inputs) : -1]) for row in rows),
+    )
+
+
+def read_population(population: Any) -> Mixture | FixedPopulation | None:
+    if isinstance(population, Mixture | FixedPopulation):
+        return population
+    if isinstance(population, str) and population in POPULATIONS:
+        return POPULATIONS[population]
+    raise InputError(
+        f"population must be one of {', '.join(POPULATIONS)}, a Mixture or a FixedPopulation, "
+        f"not {population!r}"
+    )
+
+
+def build_population(
+    wanted: Mixture | FixedPopulation | None,
+    covered: Mapping[int, tuple[Array, Values]],
+    covariates: Sequence[Array],
+) -> Population:
+    """`covered` maps each noisy input that has a population to its centres and scales."""
+    if wanted is None or not covered:
+        return Population()
+    centres, scales = zip(*covered.values(), strict=True)
+    known, parts = None, 1
+    if isinstance(wanted, FixedPopulation):
+        covariates = ()
+    columns = [*centres, *covariates]
+    centre = np.array([column.mean() for column in columns])
+    spread = np.array([column.std() for column in columns])
+    spread[: len(scales)] = np.maximum(spread[: len(scales)], [np.mean(s) for s in scales])
+    spread[spread == 0] = 1.0
+    if isinstance(wanted, FixedPopulation):
+        parts, known = _known_parameters(wanted, centre, spread)
+    else:
+        parts = wanted.parts or 1
+        centre = _stated(wanted.centre, centre, "centre")
+        spread = _stated(wanted.spread, spread, "spread")
+        if not (spread > 0).all():
+            raise InputError("Mixture: spread must be positive")
+    standard = [(column - c) / s for column, c, s in zip(columns, centre, spread, strict=True)]
+    return Population(
+        inputs=tuple(covered),
+        offsets=tuple(standard[: len(covered)]),
+        gains=tuple(scale / s for scale, s in zip(scales, spread.tolist(), strict=False)),
+        covariates=tuple(standard[len(covered) :]),
+        centre=tuple(centre.tolist()),
+        spread=tuple(spread.tolist()),
+        parts=parts,
+        known=known,
+    )
+
+
+def _stated(given: Any, default: Array, what: str) -> Array:
+    values = default if given is None else as_numbers(given, f"Mixture: {what}").ravel()
+    if values.shape != default.shape or not np.isfinite(values).all():
+        raise InputError(f"Mixture: {what} must have a number for each of {len(default)} inputs")
+    return values
+
+
+def _known_parameters(
+    wanted: FixedPopulation, centre: Array, spread: Array
+) -> tuple[int, list[float]]:
+    means = as_numbers(wanted.means, "FixedPopulation: means").ravel()
+    sds = as_numbers(wanted.sds, "FixedPopulation: sds").ravel()
+    parts, excess = divmod(means.size, len(centre))
+    weights = np.ones(parts) if wanted.weights is None else wanted.weights
+    weights = as_numbers(weights, "FixedPopulation: weights").ravel()
+    if excess or not parts or sds.size != means.size or weights.size != parts:
+        raise InputError(
+            "FixedPopulation needs a weight for each part, and a mean and an sd for each part "
+            f"and each of the {len(centre)} noisy inputs"
+        )
+    if not (np.isfinite([means, sds]).all() and (sds > 0).all() and (weights > 0).all()):
+        raise InputError("FixedPopulation needs finite means, and positive sds and weights")
+    means = (means.reshape(parts, -1) - centre) / spread
+    log_sds = np.log(sds.reshape(parts, -1) / spread)
+    known: list[float] = []
+    for k, i in np.ndindex(means.shape):
+        known += [means[k, i], *[0.0] * i, log_sds[k, i]]
+    return parts, [*known, *np.log(weights[:-1] / weights[-1])]

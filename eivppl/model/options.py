@@ -1,0 +1,131 @@
+"""How users describe noise and populations, in Python or as text."""
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from eivppl.errors import InputError
+from eivppl.model.priors import Gamma, GammaPrecision, HalfNormal, LogNormal, Normal, Uniform
+
+MOST_PARTS = 10
+
+
+@dataclass(frozen=True)
+class Relative:
+    """Log-normal errors: the logarithm of the measurement has standard deviation `sd`.
+
+    For small errors that is the relative error, so 2% is 0.02. Without `sd` it is estimated.
+    """
+
+    sd: Any = None
+
+
+@dataclass(frozen=True)
+class Asymmetric:
+    """Errors quoted as value −lower +upper: two halves of normal laws that meet at the peak."""
+
+    lower: Any
+    upper: Any
+
+
+@dataclass(frozen=True)
+class Berkson:
+    """The input is a set point, and the true input lies around it with standard deviation `sd`.
+
+    `sd` may itself be `Relative`, `Asymmetric` or `GammaPrecision`.
+    """
+
+    sd: Any
+
+
+@dataclass(frozen=True)
+class StudentT:
+    """Heavy-tailed output noise of scale sy, with `nu` degrees of freedom (None: estimated)."""
+
+    nu: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.nu is not None and not (isinstance(self.nu, Real) and 0 < self.nu < 1e6):
+            raise InputError(f"StudentT: nu must be between 0 and a million, not {self.nu!r}")
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """A population of true inputs that is learned as a mixture of Gaussians.
+
+    Parameters
+    ----------
+    parts : int, optional
+        How many Gaussians. By default AIC chooses from one to five.
+    centre, spread : sequence of float, optional
+        What the priors are scaled to: one value for each noisy input, then one for each input
+        that the population depends on. By default, the mean and sd of the measurements.
+    """
+
+    parts: int | None = None
+    centre: Sequence[float] | None = None
+    spread: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        parts = 1 if self.parts is None else self.parts
+        if not (isinstance(parts, Integral) and 1 <= parts <= MOST_PARTS):
+            raise InputError(f"Mixture: parts must be from 1 to {MOST_PARTS}, not {self.parts!r}")
+
+
+@dataclass(frozen=True)
+class FixedPopulation:
+    """A known population of true inputs: one Gaussian, or a mixture.
+
+    `means` and `sds` hold a value for each part or, with several noisy inputs, a row for each
+    part with a value for each input. For a `Relative` input they describe its logarithm.
+    """
+
+    means: Any
+    sds: Any
+    weights: Any = None
+
+
+OPTION_TYPES: dict[str, type] = {
+    kind.__name__: kind
+    for kind in (
+        *(Relative, Asymmetric, Berkson, StudentT, Mixture, FixedPopulation),
+        *(Normal, HalfNormal, LogNormal, Gamma, Uniform, GammaPrecision),
+    )
+}
+LONGEST_OPTION = 2000
+
+
+def parse_option(text: str) -> Any:
+    """Read a number, or a call such as `Relative(0.02)`. Any other text is returned as it is.
+
+    Nothing is evaluated. Within a call, a bare word is the name of a column.
+    """
+    try:
+        return float(text)
+    except ValueError:
+        pass
+    if text.strip().partition("(")[0] not in OPTION_TYPES or "(" not in text:
+        return text
+    if len(text) > LONGEST_OPTION:
+        raise InputError(f"an option is limited to {LONGEST_OPTION} characters")
+    try:
+        return _read(ast.parse(text.strip(), mode="eval").body)
+    except InputError:
+        raise
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
+        raise InputError(f"cannot read {text!r}: {error}") from None
+
+
+def _read(node: ast.expr) -> Any:
+    match node:
+        case ast.Call(func=ast.Name(id=name)) if name in OPTION_TYPES:
+            named = {keyword.arg or "": _read(keyword.value) for keyword in node.keywords}
+            return OPTION_TYPES[name](*map(_read, node.args), **named)
+        case ast.Name(id=column):
+            return column
+    try:
+        return ast.literal_eval(node)
+    except ValueError:
+        raise ValueError(f"{ast.unparse(node)} is not a number, a list or a column") from None

@@ -1,0 +1,213 @@
+"""Populations: the law that the true inputs are drawn from."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import lgamma, log
+
+import numpy as np
+
+from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Values, log_sum_exp, total
+from eivppl.numerics.gaussian import Gaussian, GaussianSum, Vector, dot
+from eivppl.numerics.rows import PerRow
+
+# Priors, in units of the measured inputs' spread.
+INTERCEPT_PRIOR_SD = 2.5
+SLOPE_PRIOR_SD = 2.0
+WEIGHT_CONCENTRATION = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Population(PerRow):
+    """A Gaussian mixture over some of the noisy inputs. Over none of them, it is flat.
+
+    Each part is a chain of regressions: a standardised input v = offset + gain × z is normal
+    about a linear function of the covariates and of the inputs before it. That gives any
+    covariance matrix with no constraint to keep. The parameters are, for each part and each
+    input, the intercept, the slopes and the log sd; then the log ratio of each weight to the last.
+
+    Attributes
+    ----------
+    inputs : tuple of int
+        Which of the noisy inputs it covers.
+    centre, spread : tuple of float
+        What those inputs, and then the covariates, were standardised by.
+    known : list of float, optional
+        The parameters, if the user fixed them.
+    has_prior : bool
+        False makes the parameters' prior flat.
+    """
+
+    inputs: tuple[int, ...] = ()
+    offsets: tuple[Array, ...] = ()
+    gains: tuple[Values, ...] = ()
+    covariates: tuple[Array, ...] = ()
+    centre: tuple[float, ...] = ()
+    spread: tuple[float, ...] = ()
+    parts: int = 1
+    known: list[float] | None = None
+    has_prior: bool = True
+
+    @cached_property
+    def regressions(self) -> list[list[slice]]:
+        """Where each part's and input's coefficients lie. The log sd follows them."""
+        layout, start = [], 0
+        for _ in range(self.parts):
+            row = []
+            for i in range(len(self.inputs)):
+                row.append(slice(start, start + 1 + len(self.covariates) + i))
+                start = row[-1].stop + 1
+            layout.append(row)
+        return layout
+
+    @cached_property
+    def part_size(self) -> int:
+        return self.regressions[0][-1].stop + 1 if self.inputs else 0
+
+    @cached_property
+    def size(self) -> int:
+        """The number of estimated parameters."""
+        return 0 if self.known is not None else self.parts * (self.part_size + 1) - 1
+
+    @cached_property
+    def log_unit(self) -> float:
+        """The log density of a standard normal at 0, in the inputs' units."""
+        return -sum(log(spread) + LOG_ROOT_2PI for spread in self.spread[: len(self.inputs)])
+
+    def complete(self, parameters: Array) -> Array:
+        return parameters if self.known is None else np.array(self.known)
+
+    def log_weights(self, parameters: Array) -> list[Values]:
+        if self.parts == 1:
+            return [0.0]
+        ratios = parameters[1 - self.parts :]
+        normaliser = np.log1p(np.exp(ratios).sum(axis=0))
+        return [*(ratios - normaliser), -normaliser]
+
+    def standardise(self, z: Vector) -> list[Array]:
+        return [z[index] * self.gains[i] + self.offsets[i] for i, index in enumerate(self.inputs)]
+
+    def _predicted(self, coefficients: Array, earlier: Sequence[Values]) -> Values:
+        if len(coefficients) == 1:
+            return coefficients[0]
+        return coefficients[0] + dot(coefficients[1:], [*self.covariates, *earlier])
+
+    def part_terms(
+        self, v: Sequence[Array], parameters: Array
+    ) -> Iterator[tuple[Array, list[Array]]]:
+        """Yield each part's weighted log density and its standardised residuals."""
+        for log_weight, part in zip(self.log_weights(parameters), self.regressions, strict=True):
+            height, residuals = log_weight + self.log_unit, []
+            for i, where in enumerate(part):
+                log_sd = parameters[where.stop]
+                residuals.append(
+                    (v[i] - self._predicted(parameters[where], v[:i])) * np.exp(-log_sd)
+                )
+                height = height - log_sd
+            yield dot(residuals, residuals) * -0.5 + height, residuals
+
+    def log_density(self, z: Vector, parameters: Array) -> Values:
+        """Return the log density of the true inputs, per unit of their working scale."""
+        if not self.inputs:
+            return 0.0
+        terms = self.part_terms(self.standardise(z), self.complete(parameters))
+        return log_sum_exp([density for density, _ in terms])
+
+    def times_gaussian(
+        self, parameters: Array, precisions: Sequence[Values], log_height: Values
+    ) -> GaussianSum:
+        """Return the population times exp(log_height − ½ Σ precision z²), as Gaussians in z."""
+        parameters = self.complete(parameters)
+        first_slope = 1 + len(self.covariates)
+        parts = []
+        for log_weight, part in zip(self.log_weights(parameters), self.regressions, strict=True):
+            precision = [[*[0.0] * i, value] for i, value in enumerate(precisions)]
+            pull: list[Values] = [0.0] * len(precisions)
+            constant = log_height + log_weight + self.log_unit
+            for i, where in enumerate(part):
+                coefficients, log_sd = parameters[where], parameters[where.stop]
+                inverse_sd = np.exp(-log_sd)
+                at_zero = (
+                    self.offsets[i] - self._predicted(coefficients, self.offsets)
+                ) * inverse_sd
+                signs = [*(-coefficients[first_slope:]), 1.0]
+                slopes = [sign * inverse_sd * self.gains[j] for j, sign in enumerate(signs)]
+                constant = constant - log_sd - 0.5 * at_zero**2
+                for j, slope in enumerate(slopes):
+                    row = self.inputs[j]
+                    pull[row] = pull[row] - at_zero * slope
+                    for column, other in zip(self.inputs, slopes[: j + 1], strict=False):
+                        precision[row][column] = precision[row][column] + slope * other
+            parts.append(Gaussian.from_quadratic(precision, pull, constant))
+        return GaussianSum(tuple(parts))
+
+    def simulate(self, parameters: Array, rows: int, rng: np.random.Generator) -> list[Array]:
+        """Draw true inputs on their working scale, one for each row's covariates."""
+        parameters = self.complete(parameters)
+        chosen = rng.choice(self.parts, rows, p=np.exp(self.log_weights(parameters)))
+        own = parameters[: self.parts * self.part_size].reshape(self.parts, -1)[chosen].T
+        v: list[Array] = []
+        for where in self.regressions[0]:
+            v.append(rng.normal(self._predicted(own[where], v), np.exp(own[where.stop])))
+        return [self.centre[i] + self.spread[i] * value for i, value in enumerate(v)]
+
+    def marginals(self, parameters: Array) -> tuple[Array, Array, Array]:
+        """Return the parts' weights (parts, ...), and means and sds (parts, inputs, ...).
+
+        They are on the inputs' working scale, with the covariates at their centre.
+        """
+        parameters = self.complete(parameters)
+        first_slope, count = 1 + len(self.covariates), len(self.inputs)
+        means, sds = [], []
+        for part in self.regressions:
+            centres: list[Values] = []
+            loadings: list[list[Values]] = []
+            for i, where in enumerate(part):
+                slopes = parameters[where][first_slope:]
+                centres.append(parameters[where.start] + dot(slopes, centres))
+                loadings.append([dot(slopes, [row[j] for row in loadings]) for j in range(count)])
+                loadings[i][i] = np.exp(parameters[where.stop])
+            means.append([self.centre[i] + self.spread[i] * centres[i] for i in range(count)])
+            sds.append([self.spread[i] * dot(row, row) ** 0.5 for i, row in enumerate(loadings)])
+        weights = np.exp([value + 0 * parameters[0] for value in self.log_weights(parameters)])
+        return weights, np.array(means), np.array(sds)
+
+    def ordered(self, parameters: Array) -> Array:
+        """Renumber the parts by their first intercept. `parameters` is (size, ...)."""
+        if self.parts == 1 or not self.size:
+            return parameters
+        batch = parameters.shape[1:]
+        blocks = parameters[: 1 - self.parts].reshape(self.parts, self.part_size, *batch)
+        order = np.argsort(blocks[:, 0], axis=0)
+        logs = np.take_along_axis(np.array(self.log_weights(parameters)), order, axis=0)
+        blocks = np.take_along_axis(blocks, order[:, None], axis=0)
+        return np.concatenate([blocks.reshape(-1, *batch), logs[:-1] - logs[-1]])
+
+    @cached_property
+    def normal_priors(self) -> tuple[Array, Array]:
+        """The means and sds of the normal priors on all but the weights."""
+        # The parts of a mixture are narrower than the whole, and must not shrink onto one row.
+        log_sd = (0.0, 1.5) if self.parts == 1 else (-0.7 * log(self.parts), 0.75)
+        pairs = []
+        for where in self.regressions[0] * self.parts:
+            slopes = [(0.0, SLOPE_PRIOR_SD)] * (where.stop - where.start - 1)
+            pairs += [(0.0, INTERCEPT_PRIOR_SD), *slopes, log_sd]
+        means, sds = np.array(pairs).T
+        return means, sds
+
+    def log_prior(self, parameters: Array) -> Values:
+        """Return the log prior of parameters (size, ...), as a density in those coordinates."""
+        if not (self.size and self.has_prior):
+            return 0.0
+        means, sds = self.normal_priors
+        standard = (parameters[: len(means)].T - means) / sds
+        normal = -(0.5 * standard**2 + np.log(sds) + LOG_ROOT_2PI).sum(axis=-1).T
+        alpha = WEIGHT_CONCENTRATION
+        constant = lgamma(self.parts * alpha) - self.parts * lgamma(alpha)
+        return normal + constant + alpha * total(self.log_weights(parameters))
+
+    def draw_prior(self, rng: np.random.Generator) -> Array:
+        if not self.size:
+            return np.empty(0)
+        logs = np.log(rng.dirichlet([WEIGHT_CONCENTRATION] * self.parts))
+        return np.concatenate([rng.normal(*self.normal_priors), logs[:-1] - logs[-1]])

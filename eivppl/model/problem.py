@@ -1,0 +1,327 @@
+"""A problem: data, a curve and a description of the noise, which together fix one posterior."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from eivppl.errors import InputError
+from eivppl.model import assemble
+from eivppl.model.channel import Channel
+from eivppl.model.constraints import read_constraints, read_values
+from eivppl.model.curves.base import Curve
+from eivppl.model.curves.build import build_curve
+from eivppl.model.density import Model, admits_scatter, scatter_name
+from eivppl.model.latent import LatentCurve
+from eivppl.model.readings import Reading, Units, read_variable, reduce_reading
+from eivppl.model.row_covariance import read_covariance
+from eivppl.model.simulate import measure
+from eivppl.model.sources import Sources
+from eivppl.model.tables import Table, read_table
+from eivppl.numerics.arrays import Array, Indices
+
+
+class Problem:
+    """What is to be fitted. Every method that is given it works on the same posterior.
+
+    Parameters
+    ----------
+    curve : str, function, Network, Kernel or Spline
+        In a formula or a signature, a name that is a column is data and any other a parameter.
+    data : path, DataFrame, Dataset or dict of arrays
+        Rows with a missing input, or with no output, are left out and named in the notes.
+    sx : number, array, column, Relative, Asymmetric, Berkson, prior or dict of these
+        The sd of each input's noise; 0 for an exact input. A prior asks for it to be estimated,
+        and so do replicates if it is left out. With several inputs, a dict names them all.
+    sy : number, array, column, Relative, Asymmetric, prior or dict of these, optional
+        The sd of each output's noise. Estimated if left out.
+    y : str or sequence of str, optional
+        The output columns, if the formula has no left side or the curve is a function.
+    parameters : sequence of str, optional
+        Names that are parameters even if a column is called the same.
+    rho : number, array, column or dict of these, optional
+        The correlation of the errors in x and y. Among several, name pairs: ``{"u,y": 0.3}``.
+    limit : column, array or dict of these, optional
+        "upper" (or "<") where the measured y lay below the value in the table, "lower" (or ">")
+        where it lay above, and empty elsewhere. A dict can name inputs too.
+    response : {"normal", "student-t", "binary", "count"} or StudentT
+        For "binary" the curve is the logit of the probability; for "count", the log of the mean.
+    replicates : dict, optional
+        Columns that repeat one variable, as in ``{"x": ["x1", "x2"]}``. Cells may be empty.
+    group : column or array, optional
+        Rows with the same label are repeated measurements of the same true values.
+    covariance : dict, optional
+        For a variable, the covariance of its errors between rows, in place of its sd (`odr` only).
+    population : {"auto", "mixture", "normal", "flat"}, Mixture or FixedPopulation
+        The law of the true inputs. "auto" learns a mixture. "flat" is biased.
+    scatter : bool, optional
+        Whether the outputs scatter by more than their stated noise. By default a test decides.
+    priors : "flat" or dict, optional
+        For parameters and noise levels. Those not named get wide priors scaled from the data.
+    bounds, fixed, start : dict, optional
+        By parameter: (lower, upper) with None for no bound; a value to hold; a value to try.
+
+    Attributes
+    ----------
+    model : Model
+        The likelihood as stated, before the mixture's size and the scatter are chosen.
+    channels : dict
+        Each input's and output's measurements, one for each row or group that is used.
+    options : dict
+        The keyword arguments as they were given.
+    """
+
+    def __init__(
+        self,
+        curve: Any,
+        data: Any,
+        *,
+        sx: Any = None,
+        sy: Any = None,
+        y: str | Sequence[str] | None = None,
+        parameters: Sequence[str] | None = None,
+        rho: Any = None,
+        limit: Any = None,
+        response: Any = "normal",
+        replicates: Mapping[str, Sequence[str]] | None = None,
+        group: Any = None,
+        covariance: Mapping[str, Any] | None = None,
+        population: Any = "auto",
+        scatter: bool | None = None,
+        priors: Any = None,
+        bounds: Mapping[str, Any] | None = None,
+        fixed: Mapping[str, float] | None = None,
+        start: Mapping[str, float] | None = None,
+    ) -> None:
+        given = locals()
+        self.options: dict[str, Any] = {name: given[name] for name in OPTIONS}
+        if scatter is not None and not isinstance(scatter, bool | np.bool_):
+            raise InputError(f"scatter must be True, False or None, not {scatter!r}")
+        self.scatter = None if scatter is None else bool(scatter)
+        self.population = assemble.read_population(population)
+        self.response, self._nu = assemble.output_family(response, sy)
+        self.sources = Sources(data if isinstance(data, Table) else read_table(data), replicates)
+        self.stated_curve = curve
+        named = tuple(sx) if isinstance(sx, Mapping) else None
+        linked = self.response in ("binary", "count")
+        self.curve: Curve = build_curve(
+            curve, self.sources, y=y, parameters=parameters, inputs=named, linked=linked
+        )
+        inputs, outputs = self._read()
+        self.units: Units = assemble.find_units(self.sources, inputs, outputs, group)
+        self.readings = {reading.name: reading for reading in (*inputs, *outputs)}
+        self.channels = {name: self._channel(reading) for name, reading in self.readings.items()}
+        self.noisy_inputs = tuple(reading.name for reading in inputs if not reading.exact)
+        self._constrain()
+        self.model = self._assemble()
+        self._check_counts()
+        # The outcome of `resolve`, which is worked out once however many methods ask for it.
+        self.resolved: Any = None
+
+    def _read(self) -> tuple[list[Reading], list[Reading]]:
+        curve, options, sources = self.curve, self.options, self.sources
+        variables = (*curve.inputs, *curve.outputs)
+        assemble.check_names(options["replicates"], variables, "replicates", "input or output")
+        stated = assemble.check_names(options["covariance"], variables, "covariance", "variable")
+        self.covariances = {
+            name: read_covariance(matrix, name, sources.rows) for name, matrix in stated.items()
+        }
+        noise = assemble.input_noise(curve, options["sx"], [*sources.replicates, *stated])
+        if isinstance(options["sy"], Mapping):
+            noise |= assemble.check_names(options["sy"], curve.outputs, "sy", "output")
+        else:
+            noise |= dict.fromkeys(curve.outputs, options["sy"])
+        for name, matrix in self.covariances.items():
+            if noise.get(name) is not None:
+                raise InputError(f"{name} has both an sd and a covariance; give one of them")
+            noise[name] = np.sqrt(matrix.diagonal())
+        limits = options["limit"]
+        if limits is not None and not isinstance(limits, Mapping):
+            if len(curve.outputs) > 1:
+                raise InputError("with several outputs, limit must be a dictionary by variable")
+            limits = {curve.outputs[0]: limits}
+        limits = assemble.check_names(limits, variables, "limit", "input or output")
+        readings = [
+            read_variable(
+                sources, name, noise.get(name), limits.get(name), "sx" if is_input else "sy"
+            )
+            for name in variables
+            for is_input in [name in curve.inputs]
+        ]
+        for reading in readings[len(curve.inputs) :]:
+            assemble.check_discrete(sources, reading, self.response)
+        return readings[: len(curve.inputs)], readings[len(curve.inputs) :]
+
+    def _channel(self, reading: Reading) -> Channel:
+        is_input = reading.name in self.curve.inputs
+        peers = self.curve.inputs if is_input else self.curve.outputs
+        noisy_peers = sum(not self.readings[name].exact for name in peers)
+        suffix = f"_{reading.name}" if noisy_peers > 1 else ""
+        if is_input:
+            return reduce_reading(self.sources, reading, self.units, "normal", f"sx{suffix}")
+        channel = reduce_reading(self.sources, reading, self.units, self.response, f"sy{suffix}")
+        return replace(channel, nu=self._nu + suffix if isinstance(self._nu, str) else self._nu)
+
+    def _constrain(self) -> None:
+        self.fixed = read_values(self.options["fixed"], self.curve.parameters, "fixed")
+        free = [name for name in self.curve.parameters if name not in self.fixed]
+        levels = [n for c in self.channels.values() for n in (c.level, c.nu) if isinstance(n, str)]
+        outputs = [self.channels[name] for name in self.curve.outputs]
+        if self.scatter is not False:
+            levels += [scatter_name(c, len(outputs)) for c in outputs if admits_scatter(c)]
+        if self.scatter and not any(map(admits_scatter, outputs)):
+            raise InputError(
+                "scatter=True adds to a stated sy. An estimated sy already includes any scatter, "
+                "and a binary response has none."
+            )
+        for name in set(free) & set(levels):
+            raise InputError(f"{name!r} is the name of a noise level; rename that parameter")
+        noise_priors = {
+            level: reading.prior
+            for name, reading in self.readings.items()
+            if reading.prior is not None and (level := self.channels[name].level)
+        }
+        self.constraints = read_constraints(self.options, free, levels, noise_priors)
+
+    def _assemble(self) -> Model:
+        noisy = [self.channels[name] for name in self.noisy_inputs]
+        outputs = [self.channels[name] for name in self.curve.outputs]
+        pairs = [
+            assemble.standardised_input(c, self.constraints.priors.get(c.level or ""))
+            for c in noisy
+        ]
+        inputs, scales = tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
+        covered = {
+            i: (channel.observed, scales[i])
+            for i, channel in enumerate(noisy)
+            if not self.readings[channel.name].berkson
+        }
+        if self.population is None and any(channel.side is not None for channel in noisy):
+            raise InputError("a limit on an input needs a population that is not flat")
+        self.covariates = tuple(
+            name
+            for name in self.curve.inputs
+            if name not in self.noisy_inputs or self.readings[name].berkson
+        )
+        covariates = [self.channels[name].observed for name in self.covariates]
+        centres = [self.channels[name] for name in self.curve.inputs]
+        curve = LatentCurve(
+            self.curve,
+            tuple(c.observed if c in noisy else c.from_working(c.observed) for c in centres),
+            tuple(map(self.curve.inputs.index, self.noisy_inputs)),
+            scales,
+            tuple(channel.logarithmic for channel in noisy),
+            tuple(channel.logarithmic for channel in outputs),
+            self.fixed,
+        )
+        return Model(
+            curve,
+            inputs,
+            assemble.output_noise(self.sources, self.units, self.options["rho"], inputs, outputs),
+            assemble.build_population(self.population, covered, covariates),
+            self.units.first,
+        )
+
+    def _check_counts(self) -> None:
+        free = self.model.curve.parameters
+        if not free:
+            raise InputError("the curve has no free parameter to fit")
+        channels = self.model.outputs.channels
+        self.observations = sum(
+            self.rows if c.present is None else int(c.present.sum()) for c in channels
+        )
+        unknown = [c.level for c in channels if c.level and not admits_scatter(c)]
+        needed = (len(free) if self.curve.identified else 1) + len(unknown)
+        if self.observations < needed:
+            raise InputError(
+                f"too few rows: {self.rows} can be used, and estimating "
+                f"{', '.join([*free, *unknown])} takes at least {needed}"
+            )
+
+    @property
+    def rows(self) -> int:
+        """The number of rows, or of groups, that are used."""
+        return self.model.rows
+
+    @property
+    def row_numbers(self) -> Indices:
+        """The position in the table, from 0, of each row that is used."""
+        return self.units.first
+
+    @cached_property
+    def columns(self) -> dict[str, Array]:
+        """Each input and output in the data's units: the mean of replicates, NaN if missing."""
+        columns = {}
+        for name, channel in self.channels.items():
+            values = channel.from_working(channel.observed)
+            values = values / channel.replicates if channel.discrete else values
+            columns[name] = np.where(
+                True if channel.present is None else channel.present, values, np.nan
+            )
+        return columns
+
+    @cached_property
+    def error_bars(self) -> dict[str, tuple[Array, Array]]:
+        """The distances below and above each value at one stated sd, in the data's units."""
+        bars = {}
+        for name, channel in self.channels.items():
+            if channel.level is None and not channel.discrete:
+                upper = channel.sd if channel.upper_sd is None else channel.upper_sd
+                below = self.columns[name] - channel.from_working(channel.observed - channel.sd)
+                above = channel.from_working(channel.observed + upper) - self.columns[name]
+                bars[name] = below, above
+        return bars
+
+    @cached_property
+    def sds(self) -> dict[str, Array]:
+        """The stated sds in the data's units. A variable whose noise is estimated has none."""
+        return {name: (below + above) / 2 for name, (below, above) in self.error_bars.items()}
+
+    @property
+    def limits(self) -> dict[str, Array]:
+        """For each variable with limits: −1 at an upper limit, 1 at a lower one, otherwise 0."""
+        return {n: c.side.astype(int) for n, c in self.channels.items() if c.side is not None}
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What was done to the data on the way in."""
+        table = self.sources.table
+        notes = list(table.notes)
+        if len(self.units.rows) < table.rows:
+            dropped = np.setdiff1d(np.arange(table.rows), self.units.rows)
+            notes.append(f"Left out for a missing value: {table.row_labels(dropped)}.")
+        if self.units.grouped:
+            notes += [
+                f"{name} is the same throughout each group, and counts as one measurement."
+                for name, channel in self.channels.items()
+                if not self.readings[name].exact and np.ndim(channel.replicates) == 0
+            ]
+        return tuple(notes)
+
+    def with_options(self, **changes: Any) -> "Problem":
+        """Return the problem with some arguments changed, `curve` and `data` among them."""
+        arguments = {"curve": self.stated_curve, "data": self.sources.table, **self.options}
+        return Problem(**arguments | changes)
+
+    def redraw(self, values: Mapping[str, float], rng: np.random.Generator) -> dict[str, Array]:
+        """Simulate one measurement of each variable in each row, taking the inputs as true.
+
+        `values` holds the curve's parameters and any noise level that the problem estimates.
+        """
+        scattered = any(
+            name.startswith("scatter") for name in values.keys() - self.curve.parameters
+        )
+        model = self.model.with_scatter() if scattered else self.model
+        missing = [name for name in model.names if name not in values]
+        if missing:
+            raise InputError(f"simulating needs a value for {', '.join(missing)}")
+        berkson = [self.readings[name].berkson for name in self.noisy_inputs]
+        return measure(model, values, berkson, rng)
+
+    def __repr__(self) -> str:
+        return f"<Problem {self.curve.label!r} on {self.rows} rows>"
+
+
+OPTIONS = tuple(Problem.__init__.__kwdefaults__ or ())

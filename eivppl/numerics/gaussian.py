@@ -1,0 +1,137 @@
+"""Many small Gaussians at once, one for each element of a batch.
+
+A vector is a sequence of arrays and a matrix a sequence of such rows, so the linear algebra is
+a few elementwise operations. For one to five dimensions that beats a batched LAPACK call.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Values, log_sum_exp, total
+from eivppl.numerics.rows import PerRow
+
+type Vector = Sequence[Values] | Array
+type Lower = Sequence[Sequence[Values]]
+
+
+def dot(left: Vector, right: Vector) -> Values:
+    """Return the inner product over the entries that both vectors have."""
+    return total([a * b for a, b in zip(left, right, strict=False)])
+
+
+def cholesky(matrix: Lower) -> tuple[tuple[Values, ...], ...]:
+    """Factor symmetric matrices given by their lower triangles."""
+    root: list[tuple[Values, ...]] = []
+    for i, entries in enumerate(matrix):
+        row = solve_lower(root, entries[:i])
+        root.append((*row, np.sqrt(entries[i] - dot(row, row) if i else entries[i])))
+    return tuple(root)
+
+
+def solve_lower(root: Lower, vector: Vector) -> list[Values]:
+    """Solve L s = vector."""
+    solution: list[Values] = []
+    for i, entry in enumerate(vector):
+        solution.append((entry - dot(root[i], solution) if i else entry) / root[i][i])
+    return solution
+
+
+def solve_upper(root: Lower, vector: Vector) -> list[Values]:
+    """Solve Lᵀ s = vector."""
+    solution: list[Values] = []
+    for i in reversed(range(len(root))):
+        below = [row[i] for row in root[i + 1 :]]
+        solution.insert(0, (vector[i] - dot(below, solution) if below else vector[i]) / root[i][i])
+    return solution
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian(PerRow):
+    """Gaussians with this mean and precision L Lᵀ (`root` is L), scaled to exp(`log_mass`)."""
+
+    mean: tuple[Values, ...]
+    root: tuple[tuple[Values, ...], ...]
+    log_mass: Values = 0.0
+
+    @classmethod
+    def from_quadratic(cls, precision: Lower, pull: Vector, constant: Values) -> "Gaussian":
+        """Build exp(constant + pullᵀz − ½ zᵀ precision z)."""
+        root = cholesky(precision)
+        whitened = solve_lower(root, pull)
+        log_mass = constant + 0.5 * dot(whitened, whitened) - _log_height(root)
+        return cls(tuple(solve_upper(root, whitened)), root, log_mass)
+
+    @classmethod
+    def centred(cls, precision: Lower, pull: Vector) -> "Gaussian":
+        """Build the same Gaussian with unit mass."""
+        root = cholesky(precision)
+        return cls(tuple(solve_upper(root, solve_lower(root, pull))), root)
+
+    @cached_property
+    def log_peak(self) -> Values:
+        return self.log_mass + _log_height(self.root)
+
+    def whiten(self, offset: Vector) -> list[Values]:
+        """Return Lᵀ offset."""
+        return [dot([row[i] for row in self.root[i:]], offset[i:]) for i in range(len(self.root))]
+
+    def colour(self, standard: Vector) -> list[Values]:
+        """Map standard normal points to points of these Gaussians."""
+        return [m + s for m, s in zip(self.mean, solve_upper(self.root, standard), strict=True)]
+
+    def log_density(self, z: Vector) -> Values:
+        standard = self.whiten([value - m for value, m in zip(z, self.mean, strict=True)])
+        return self.log_peak - 0.5 * dot(standard, standard)
+
+
+def _log_height(root: Lower) -> Values:
+    return total([np.log(row[-1]) for row in root]) - len(root) * LOG_ROOT_2PI
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianSum(PerRow):
+    """A sum of scaled Gaussians."""
+
+    parts: tuple[Gaussian, ...]
+
+    @cached_property
+    def log_mass(self) -> Values:
+        return log_sum_exp([part.log_mass for part in self.parts])
+
+    @cached_property
+    def shares(self) -> list[Values]:
+        return [np.exp(part.log_mass - self.log_mass) for part in self.parts]
+
+    def log_density(self, z: Vector) -> Values:
+        return log_sum_exp([part.log_density(z) for part in self.parts])
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        """Draw points of shape (dimensions, *shape) from the normalised sum."""
+        standard = rng.standard_normal((len(self.parts[0].mean), *shape))
+        points = np.array(self.parts[0].colour(standard))
+        if len(self.parts) > 1:
+            remaining = rng.random(shape)
+            for share, part in zip(self.shares, self.parts[1:], strict=False):
+                remaining -= share
+                points = np.where(remaining > 0, part.colour(standard), points)
+        return points
+
+    def merged(self) -> Gaussian:
+        """Return one Gaussian with the same mean and, for several parts, the same variances."""
+        if len(self.parts) == 1:
+            return self.parts[0]
+        size = len(self.parts[0].mean)
+        mean, root = [], []
+        for i in range(size):
+            centre = dot(self.shares, [part.mean[i] for part in self.parts])
+            columns = [solve_lower(part.root, np.eye(size)[i]) for part in self.parts]
+            spreads = [
+                dot(column, column) + (part.mean[i] - centre) ** 2
+                for part, column in zip(self.parts, columns, strict=True)
+            ]
+            mean.append(centre)
+            root.append((*[0.0] * i, dot(self.shares, spreads) ** -0.5))
+        return Gaussian(tuple(mean), tuple(root), self.log_mass)

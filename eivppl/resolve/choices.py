@@ -1,0 +1,102 @@
+"""Choosing the size of the mixture and whether there is intrinsic scatter."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import chdtri
+
+from eivppl.marginal.likelihood import Likelihood
+from eivppl.marginal.mode import Point, Quadratic, maximise
+from eivppl.model.density import Model
+from eivppl.model.posterior import Posterior
+from eivppl.numerics.arrays import Array
+from eivppl.resolve.defaults import with_parts
+from eivppl.resolve.mixture import most_parts, population_start
+
+# Enough to tell one choice from another, in log posterior.
+CHOICE_TOLERANCE = 0.05
+SCATTER_LEVEL = 0.05
+# A log scatter known this well is over three standard errors from none: no test is needed.
+CERTAIN_SCATTER = 0.15
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A posterior, and the best point found on it."""
+
+    posterior: Posterior
+    likelihood: Likelihood
+    point: Point
+
+    @classmethod
+    def climb(
+        cls, posterior: Posterior, likelihood: Likelihood, start: Array, to_beat: float = -np.inf
+    ) -> "Candidate":
+        start = start.clip(*posterior.box)
+        point = maximise(posterior, likelihood, start, CHOICE_TOLERANCE, to_beat=to_beat)
+        return cls(posterior, likelihood, point)
+
+    @property
+    def model(self) -> Model:
+        return self.posterior.model
+
+    def variant(self, model: Model, start: Array, to_beat: float = -np.inf) -> "Candidate":
+        """Fit another model of the same rows."""
+        posterior = replace(self.posterior, model=model)
+        return self.climb(posterior, self.likelihood.like(model), start, to_beat)
+
+    def carried_to(self, model: Model, levels: dict[str, float]) -> Array:
+        """Return the coordinates for a model with other noise levels, `levels` for new ones."""
+        known = dict(zip(self.model.names, self.point.coordinates, strict=False))
+        named = [known[name] if name in known else np.log(levels[name]) for name in model.names]
+        return np.concatenate([named, self.point.coordinates[len(known) :]])
+
+
+def grow_mixture(current: Candidate, parts: int | None, flat: bool) -> Candidate:
+    """Go to the stated number of `parts`, or else add parts for as long as AIC improves."""
+    population = current.model.population
+    sizes = [parts] if parts else range(2, most_parts(population, current.model.rows) + 1)
+    if not population.size or parts == 1 or not sizes:
+        return current
+    blocks = current.likelihood.blocks(current.point.coordinates, fine=False)
+    mean, sd = np.concatenate([rule.moments() for _, rule in blocks], axis=-1)
+    for size in sizes:
+        model = with_parts(current.model, size, flat)
+        named = current.point.coordinates[: len(model.names)]
+        start = np.concatenate([named, population_start(model.population, mean, sd**2)])
+        needed = -np.inf if parts else current.point.log_likelihood + population.part_size + 1
+        larger = current.variant(model, start, needed)
+        if not (parts or larger.point.log_likelihood > needed):
+            break
+        current = larger
+    return current
+
+
+def settle_scatter(current: Candidate, plain: Model, levels: dict[str, float]) -> Candidate:
+    """Keep intrinsic scatter if a likelihood-ratio test asks for it.
+
+    `current` may be with or without it, `plain` is the model without, and `levels` holds a start
+    for each scatter. On the boundary of its range the statistic is ½χ², not χ².
+    """
+    plain = replace(plain, population=current.model.population)
+    scattered = plain.with_scatter()
+    added = [i for i, name in enumerate(scattered.names) if name not in plain.names]
+    if not added:
+        return current
+    margin = chdtri(len(added), 2 * SCATTER_LEVEL) / 2
+    if current.model.names == scattered.names:
+        errors = np.linalg.norm(Quadratic(current.posterior, current.point).root[added], axis=1)
+        if errors.min() < CERTAIN_SCATTER:
+            return current
+        needed = current.point.log_likelihood - margin
+        without = current.variant(plain, current.carried_to(plain, levels), needed)
+        return without if without.point.log_likelihood > needed else current
+    needed = current.point.log_likelihood + margin
+    trace = {name: level / 5 for name, level in levels.items()}
+    probe = current.likelihood.like(scattered).by_row(current.carried_to(scattered, trace), False)
+    # If a trace of scatter lowers the likelihood, its maximum is on the boundary.
+    base = current.likelihood.by_row(current.point.coordinates, fine=False)
+    if len(added) == 1 and probe.sum() <= base.sum():
+        return current
+    more = current.variant(scattered, current.carried_to(scattered, levels), needed)
+    return more if more.point.log_likelihood > needed else current

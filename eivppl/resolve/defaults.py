@@ -1,0 +1,81 @@
+"""Default priors, and the first posterior and coordinates that a start for θ leads to."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from eivppl.model.density import Model
+from eivppl.model.posterior import Posterior
+from eivppl.model.priors import Gamma, HalfNormal, Normal, Prior
+from eivppl.model.problem import Problem
+from eivppl.model.readings import pooled_level
+from eivppl.numerics.arrays import Array
+from eivppl.resolve.linearised import Expansion
+from eivppl.resolve.mixture import population_start
+from eivppl.resolve.start import stated_priors
+from eivppl.resolve.trial import output_spread
+
+# One prior sd of a parameter moves the curve by this many sds of y.
+THETA_PRIOR_WIDTH = 10.0
+# Juárez and Steel's prior for Student's degrees of freedom.
+NU_PRIOR = Gamma(2.0, 0.1)
+
+
+def choose_priors(problem: Problem, expansion: Expansion, theta: Array) -> dict[str, Prior]:
+    """Return a prior for θ and for every noise level that the problem could come to have."""
+    names = problem.model.curve.parameters
+    stated = {names[i]: prior for i, prior in stated_priors(problem).items()}
+    stated |= problem.constraints.priors
+    if problem.constraints.flat:
+        return stated
+    widths = THETA_PRIOR_WIDTH * expansion.reach()
+    priors: dict[str, Prior] = {
+        name: Normal(float(centre), float(width))
+        for name, centre, width in zip(names, theta, widths, strict=True)
+    }
+    for channel in problem.model.with_scatter().outputs.channels:
+        wide = HalfNormal(2 * max(output_spread(channel), pooled_level(channel) or 0.0))
+        priors |= {name: wide for name in (channel.level, channel.scatter) if name}
+        if isinstance(channel.nu, str):
+            priors[channel.nu] = NU_PRIOR
+    for name in problem.noisy_inputs:
+        channel = problem.channels[name]
+        if channel.level:
+            spread = max(float(channel.observed.std()), pooled_level(channel) or 0.0)
+            priors[channel.level] = HalfNormal(2 * spread or 1.0)
+    return priors | stated
+
+
+def level_starts(problem: Problem, model: Model, expansion: Expansion) -> dict[str, float]:
+    """Return a start for each of the model's noise levels."""
+    starts = {c.level: 1 / float(c.sd) for c in model.inputs if c.level}
+    for j, channel in enumerate(model.outputs.channels):
+        squares, left = expansion.excess(j)
+        pooled = pooled_level(channel) if channel.level else 1.0
+        if channel.level:
+            starts[channel.level] = pooled or np.sqrt(max(left, 0.15 * squares))
+        if channel.scatter:
+            stated = float(np.mean(expansion.stated[j])) * (pooled or 0.0) ** 2
+            starts[channel.scatter] = np.sqrt(max(left - stated, 0.1 * squares))
+        if isinstance(channel.nu, str):
+            starts[channel.nu] = 5.0
+    return starts | problem.constraints.start
+
+
+def first_coordinates(
+    problem: Problem, posterior: Posterior, expansion: Expansion, theta: Array
+) -> Array:
+    model = posterior.model
+    levels = level_starts(problem, model, expansion)
+    measured = np.zeros((len(model.inputs), model.rows))
+    population = population_start(model.population, measured, measured - 1)
+    logs = np.log([levels[name] for name in model.levels])
+    return np.asarray(np.concatenate([theta, logs, population]).clip(*posterior.box))
+
+
+def with_parts(model: Model, parts: int, flat: bool) -> Model:
+    """Resize a learned population. A mixture keeps its priors: without them it degenerates."""
+    if not model.population.size:
+        return model
+    population = replace(model.population, parts=parts, has_prior=parts > 1 or not flat)
+    return replace(model, population=population)

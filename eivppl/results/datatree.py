@@ -1,0 +1,49 @@
+"""A fit in the form that ArviZ's functions take."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+
+from eivppl.numerics.arrays import Array
+
+if TYPE_CHECKING:
+    from eivppl.results.fit import Fit
+
+
+def safe_name(name: str) -> str:
+    """Return a name that a DataTree accepts: no slash, and not one of its own dimensions."""
+    return f"{name}_" if name in ("chain", "draw", "row") else name.replace("/", "∕")
+
+
+def _dataset(values: Mapping[str, Array], coords: Mapping[str, Array]) -> xr.Dataset:
+    return xr.Dataset({safe_name(n): (tuple(coords), v) for n, v in values.items()}, coords=coords)
+
+
+def as_datatree(fit: "Fit") -> xr.DataTree:
+    """Return the groups `estimates`, `observed_data`, `constant_data` and `restored`.
+
+    Posterior draws add `posterior`. SEM adds `iterates`, without its warm-up: their R-hat and MCSE
+    are meaningful, but their spread is not the posterior's.
+    """
+    curve, rows = fit.problem.curve, {"row": fit.model.labels}
+    columns = fit.problem.columns
+    estimates = {
+        "estimate": np.array(list(fit.estimates.values())),
+        "stderr": np.array(list(fit.stderr.values())),
+    }
+    groups = {
+        "estimates": _dataset(estimates, {"parameter": np.array(list(fit.estimates))}),
+        "observed_data": _dataset({name: columns[name] for name in curve.outputs}, rows),
+        "constant_data": _dataset({name: columns[name] for name in curve.inputs}, rows),
+        "restored": fit.restored,
+    }
+    if fit.chains is not None and fit.draws is not None:
+        kept = {name: values[:, fit.warmup :] for name, values in fit.chains.items()}
+        chains, draws = fit.draws[:, fit.warmup :].shape[:2]
+        group = "posterior" if fit.is_posterior else "iterates"
+        groups[group] = _dataset(kept, {"chain": np.arange(chains), "draw": np.arange(draws)})
+    tree = xr.DataTree.from_dict(groups)
+    tree.attrs.update(method=fit.method, curve=curve.label)
+    return tree

@@ -1,0 +1,48 @@
+"""A fitted population of true inputs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from eivppl.model.density import Model
+from eivppl.numerics.arrays import LOG_ROOT_2PI, Array
+
+
+@dataclass(frozen=True, eq=False)
+class FittedPopulation:
+    """Each noisy input's own mixture of Gaussians, with any covariates at their means.
+
+    Attributes
+    ----------
+    weights : array
+        Of shape (parts,).
+    means, sds : array
+        Of shape (parts, inputs). For an input that is `logarithmic`, those of its logarithm.
+    """
+
+    inputs: tuple[str, ...]
+    logarithmic: tuple[bool, ...]
+    weights: Array
+    means: Array
+    sds: Array
+
+    @classmethod
+    def of(cls, model: Model, coordinates: Array) -> "FittedPopulation":
+        channels = [model.inputs[i] for i in model.population.inputs]
+        return cls(
+            tuple(channel.name for channel in channels),
+            tuple(channel.logarithmic for channel in channels),
+            *model.population.marginals(coordinates[len(model.names) :]),
+        )
+
+    def density(self, x: Array, input: int | str = 0) -> Array:
+        """Return one input's density at `x`, in the data's units."""
+        i = self.inputs.index(input) if isinstance(input, str) else input
+        x = np.asarray(x, dtype=float)
+        gain = np.ones(x.shape)
+        if self.logarithmic[i]:
+            positive = np.where(x > 0, x, 1.0)
+            x, gain = np.log(positive), (x > 0) / positive
+        standard = (x[..., None] - self.means[:, i]) / self.sds[:, i]
+        heights = self.weights / self.sds[:, i]
+        return np.asarray(gain * (np.exp(-0.5 * standard**2 - LOG_ROOT_2PI) @ heights))

@@ -1,0 +1,145 @@
+"""The distribution that the S-step draws from."""
+
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from eivppl.marginal.laplace import conditional_mode
+from eivppl.model.density import Conditional
+from eivppl.numerics.arrays import Array, Indices, Values, total
+from eivppl.numerics.gaussian import Gaussian, GaussianSum, dot
+
+# The share of the linearised proposal that is left to the paper's, which finds other modes.
+SAFE_SHARE = 0.15
+WIDENING = 1.15
+GRADIENT_STEP = 1e-5
+
+
+class Proposal(Protocol):
+    """A distribution to propose from, which does not depend on the current state."""
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        """Return one proposal for each draw, of shape (noisy inputs, *target.shape)."""
+
+    def log_weight(self, z: Array) -> Array:
+        """Return log(target / proposal), up to a constant for each row."""
+
+
+class Target:
+    """The conditional of the true inputs at the current θ, for every chain, draw and row.
+
+    Its variable is z = (x* − x) / sx, of shape (noisy inputs, *shape), so a step of 1 is one
+    measurement sd whatever the units. Evaluations of the curve are counted behind the scenes.
+
+    Attributes
+    ----------
+    shape : tuple
+        (chains, draws, rows).
+    """
+
+    def __init__(
+        self,
+        conditional: Conditional,
+        shape: tuple[int, ...],
+        known: tuple[Array, Array] | None = None,
+    ) -> None:
+        self.conditional, self.shape = conditional, shape
+        # The M-step has already evaluated the outputs' density at the current position.
+        self._known = known
+
+    @property
+    def rows(self) -> Indices:
+        """The position in the data of each row."""
+        return self.conditional.model.labels
+
+    def output_density(self, z: Array) -> Array:
+        if self._known is not None and z is self._known[0]:
+            return self._known[1]
+        return self.conditional.output_density(z)
+
+    def log_density(self, z: Array) -> Array:
+        """Return the log density up to a constant for each row; −inf where f is undefined."""
+        return np.asarray(self.output_density(z) + self.conditional.input_density(z))
+
+    def gradient(self, z: Array) -> Array:
+        """Return the gradient of `log_density`, with the shape of z."""
+        conditional, outputs = self.conditional, self.conditional.outputs
+        f, slopes = conditional.model.curve.slopes(z, conditional.theta)
+        locations = outputs.locate(f, z)
+        scores = [law.score(locations[j]) for j, law in enumerate(outputs.laws)]
+        gradient = np.empty(z.shape)
+        for i, column in enumerate(outputs.slopes(slopes)):
+            # The input side is cheap and smooth in z, so differences serve every kind of it.
+            step = GRADIENT_STEP * (np.arange(len(z)) == i).reshape(-1, *[1] * (z.ndim - 1))
+            rise = conditional.input_density(z + step) - conditional.input_density(z - step)
+            gradient[i] = rise / (2 * GRADIENT_STEP) + dot(scores, column)
+        return gradient
+
+    @cached_property
+    def linearisation(self) -> Gaussian:
+        """The Gaussian that results from linearising the curve near each row's mode."""
+        base = self.conditional.envelope.merged()
+        fit = conditional_mode(self.conditional, base, base.mean, 0.1, 2)[1]
+        sound = np.isfinite(total(fit.mean) + total(row[-1] for row in fit.root))
+        if sound.all():
+            return fit
+        return Gaussian(
+            tuple(np.where(sound, *pair) for pair in zip(fit.mean, base.mean, strict=True)),
+            tuple(
+                tuple(np.where(sound, *pair) for pair in zip(*rows, strict=True))
+                for rows in zip(fit.root, base.root, strict=True)
+            ),
+        )
+
+    @property
+    def proposal(self) -> Proposal:
+        """The paper's proposal: x* given x alone, which is N(x, sx²) under a flat population."""
+        return _InputSide(self)
+
+    @property
+    def log_bound(self) -> Values:
+        """The most that `proposal.log_weight` can be, for accept-reject."""
+        return self.conditional.outputs.bound
+
+    @cached_property
+    def linearised_proposal(self) -> Proposal:
+        """A proposal that also heeds y: the linearisation, mixed with the paper's for safety."""
+        return _Linearised(self)
+
+    def select(self, chains: Indices, rows: Indices, draws: int) -> "Target":
+        """Return the target for some pairs of chain and row, with shape (1, draws, pairs)."""
+        coordinates = self.conditional.coordinates
+        coordinates = coordinates.reshape(len(coordinates), -1).take(chains, axis=1)
+        return Target(self.conditional.model.take(rows).at(coordinates), (1, draws, len(rows)))
+
+
+class _InputSide:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        return self.target.conditional.envelope.draw(self.target.shape, rng)
+
+    def log_weight(self, z: Array) -> Array:
+        density, conditional = self.target.output_density(z), self.target.conditional
+        return (
+            density if conditional.model.normal_inputs else density + conditional.envelope_excess(z)
+        )
+
+
+class _Linearised:
+    def __init__(self, target: Target) -> None:
+        self.target, fit = target, target.linearisation
+        root = tuple(tuple(entry / WIDENING for entry in row) for row in fit.root)
+        self.envelope = target.conditional.envelope
+        log_mass = self.envelope.log_mass + np.log(1 / SAFE_SHARE - 1)
+        self.near = Gaussian(fit.mean, root, log_mass)
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        return GaussianSum((self.near, *self.envelope.parts)).draw(self.target.shape, rng)
+
+    def log_weight(self, z: Array) -> Array:
+        odds = self.near.log_density(z) - self.envelope.log_density(z)
+        softplus = np.maximum(odds, 0) + np.log1p(np.exp(-np.abs(odds)))
+        return np.asarray(self.target.proposal.log_weight(z) - softplus)
