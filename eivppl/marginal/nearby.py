@@ -66,7 +66,7 @@ class FrozenRule:
                 extra = extra + stretch.sum(axis=0)
             density = conditional.output_density(z)
             if self.model.population.inputs:
-                density += self.model.population.log_density(z, conditional.population)
+                density += self.columns.population.log_density(z, conditional.population)
             density += conditional.measurement_density(z) + extra
             sums = np.exp(density, out=density).sum(axis=0)
             if rule.starts is not None:
