@@ -17,7 +17,8 @@ from eivppl.numerics.least_squares import Linearisation, minimise
 from eivppl.resolve.start import Search
 from eivppl.results.fit import Fit
 
-TOLERANCE = 1e-8
+# Within about 3e-6 standard errors of the minimum.
+TOLERANCE = 1e-11
 INNER_ITERATIONS = 30
 SEARCH_ROWS = 160
 

@@ -12,7 +12,7 @@ from eivppl.model.population import Population
 from eivppl.model.problem import Problem
 from eivppl.model.readings import pooled_level
 from eivppl.numerics.arrays import Array, Indices, finite_or
-from eivppl.numerics.gaussian import Vector
+from eivppl.numerics.gaussian import Vector, dot
 from eivppl.numerics.least_squares import Linearisation, Solution, minimise, standard_axes
 from eivppl.resolve.linearised import tangled_parameters
 from eivppl.resolve.start import Search, given_start, stated_priors, theta_box
@@ -36,15 +36,23 @@ def stack_outputs(residuals: Vector, jacobians: Vector) -> tuple[Array, Array]:
 
 
 def whitened(
-    conditional: Conditional, z: Vector, emphasis: Array | float = 1.0
+    conditional: Conditional, z: Vector, emphasis: Array | float = 1.0, shift: Array | None = None
 ) -> tuple[Array, Array, Array]:
     """Return the outputs' log density at known z, and its Fisher scoring as least squares.
 
     The coordinates' first axis after their own is the batch. `emphasis` reweights the rows.
+    With `shift`, indexed [input][parameter], z moves by that much as θ does.
     """
     outputs = conditional.outputs
     f, jacobian = conditional.model.curve.jacobian(z, conditional.theta)
     locations, slopes = outputs.locate(f, z), outputs.propagate(finite_or(jacobian, 0.0))
+    if shift is not None:
+        columns = outputs.slopes(
+            finite_or(conditional.model.curve.slopes(z, conditional.theta)[1], 0.0)
+        )
+        slopes = [
+            own + dot(shift, [column[j] for column in columns]) for j, own in enumerate(slopes)
+        ]
     residuals, jacobians = [], []
     for j, law in enumerate(outputs.laws):
         root = np.sqrt(law.weight(locations[j]) * emphasis + 1e-300)

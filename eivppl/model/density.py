@@ -11,6 +11,7 @@ from eivppl.model.latent import LatentCurve
 from eivppl.model.laws import Law
 from eivppl.model.outputs import OutputNoise, Outputs
 from eivppl.model.population import Population
+from eivppl.model.population_derivatives import input_gradient
 from eivppl.numerics.arrays import Array, Indices, Values, finite_or, total
 from eivppl.numerics.gaussian import Gaussian, GaussianSum, Vector, dot
 from eivppl.numerics.rows import PerRow, take_rows
@@ -139,6 +140,16 @@ class Conditional:
         if not self.model.population.inputs:
             return measurement
         return measurement + self.model.population.log_density(z, self.population)
+
+    def input_gradient(self, z: Vector) -> list[Array]:
+        """Return the gradient of `input_density` in z."""
+        gradient = [law.score(z[i]) for i, law in enumerate(self.input_laws)]
+        population = self.model.population
+        if population.inputs:
+            slopes = input_gradient(population, z, population.complete(self.population))
+            for i, slope in zip(population.inputs, slopes, strict=True):
+                gradient[i] = gradient[i] + slope
+        return gradient
 
     def output_density(self, z: Vector, f: Array | None = None) -> Array:
         """Return the log of p(y | x*, x). Pass the curve's values as `f` if they are at hand."""

@@ -1,9 +1,9 @@
-"""Derivatives of a population's log density and log prior in its parameters."""
+"""Derivatives of a population's log density and log prior."""
 
 import numpy as np
 
 from eivppl.model.population import WEIGHT_CONCENTRATION, Population
-from eivppl.numerics.arrays import Array
+from eivppl.numerics.arrays import Array, total
 from eivppl.numerics.gaussian import Vector
 
 
@@ -21,6 +21,20 @@ def _responsibilities(
     np.exp(shares, out=shares)
     shares /= shares.sum(axis=0)
     return regressors, shares, list(residuals)
+
+
+def input_gradient(population: Population, z: Vector, parameters: Array) -> list[Array]:
+    """Return the log density's gradient in z, for each input that the population covers."""
+    _, shares, residuals = _responsibilities(population, z, parameters)
+    first_slope = 1 + len(population.covariates)
+    terms: list[list[Array]] = [[] for _ in population.inputs]
+    for k, part in enumerate(population.regressions):
+        for i, where in enumerate(part):
+            pull = residuals[k][i] * -np.exp(-parameters[where.stop])
+            terms[i].append(pull * shares[k] if population.parts > 1 else pull)
+            for j, slope in enumerate(parameters[where][first_slope:]):
+                terms[j].append(-slope * terms[i][-1])
+    return [total(own) * gain for own, gain in zip(terms, population.gains, strict=True)]
 
 
 def _weight_curvature(weights: Array) -> Array:

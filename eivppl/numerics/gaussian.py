@@ -7,6 +7,7 @@ a few elementwise operations. For one to five dimensions that beats a batched LA
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import log
 
 import numpy as np
 
@@ -73,6 +74,11 @@ class Gaussian(PerRow):
     @cached_property
     def log_peak(self) -> Values:
         return self.log_mass + _log_height(self.root)
+
+    def scaled(self, width: float, mass: float) -> "Gaussian":
+        """Return Gaussians `width` times as wide, with this mass."""
+        root = tuple(tuple(entry / width for entry in row) for row in self.root)
+        return Gaussian(self.mean, root, log(mass))
 
     def whiten(self, offset: Vector) -> list[Values]:
         """Return Lᵀ offset."""

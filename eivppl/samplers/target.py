@@ -1,5 +1,6 @@
 """The distribution that the S-step draws from."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
@@ -10,10 +11,15 @@ from eivppl.model.density import Conditional
 from eivppl.numerics.arrays import Array, Indices, Values, total
 from eivppl.numerics.gaussian import Gaussian, GaussianSum, dot
 
-# The share of the linearised proposal that is left to the paper's, which finds other modes.
-SAFE_SHARE = 0.15
-WIDENING = 1.15
-GRADIENT_STEP = 1e-5
+MODE_STEPS = 12
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """Gaussians that roughly match x* given x, and if it is known x* given x and y."""
+
+    inputs: Gaussian
+    conditional: Gaussian | None = None
 
 
 class Proposal(Protocol):
@@ -42,11 +48,21 @@ class Target:
         self,
         conditional: Conditional,
         shape: tuple[int, ...],
+        landmarks: Landmarks | None = None,
         known: tuple[Array, Array] | None = None,
     ) -> None:
         self.conditional, self.shape = conditional, shape
+        self._landmarks = landmarks
         # The M-step has already evaluated the outputs' density at the current position.
         self._known = known
+
+    @property
+    def landmarks(self) -> Landmarks:
+        return self._landmarks or Landmarks(self.conditional.envelope.merged())
+
+    def moved(self, conditional: Conditional, z: Array, output_density: Array) -> "Target":
+        """Return the target at other coordinates, where the outputs' density at z is known."""
+        return Target(conditional, self.shape, self._landmarks, (z, output_density))
 
     @property
     def rows(self) -> Indices:
@@ -68,19 +84,17 @@ class Target:
         f, slopes = conditional.model.curve.slopes(z, conditional.theta)
         locations = outputs.locate(f, z)
         scores = [law.score(locations[j]) for j, law in enumerate(outputs.laws)]
-        gradient = np.empty(z.shape)
-        for i, column in enumerate(outputs.slopes(slopes)):
-            # The input side is cheap and smooth in z, so differences serve every kind of it.
-            step = GRADIENT_STEP * (np.arange(len(z)) == i).reshape(-1, *[1] * (z.ndim - 1))
-            rise = conditional.input_density(z + step) - conditional.input_density(z - step)
-            gradient[i] = rise / (2 * GRADIENT_STEP) + dot(scores, column)
-        return gradient
+        sides = zip(conditional.input_gradient(z), outputs.slopes(slopes), strict=True)
+        return np.array([own + dot(scores, column) for own, column in sides])
 
     @cached_property
     def linearisation(self) -> Gaussian:
         """The Gaussian that results from linearising the curve near each row's mode."""
-        base = self.conditional.envelope.merged()
-        fit = conditional_mode(self.conditional, base, base.mean, 0.1, 2)[1]
+        base, known = self.landmarks.inputs, self.landmarks.conditional
+        if known is None:
+            fit = conditional_mode(self.conditional, base, base.mean, 0.02, MODE_STEPS)[1]
+        else:
+            fit = self.conditional.linearise(known.mean, base)[0]
         sound = np.isfinite(total(fit.mean) + total(row[-1] for row in fit.root))
         if sound.all():
             return fit
@@ -129,17 +143,19 @@ class _InputSide:
 
 
 class _Linearised:
+    """The linearisation, a wider Gaussian for skewed rows, and the input side for other modes."""
+
     def __init__(self, target: Target) -> None:
-        self.target, fit = target, target.linearisation
-        root = tuple(tuple(entry / WIDENING for entry in row) for row in fit.root)
-        self.envelope = target.conditional.envelope
-        log_mass = self.envelope.log_mass + np.log(1 / SAFE_SHARE - 1)
-        self.near = Gaussian(fit.mean, root, log_mass)
+        self.target, near, marks = target, target.linearisation, target.landmarks
+        parts = (
+            near.scaled(1.05, 0.65),
+            (marks.conditional or near).scaled(1.5, 0.25),
+            marks.inputs.scaled(1.0, 0.1),
+        )
+        self.law = GaussianSum(parts)
 
     def draw(self, rng: np.random.Generator) -> Array:
-        return GaussianSum((self.near, *self.envelope.parts)).draw(self.target.shape, rng)
+        return self.law.draw(self.target.shape, rng)
 
     def log_weight(self, z: Array) -> Array:
-        odds = self.near.log_density(z) - self.envelope.log_density(z)
-        softplus = np.maximum(odds, 0) + np.log1p(np.exp(-np.abs(odds)))
-        return np.asarray(self.target.proposal.log_weight(z) - softplus)
+        return np.asarray(self.target.log_density(z) - self.law.log_density(z))

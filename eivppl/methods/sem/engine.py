@@ -9,13 +9,14 @@ from eivppl.errors import FitError, InputError
 from eivppl.methods.base import Method, Progress, check_count, mode_fit
 from eivppl.methods.sem.maximise import maximise
 from eivppl.methods.sem.record import Record
+from eivppl.methods.sem.survey import survey
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.resolve import Resolved, resolve
 from eivppl.results.fit import Fit
 from eivppl.samplers.base import Sampler
 from eivppl.samplers.one_step import OneStep
-from eivppl.samplers.target import Target
+from eivppl.samplers.target import Landmarks, Target
 
 # The mean of the iterates is off the mode by about 2 / (m √n) standard errors.
 DRAWS_TIMES_ROOT_ROWS = 55
@@ -38,6 +39,9 @@ class SEM(Method):
         default 55 / √rows, which keeps the offset from the mode near 0.04 standard errors.
     chains : int
         Run together as one batch.
+    accelerate : bool, optional
+        Let the drawn inputs move with θ in the M-step, which reaches the same answer in far fewer
+        iterations. On unless `draws` is given, so that `draws=1` is the paper's M-step.
     tolerance : float
         The Monte Carlo error to stop at, as a share of the standard error.
     start : {"mode", "naive"}
@@ -50,6 +54,7 @@ class SEM(Method):
     sampler: Sampler = field(default_factory=OneStep)
     draws: int | None = None
     chains: int = 4
+    accelerate: bool | None = None
     tolerance: float = 0.04
     start: str = "mode"
     min_iterations: int = 60
@@ -83,18 +88,22 @@ class SEM(Method):
         if resolved.tangled or not problem.noisy_inputs:
             # With no input to draw, EM is its own M-step.
             return mode_fit(problem, resolved)
+        moving = self.draws is None if self.accelerate is None else self.accelerate
+        landmarks, motion = survey(resolved, moving and problem.curve.identified)
         record = Record(self, problem, resolved, progress)
-        target, state = self.first_state(resolved, rng)
+        target, state = self.first_state(resolved, landmarks, rng)
         try:
             while not record.finished():
                 state, report = self.sampler.step(target, state, rng)
-                target = maximise(resolved.posterior, target, state.position)
+                target = maximise(resolved.posterior, target, state.position, motion)
                 record.add(target, state.position, report)
         except FitError as error:
             return record.result(str(error))
         return record.result()
 
-    def first_state(self, resolved: Resolved, rng: np.random.Generator) -> tuple[Target, Any]:
+    def first_state(
+        self, resolved: Resolved, landmarks: Landmarks, rng: np.random.Generator
+    ) -> tuple[Target, Any]:
         """Start the chains apart, so that R-hat can tell whether they come together."""
         model = resolved.model
         draws = self.draws or int(np.ceil(DRAWS_TIMES_ROOT_ROWS / np.sqrt(model.rows)))
@@ -109,7 +118,7 @@ class SEM(Method):
         centre = resolved.mode if self.start == "mode" else resolved.start
         for scale in (1.0, 0.25, 0.0) if apart else (0.0,):
             coordinates = (centre + scale * jitter).clip(*resolved.posterior.box)
-            target = Target(model.at(coordinates.T[..., None, None]), shape)
+            target = Target(model.at(coordinates.T[..., None, None]), shape, landmarks)
             state = self.sampler.init(target, rng)
             if np.shape(state.position) != (len(model.inputs), *shape):
                 raise InputError(

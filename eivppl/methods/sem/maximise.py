@@ -3,6 +3,7 @@
 import numpy as np
 
 from eivppl.errors import FitError
+from eivppl.methods.sem.survey import Motion
 from eivppl.methods.textbook import whitened
 from eivppl.model.density import Conditional
 from eivppl.model.population_derivatives import scoring_step
@@ -10,6 +11,7 @@ from eivppl.model.posterior import Posterior
 from eivppl.numerics.arrays import Array, total
 from eivppl.numerics.least_squares import (
     Linearisation,
+    Penalty,
     gauss_newton_step,
     normal_equations,
     pressed,
@@ -17,45 +19,33 @@ from eivppl.numerics.least_squares import (
 from eivppl.samplers.target import Target
 
 HALVINGS = 8
+# In standard errors.
+LONGEST_MOVING_STEP = 3.0
 LEVEL_STEP = 1e-3
 LONGEST_LEVEL_STEP = 0.7
 
 
-def maximise(posterior: Posterior, target: Target, z: Array) -> Target:
+def maximise(
+    posterior: Posterior, target: Target, z: Array, motion: Motion | None = None
+) -> Target:
     """Return the target at coordinates that better fit the draws z (inputs, chains, m, rows).
 
-    θ has moved little since the last iteration, so one Gauss-Newton step all but reaches the
-    maximum of eq. 16: the mean over the m draws of the log density, plus the log prior.
+    They have moved little since the last iteration, so one step all but reaches the maximum of
+    eq. 16: the mean over the m draws of the log density, plus the log prior.
     """
-    old, model, share = target.conditional, posterior.model, 1 / z.shape[2]
+    old, model = target.conditional, posterior.model
     count, named = len(old.theta), len(model.names)
-    before, residual, jacobian = whitened(old, z, share)
     coordinates = old.coordinates[..., 0, 0].copy()
     theta = coordinates[:count].T.copy()
-    penalty, prior = None, None
-    if posterior.priors:
-        prior = posterior.named_prior_derivatives(coordinates)
-        penalty = prior[0][:count].T, np.abs(prior[1][:count].T)
-    if posterior.bounded:
-        point = Linearisation(before, residual, jacobian, penalty)
-        lower, upper = (ends[:count] for ends in posterior.box)
-        step = gauss_newton_step(point, pressed(point, theta, lower, upper))[0]
-        step = (theta + step).clip(lower, upper) - theta
-    else:
-        gram, pull = normal_equations(jacobian, residual, posterior.basis, penalty)
-        try:
-            step = np.linalg.solve(gram, pull)[..., 0] @ posterior.basis.T
-        except np.linalg.LinAlgError:
-            step = gauss_newton_step(Linearisation(before, residual, jacobian, penalty))[0]
-
-    # A step may give up a little likelihood to the prior, or to rounding, but no more.
-    allowed = -1e-3 if penalty is None else -1e-3 - np.abs(penalty[0] * step).sum(axis=1)
+    prior = posterior.named_prior_derivatives(coordinates) if posterior.priors else None
+    penalty = prior and (prior[0][:count].T, np.abs(prior[1][:count].T))
+    step, least = _theta_step(posterior, old, z, penalty, motion)
     for remaining in reversed(range(HALVINGS)):
         coordinates[:count] = (theta + step).T
         new = model.at(coordinates[..., None, None])
         f = model.curve.value(z, new.theta)
-        after = new.output_density(z, f)
-        sound = (after - before).sum(axis=(1, 2)) * share > allowed
+        density = new.output_density(z, f)
+        sound = np.add.reduce(density, axis=(1, 2)) > least
         if sound.all():
             break
         step[~sound] *= 0.3 if remaining > 1 else 0.0
@@ -63,15 +53,50 @@ def maximise(posterior: Posterior, target: Target, z: Array) -> Target:
         raise FitError("the sampler moved to inputs at which the curve is undefined")
 
     if named > count:
-        coordinates[count:named] += _level_steps(new, z, f, after, prior)
-        if posterior.bounded:
-            coordinates[:] = coordinates.T.clip(*posterior.box).T
+        coordinates[count:named] += _level_steps(new, z, f, density, prior)
+    if posterior.bounded:
+        coordinates[:] = coordinates.T.clip(*posterior.box).T
     if model.population.size:
         coordinates[named:] = scoring_step(model.population, z, coordinates[named:])
     if named > count:
         new = model.at(coordinates[..., None, None])
-        after = new.output_density(z, f)
-    return Target(new, target.shape, (z, after))
+        density = new.output_density(z, f)
+    return target.moved(new, z, density)
+
+
+def _theta_step(
+    posterior: Posterior, at: Conditional, z: Array, penalty: Penalty | None, motion: Motion | None
+) -> tuple[Array, Array | float]:
+    """Return the Gauss-Newton step, and the least that the outputs' log density may come to."""
+    basis, draws = posterior.basis, z.shape[2]
+    density, residual, jacobian = whitened(at, z, 1 / draws, motion and motion.shift)
+    gram, pull = normal_equations(jacobian, residual, basis, penalty)
+    if motion is not None:
+        gram += motion.curvature
+        for shift, slope in zip(motion.shift, at.input_gradient(z), strict=True):
+            pull[..., 0] += slope.mean(axis=1) @ shift[:, 0, 0].T @ basis
+    try:
+        turned = np.linalg.solve(gram, pull)[..., 0]
+    except np.linalg.LinAlgError:
+        raise FitError("the curve no longer depends on all of its parameters") from None
+    if motion is not None:
+        # The outputs alone cannot vouch for this step, so it is kept to where it can be trusted.
+        length = np.sqrt(np.einsum("cp,cp->c", turned, pull[..., 0]))
+        turned *= (LONGEST_MOVING_STEP / np.maximum(length, LONGEST_MOVING_STEP))[:, None]
+    step = turned @ basis.T
+    if posterior.bounded:
+        theta, (lower, upper) = at.theta[..., 0, 0].T, (end[: len(basis)] for end in posterior.box)
+        if ((theta + step < lower) | (theta + step > upper)).any():
+            if motion is not None:
+                return _theta_step(posterior, at, z, penalty, None)
+            point = Linearisation(density, residual, jacobian, penalty)
+            step = gauss_newton_step(point, pressed(point, theta, lower, upper))[0]
+            step = (theta + step).clip(lower, upper) - theta
+    if motion is not None:
+        return step, -np.inf
+    # A step may give up a little likelihood to the prior, or to rounding, but no more.
+    slack = 1e-3 if penalty is None else 1e-3 + np.abs(penalty[0] * step).sum(axis=1)
+    return step, np.add.reduce(density, axis=(1, 2)) - draws * slack
 
 
 def _level_steps(
