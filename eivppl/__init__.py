@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from eivppl.methods.naive import Naive as Naive
     from eivppl.methods.odr import ODR as ODR
     from eivppl.methods.quadrature import Quadrature as Quadrature
+    from eivppl.methods.reference.model import pymc_model as pymc_model
+    from eivppl.methods.reference.nuts import NUTS as NUTS
     from eivppl.methods.registry import fit as fit
     from eivppl.methods.regression_calibration import RegressionCalibration as RegressionCalibration
     from eivppl.methods.sem import SEM as SEM
@@ -33,8 +35,12 @@ if TYPE_CHECKING:
     from eivppl.model.problem import Problem as Problem
     from eivppl.results.fit import Fit as Fit
     from eivppl.samplers.accept_reject import AcceptReject as AcceptReject
+    from eivppl.samplers.base import Report as Report
+    from eivppl.samplers.base import State as State
+    from eivppl.samplers.contract import check_sampler as check_sampler
     from eivppl.samplers.metropolis import Metropolis as Metropolis
     from eivppl.samplers.one_step import OneStep as OneStep
+    from eivppl.study.own_fit import fit_from_estimates as fit_from_estimates
     from eivppl.study.repeat import rerun_repeat as rerun_repeat
     from eivppl.study.repeat import study_from_fit as study_from_fit
     from eivppl.study.results import load_results as load_results
@@ -47,6 +53,8 @@ _MODULES = {
     "methods.naive": ["Naive"],
     "methods.odr": ["ODR"],
     "methods.quadrature": ["Quadrature"],
+    "methods.reference.model": ["pymc_model"],
+    "methods.reference.nuts": ["NUTS"],
     "methods.registry": ["fit"],
     "methods.regression_calibration": ["RegressionCalibration"],
     "methods.sem": ["SEM"],
@@ -64,8 +72,11 @@ _MODULES = {
     "model.problem": ["Problem"],
     "results.fit": ["Fit"],
     "samplers.accept_reject": ["AcceptReject"],
+    "samplers.base": ["Report", "State"],
+    "samplers.contract": ["check_sampler"],
     "samplers.metropolis": ["Metropolis"],
     "samplers.one_step": ["OneStep"],
+    "study.own_fit": ["fit_from_estimates"],
     "study.repeat": ["rerun_repeat", "study_from_fit"],
     "study.results": ["load_results"],
     "study.run": ["run_study"],
