@@ -122,7 +122,7 @@ def complete_data_terms(
 
     if model.population.size:
         curvature[named:, named:] = scores_and_curvature(
-            model.population, z, conditional.population, weights, scores[named:]
+            model.population, z, conditional.population, weights, scores[named:], rule.part
         )
     return scores, curvature, fisher
 

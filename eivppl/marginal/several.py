@@ -155,6 +155,6 @@ def several_inputs_rule(conditional: Conditional, effort: int, tolerance: float)
         return Rule(*columns[0])
     z, log_weights, density, row = (np.concatenate(v, axis=-1) for v in zip(*columns, strict=True))
     order = np.argsort(row, kind="stable")
-    return Rule(
-        z.take(order, axis=-1), log_weights.take(order, 1), density.take(order, 1), row[order]
-    )
+    part = np.repeat(np.arange(len(columns)), [len(column[-1]) for column in columns])
+    sorted_ = (values.take(order, axis=-1) for values in (z, log_weights, density, row))
+    return Rule(*sorted_, part=part[order])

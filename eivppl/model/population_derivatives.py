@@ -3,7 +3,7 @@
 import numpy as np
 
 from eivppl.model.population import WEIGHT_CONCENTRATION, Population
-from eivppl.numerics.arrays import Array, total
+from eivppl.numerics.arrays import Array, Indices, total
 from eivppl.numerics.gaussian import Vector
 
 
@@ -44,13 +44,21 @@ def _weight_curvature(weights: Array) -> Array:
 
 
 def scores_and_curvature(
-    population: Population, z: Vector, parameters: Array, weights: Array, scores: Array
+    population: Population,
+    z: Vector,
+    parameters: Array,
+    weights: Array,
+    scores: Array,
+    labels: Indices | None,
 ) -> Array:
     """Fill `scores` (size, *points), and return −Σ weight × (Hessian + score scoreᵀ).
 
     Louis' identity needs just that sum, and in it the parts of a mixture have no cross terms.
+    With `labels`, each column of points belongs to one part, which then counts as known.
     """
     regressors, shares, residuals = _responsibilities(population, z, parameters)
+    if labels is not None:
+        shares[:] = (labels == np.arange(population.parts)[:, None])[:, None]
     size, parts = population.part_size, population.parts
     part_weights = np.exp(population.log_weights(parameters))
     ratios = slice(parts * size, None)

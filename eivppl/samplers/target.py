@@ -147,12 +147,12 @@ class _Linearised:
 
     def __init__(self, target: Target) -> None:
         self.target, near, marks = target, target.linearisation, target.landmarks
-        parts = (
-            near.scaled(1.05, 0.65),
-            (marks.conditional or near).scaled(1.5, 0.25),
-            marks.inputs.scaled(1.0, 0.1),
+        wide = (
+            marks.conditional.scaled(1.5, 0.25)
+            if marks.conditional
+            else marks.inputs.scaled(1.0, 0.25)
         )
-        self.law = GaussianSum(parts)
+        self.law = GaussianSum((near.scaled(1.05, 0.65), wide, marks.inputs.scaled(1.0, 0.1)))
 
     def draw(self, rng: np.random.Generator) -> Array:
         return self.law.draw(self.target.shape, rng)

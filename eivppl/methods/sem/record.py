@@ -86,7 +86,10 @@ class Record:
             self.progress(done, self.next_check)
         if done < self.next_check and not spent:
             return False
+        before = self.evaluations
         shortfall = self._judge() if done >= 12 else np.inf
+        # Judging is not part of the chains' cost.
+        self.counted += self.evaluations - before
         self.next_check = min(
             int(done * np.clip(shortfall, 1.3, 2.5)), self.settings.max_iterations
         )
@@ -165,7 +168,7 @@ class Record:
             failure = f"not converged after {len(self.iterates):,} iterations: {self.complaint}"
         if not self.iterates:
             return replace(mode_fit(self.problem, self.resolved), failure=failure)
-        draws, warmup = self._draws()
+        (draws, warmup), evaluations = self._draws(), self.evaluations
         point = self.point or self._at_mean(draws[:, warmup:])
         offsets = None
         if self.slow_inputs:
@@ -188,5 +191,5 @@ class Record:
             | {"iterations": draws.shape[1], "draws_per_row": self.sums[2].shape[1]},
             diagnostics=self.diagnostics,
             failure=failure,
-            evaluations=self.evaluations,
+            evaluations=evaluations,
         )
