@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
+from eivppl.errors import InputError
 from eivppl.numerics.arrays import Array
+from eivppl.results.pointwise import pointwise_log_likelihood
 
 if TYPE_CHECKING:
     from eivppl.results.fit import Fit
@@ -21,12 +23,17 @@ def _dataset(values: Mapping[str, Array], coords: Mapping[str, Array]) -> xr.Dat
     return xr.Dataset({safe_name(n): (tuple(coords), v) for n, v in values.items()}, coords=coords)
 
 
-def as_datatree(fit: "Fit") -> xr.DataTree:
+def as_datatree(fit: "Fit", log_likelihood: bool = False) -> xr.DataTree:
     """Return the groups `estimates`, `observed_data`, `constant_data` and `restored`.
 
     Posterior draws add `posterior`. SEM adds `iterates`, without its warm-up: their R-hat and MCSE
     are meaningful, but their spread is not the posterior's.
     """
+    if log_likelihood and not fit.is_posterior:
+        raise InputError(
+            f"log_likelihood=True needs posterior draws, and this {fit.method} fit has none; "
+            "use Quadrature(draws=4000) or nuts"
+        )
     curve, rows = fit.problem.curve, {"row": fit.model.labels}
     columns = fit.problem.columns
     estimates = {
@@ -43,7 +50,12 @@ def as_datatree(fit: "Fit") -> xr.DataTree:
         kept = {name: values[:, fit.warmup :] for name, values in fit.chains.items()}
         chains, draws = fit.draws[:, fit.warmup :].shape[:2]
         group = "posterior" if fit.is_posterior else "iterates"
-        groups[group] = _dataset(kept, {"chain": np.arange(chains), "draw": np.arange(draws)})
+        sample = {"chain": np.arange(chains), "draw": np.arange(draws)}
+        groups[group] = _dataset(kept, sample)
+        if log_likelihood:
+            # A row's outputs share their true inputs, so they are left out together.
+            joint = {", ".join(curve.outputs): pointwise_log_likelihood(fit)}
+            groups["log_likelihood"] = _dataset(joint, sample | rows)
     tree = xr.DataTree.from_dict(groups)
     tree.attrs.update(method=fit.method, curve=curve.label)
     return tree

@@ -142,15 +142,58 @@ class Fit:
 
         return restore(self)
 
+    def predict(self, x: Any, *, level: float = 0.95, covariance: bool = False) -> "xr.Dataset":
+        """Return the curve at true inputs: for a binary or count response, its mean.
+
+        Parameters
+        ----------
+        x : number, array, dict, DataFrame or path
+            With several inputs, a table that names them.
+        level : float
+            The probability that an interval holds.
+        covariance : bool
+            Whether to add the covariance of all the predictions, for up to 5,000 of them.
+
+        Returns
+        -------
+        Dataset
+            `estimate`, `stderr`, `lower` and `upper`, along `point` unless `x` is one number, and
+            along `output` if there are several. Remarks are in ``attrs["notes"]``.
+        """
+        from eivppl.results.predictions.curve import predict
+
+        return predict(self, x, level, covariance)
+
+    def predict_from_reading(
+        self, x: Any, *, sx: Any = None, level: float = 0.95, covariance: bool = False
+    ) -> "xr.Dataset":
+        """Return the curve at noisy readings, as a calibration does (ISO 6143).
+
+        The uncertainty is the fit's and the reading's. There is no output noise, and no pull
+        toward the population. See `predict` for the other arguments and the result.
+
+        Parameters
+        ----------
+        sx : number, array, column, Relative, Asymmetric or dict of these, optional
+            The sd of each new reading. By default the fit's: its constant, its estimate for a
+            single measurement, or the column of the same name in `x`.
+        """
+        from eivppl.results.predictions.reading import predict_from_reading
+
+        return predict_from_reading(self, x, sx, level, covariance)
+
     def to_dict(self) -> dict[str, Any]:
         """Return the result as plain data, as `eivppl fit --json` prints it."""
         return display.as_dict(self)
 
-    def to_datatree(self) -> "xr.DataTree":
-        """Return the result for ArviZ. Only posterior draws go in a `posterior` group."""
+    def to_datatree(self, log_likelihood: bool = False) -> "xr.DataTree":
+        """Return the result for ArviZ. Only posterior draws go in a `posterior` group.
+
+        `log_likelihood` adds each row's log p(y | x) at each posterior draw, for `az.loo`.
+        """
         from eivppl.results.datatree import as_datatree
 
-        return as_datatree(self)
+        return as_datatree(self, log_likelihood)
 
     def to_html(self, path: str | PathLike[str]) -> None:
         """Write a self-contained report."""

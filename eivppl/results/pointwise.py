@@ -1,0 +1,90 @@
+"""Each row's log p(y | x), with the true inputs integrated out: what cross-validation needs."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from eivppl.errors import InputError
+from eivppl.marginal.likelihood import Likelihood, choose_effort
+from eivppl.marginal.nearby import POINTS_PER_BATCH, NearbyLikelihood
+from eivppl.model.density import Model
+from eivppl.numerics.arrays import Array, total
+from eivppl.resolve import Resolved
+
+if TYPE_CHECKING:
+    from eivppl.results.fit import Fit
+
+MOST_VALUES = 250_000_000
+TRIALS = 16
+# The sd of the error in a draw's total log-likelihood.
+TOLERANCE = 0.05
+
+
+@np.errstate(all="ignore")
+def pointwise_log_likelihood(fit: "Fit", most_draws: int | None = None) -> Array:
+    """Return log p(y | x) for each row, or each group of rows.
+
+    Parameters
+    ----------
+    most_draws : int, optional
+        Thin each chain evenly, so that there are no more draws than this in all.
+
+    Returns
+    -------
+    array
+        Of shape (chain, draw, row) for a posterior, and otherwise (row,), at the estimate.
+    """
+    model, resolved = fit.model, fit.resolved
+    if fit.problem.covariances:
+        raise InputError("rows whose errors are correlated have no likelihoods of their own")
+    if not fit.is_posterior or fit.draws is None or resolved is None:
+        effort = resolved.effort if resolved else choose_effort(model, fit.coordinates)[0]
+        joint = Likelihood(model, effort).by_row(fit.coordinates)
+        if model.normal_inputs:
+            return joint - _normal_inputs(model, fit.coordinates)
+        return np.asarray(joint - Likelihood(_unseen(model), effort).by_row(fit.coordinates))
+    each = fit.draws.shape[1] if most_draws is None else max(most_draws // len(fit.draws), 1)
+    kept = fit.draws[:, :: -(-fit.draws.shape[1] // each)]
+    draws = kept.reshape(-1, model.size).T
+    if draws.shape[1] * model.rows > MOST_VALUES:
+        raise InputError(
+            f"{draws.shape[1]:,} draws of {model.rows:,} rows pass the limit of {MOST_VALUES:,} "
+            "log-likelihoods; use fewer draws"
+        )
+    values = _by_draw(resolved, model, draws)
+    if model.normal_inputs:
+        run = max(POINTS_PER_BATCH // model.rows, 1)
+        for start in range(0, len(values), run):
+            values[start : start + run] -= _normal_inputs(
+                model, draws[:, start : start + run, None]
+            )
+    else:
+        values -= _by_draw(resolved, _unseen(model), draws)
+    return values.reshape(*kept.shape[:2], model.rows)
+
+
+def _by_draw(resolved: Resolved, model: Model, draws: Array) -> Array:
+    posterior, likelihood = (
+        replace(resolved.posterior, model=model),
+        Likelihood(model, resolved.effort),
+    )
+    trials = draws[:, np.linspace(0, draws.shape[1] - 1, TRIALS).astype(int)]
+    return NearbyLikelihood(posterior, likelihood, resolved.mode, trials, TOLERANCE).by_row(draws)
+
+
+def _normal_inputs(model: Model, coordinates: Array) -> Array:
+    """Return log p(x), which has a closed form if the inputs' noise is normal."""
+    conditional = model.at(coordinates)
+    remainder = total(channel.log_remainder(conditional.levels) for channel in model.inputs)
+    return np.asarray(conditional.envelope.log_mass + remainder)
+
+
+def _unseen(model: Model) -> Model:
+    """Return the model with no output measured, whose likelihood is therefore p(x)."""
+    absent = np.zeros(model.rows, dtype=bool)
+    channels = tuple(
+        replace(channel, present=absent, replicates=1.0, within=0.0, log_constant=0.0)
+        for channel in model.outputs.channels
+    )
+    return replace(model, outputs=replace(model.outputs, channels=channels))

@@ -1,0 +1,1 @@
+"""The four named predictions, and what they share."""

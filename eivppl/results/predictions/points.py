@@ -1,0 +1,191 @@
+"""The new points that a prediction is asked for, and the noise on them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from scipy import special
+
+from eivppl.errors import InputError
+from eivppl.model.assemble import check_names
+from eivppl.model.channel import Channel, Levels
+from eivppl.model.options import Asymmetric, Berkson, Relative
+from eivppl.model.sources import Sources
+from eivppl.model.tables import Table, as_numbers, read_table
+from eivppl.numerics.arrays import Array, Values
+from eivppl.results.predictions.band import Band, labelled
+
+if TYPE_CHECKING:
+    from eivppl.results.fit import Fit
+
+
+@dataclass(frozen=True)
+class Points:
+    """New values by name, in the data's units. `single` says that a bare number was given."""
+
+    fit: "Fit"
+    sources: Sources
+    columns: dict[str, Array]
+    single: bool
+
+    @property
+    def rows(self) -> int:
+        return self.sources.rows
+
+    def label(
+        self,
+        band: Band,
+        what: str,
+        level: float,
+        covariance: bool,
+        notes: Sequence[str] = (),
+        names: Sequence[str] = (),
+    ) -> xr.Dataset:
+        """Return the Dataset for a band, whose `names` are by default the curve's outputs."""
+        undefined = np.isnan(band.estimate).any(axis=0)
+        if undefined.any() and not names:
+            where = self.sources.table.row_labels(np.flatnonzero(undefined))
+            notes = (*notes, f"An input is missing, or the curve is undefined, in {where}.")
+        names = names or self.fit.problem.curve.outputs
+        notes = [*self.sources.table.notes, *notes]
+        dataset = labelled(
+            band, names, self.columns, covariance, prediction=what, level=level, notes=notes
+        )
+        return dataset.isel(point=0, point_=0, missing_dims="ignore") if self.single else dataset
+
+    def channels(self, names: Sequence[str], given: Any, option: str) -> list[Channel]:
+        """Return the noise on one new measurement of each variable, as `sx` or `sy` states it."""
+        if isinstance(given, Mapping):
+            given = check_names(given, names, option, "input" if option == "sx" else "output")
+        elif given is not None and option == "sx" and len(names) > 1:
+            example = ", ".join(f'"{name}": ...' for name in names)
+            raise InputError(f"with several inputs, sx must name them: sx={{{example}}}")
+        else:
+            given = dict.fromkeys(names, given)
+        return [self._channel(name, given.get(name), option) for name in names]
+
+    def _channel(self, name: str, noise: Any, option: str) -> Channel:
+        fit, reading = self.fit, self.fit.problem.readings[name]
+        fitted = {c.name: c for c in (*fit.problem.channels.values(), *fit.model.outputs.channels)}[
+            name
+        ]
+        values = self.columns.get(name)
+        if fitted.logarithmic and values is not None:
+            self.sources.refuse(values <= 0, f"{name} has relative errors but is not positive")
+            values = np.log(values)
+        channel = Channel(
+            name,
+            0.0 if values is None else values,
+            1.0,
+            "normal" if fitted.family == "asymmetric" else fitted.family,
+            fitted.logarithmic,
+            scatter=fitted.scatter,
+            nu=fitted.nu,
+        )
+        if fitted.discrete:
+            if noise is not None:
+                raise InputError(f"a {fitted.family} response has no sy; leave it out")
+            return channel
+        if noise is None and fitted.level:
+            return replace(channel, level=fitted.level)
+        if noise is None:
+            noise = self._as_fitted(name, option, reading.sd, reading.upper_sd)
+        return self._stated(channel, noise.sd if isinstance(noise, Berkson) else noise, option)
+
+    def _as_fitted(self, name: str, option: str, *sds: Array | None) -> Any:
+        """Return the fit's own noise, if that was constant or its columns are here too."""
+        problem = self.fit.problem
+        stated = problem.options[option]
+        stated = stated.get(name) if isinstance(stated, Mapping) else stated
+        if _columns_in(stated, self.sources):
+            return stated
+        constants = [constant(sd) for sd in sds if sd is not None]
+        if None in constants:
+            example = (
+                f'{{"{name}": ...}}' if isinstance(problem.options[option], Mapping) else "..."
+            )
+            raise InputError(
+                f"the sd of {name} varied from row to row in the fit, so give it for the new "
+                f"points: {option}={example}, as a number, an array or the name of a column"
+            )
+        noise = constants[0] if len(constants) == 1 else Asymmetric(*constants)
+        return Relative(noise) if problem.readings[name].logarithmic else noise
+
+    def _stated(self, channel: Channel, noise: Any, option: str) -> Channel:
+        name, relative = channel.name, isinstance(noise, Relative)
+        noise, what = noise.sd if relative else noise, f"{option} (the sd of {name})"
+        sides = [noise.lower, noise.upper] if isinstance(noise, Asymmetric) else [noise]
+        sds = [self.sources.per_row(side, what) for side in sides]
+        for sd in sds:
+            self.sources.refuse(sd < 0, f"{what} is negative")
+            self.sources.refuse((sd == 0) & (len(sds) > 1), f"{what} is zero on one side")
+        if channel.logarithmic and not relative and np.any(sds[0]):
+            raise InputError(f"{name} was fitted with relative errors: give {option}=Relative(...)")
+        if relative and not channel.logarithmic:
+            if name not in self.columns:
+                raise InputError(f"{name} was fitted with absolute errors: give {option} as one")
+            sds = [sd * np.abs(self.columns[name]) for sd in sds]
+        if len(sds) == 1:
+            return replace(channel, sd=sds[0])
+        if channel.family != "normal":
+            raise InputError(f"{name} cannot have both asymmetric and {channel.family} errors")
+        return replace(channel, family="asymmetric", sd=sds[0], upper_sd=sds[1])
+
+
+def constant(values: Values) -> float | None:
+    """Return the one value that all the rows have, if they have but one."""
+    least = float(np.nanmin(values))
+    return least if least == np.nanmax(values) else None
+
+
+def _columns_in(noise: Any, sources: Sources) -> bool:
+    if isinstance(noise, Relative | Asymmetric | Berkson):
+        parts = [getattr(noise, field.name) for field in fields(noise)]
+        columns = [part for part in parts if not isinstance(part, int | float)]
+        return bool(columns) and all(_columns_in(part, sources) for part in columns)
+    return isinstance(noise, str) and noise in sources
+
+
+def is_table(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return bool(data) and isinstance(data[0], Mapping)
+    return (
+        isinstance(data, str | os.PathLike | Mapping | Table)
+        or any(hasattr(data, mark) for mark in ("columns", "collect_schema", "column_names"))
+        or bool(getattr(getattr(data, "dtype", None), "names", None))
+    )
+
+
+def read_points(fit: "Fit", data: Any, names: Sequence[str]) -> Points:
+    """Read the columns `names` from a table or, if there is one name, from numbers."""
+    single = False
+    if not is_table(data):
+        if len(names) > 1:
+            example = ", ".join(f'"{name}": ...' for name in names)
+            raise InputError(f"give a table, or a dictionary of each value by name: {{{example}}}")
+        values = as_numbers(data, names[0])
+        data, single = {names[0]: values}, values.ndim == 0
+    elif isinstance(data, dict):
+        single = all(np.isscalar(value) for value in data.values())
+    sources = Sources(read_table(data), None)
+    return Points(fit, sources, {name: sources.column(name) for name in names}, single)
+
+
+def noise_quantile(channel: Channel, levels: Levels, share: Values) -> Values:
+    """Return a quantile of (true − measured) on the working scale, with any scatter."""
+    lower = channel.widened(channel.noise_sd(levels), levels)
+    if channel.family == "student-t":
+        nu = levels[channel.nu] if isinstance(channel.nu, str) else channel.nu
+        return lower * special.stdtrit(nu, share)
+    if channel.upper_sd is None:
+        return lower * special.ndtri(share)
+    upper = channel.widened(channel.upper_sd, levels)
+    below = lower / (lower + upper)
+    return np.where(
+        share < below,
+        lower * special.ndtri(share / (2 * below)),
+        -upper * special.ndtri((1 - share) / (2 - 2 * below)),
+    )
