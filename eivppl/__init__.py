@@ -40,6 +40,13 @@ if TYPE_CHECKING:
     from eivppl.samplers.contract import check_sampler as check_sampler
     from eivppl.samplers.metropolis import Metropolis as Metropolis
     from eivppl.samplers.one_step import OneStep as OneStep
+    from eivppl.study.checks import posterior_predictive as posterior_predictive
+    from eivppl.study.checks import prior_predictive as prior_predictive
+    from eivppl.study.checks import prior_sensitivity as prior_sensitivity
+    from eivppl.study.compare import Comparison as Comparison
+    from eivppl.study.compare import compare as compare
+    from eivppl.study.selection import Selection as Selection
+    from eivppl.study.selection import compare_curves as compare_curves
     from eivppl.study.own_fit import fit_from_estimates as fit_from_estimates
     from eivppl.study.repeat import rerun_repeat as rerun_repeat
     from eivppl.study.repeat import study_from_fit as study_from_fit
@@ -76,6 +83,9 @@ _MODULES = {
     "samplers.contract": ["check_sampler"],
     "samplers.metropolis": ["Metropolis"],
     "samplers.one_step": ["OneStep"],
+    "study.checks": ["posterior_predictive", "prior_predictive", "prior_sensitivity"],
+    "study.compare": ["Comparison", "compare"],
+    "study.selection": ["Selection", "compare_curves"],
     "study.own_fit": ["fit_from_estimates"],
     "study.repeat": ["rerun_repeat", "study_from_fit"],
     "study.results": ["load_results"],

@@ -1,0 +1,1 @@
+"""The reference: the same posterior stated in PyMC, and sampled by nutpie."""

@@ -1,0 +1,119 @@
+"""Compiling a PyMC model for nutpie, once for all data of the same shape."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numba
+import numpy as np
+import nutpie
+import pymc as pm
+from pytensor.graph.basic import equal_computations
+
+from eivppl.errors import InputError
+from eivppl.methods.reference.model import build_model, offset_names, pymc_model
+from eivppl.methods.reference.population import population_names
+from eivppl.methods.reference.tracing import Tensor
+from eivppl.methods.reference.workspace import Workspace
+from eivppl.model.density import Model
+from eivppl.model.problem import Problem
+from eivppl.resolve import Resolved, resolve
+
+type Compiled = Any
+
+# With more true inputs than this, sampling outlasts compiling and constants are the quicker.
+MOST_SWAPPED = 2000
+
+
+@dataclass(frozen=True)
+class _Kept:
+    graph: list[Tensor]
+    inputs: list[Tensor]
+    compiled: Compiled
+
+
+_kept: deque[_Kept] = deque(maxlen=16)
+
+
+def nutpie_model(problem: Problem) -> Compiled:
+    """Return the problem compiled with its data as constants, ready for `nutpie.sample`."""
+    return compile_model(pymc_model(problem), coordinate_names(resolve(problem).model))
+
+
+def coordinate_names(model: Model) -> list[str]:
+    return [*model.names, *population_names(model)]
+
+
+def compile_model(model: pm.Model, stored: Sequence[str]) -> Compiled:
+    return nutpie.compile_pymc_model(model, var_names=stored)
+
+
+def compile_posterior(resolved: Resolved) -> Compiled:
+    """Compile the posterior, or put its data into an earlier model that differs in nothing else."""
+    model = resolved.model
+    stored = [*coordinate_names(model), *offset_names(model)]
+    space = Workspace(model, swappable=model.rows * len(model.inputs) <= MOST_SWAPPED)
+    built = build_model(space, resolved)
+    if not space.swappable:
+        return compile_model(built, stored)
+    graph, inputs = [built.logp()], [*built.value_vars, *space.shared]
+    for kept in _kept:
+        if (
+            set(stored) <= set(kept.compiled.shapes)
+            and [(v.name, v.type) for v in inputs] == [(v.name, v.type) for v in kept.inputs]
+            and equal_computations(graph, kept.graph, inputs, kept.inputs)
+        ):
+            # Starts need no update: in the sampler's standardised units they are about zero.
+            used = {variable.name for variable in kept.compiled.shared_var_keys}
+            data = {v.name: v.get_value() for v in space.shared if v.name in used}
+            return kept.compiled.with_data(**data)
+    _kept.appendleft(_Kept(graph, inputs, compile_model(built, stored)))
+    return _kept[0].compiled
+
+
+def compile_extension(problem: Problem, extension: Any) -> tuple[Compiled, list[str]]:
+    """Compile a user's model, or ours as their function extends it. Name the unknowns added."""
+    ours, model = pymc_model(problem), resolve(problem).model
+    known = set(ours.named_vars)
+    if not isinstance(extension, pm.Model):
+        with ours:
+            returned = extension(ours)
+        extension = returned if isinstance(returned, pm.Model) else ours
+    stored = [*coordinate_names(model), *offset_names(model)]
+    missing = [name for name in stored if name not in extension.named_vars]
+    if missing or any(extension[name].type != ours[name].type for name in stored):
+        raise InputError(
+            "model must extend pymc_model(problem) of this same problem, and keep its variables "
+            + ", ".join(missing or stored)
+        )
+    added = [variable.name for variable in extension.free_RVs if variable.name not in known]
+    return compile_model(extension, [*stored, *added]), added
+
+
+def storing_only(compiled: Compiled, names: Sequence[str]) -> Compiled:
+    """Return a model whose trace holds just these variables.
+
+    nutpie keeps every true input of every draw, warm-up included, and has no option not to.
+    """
+    layout = {name: rest for name, *rest in zip(*compiled.shape_info, strict=True)}
+    positions = np.arange(compiled.n_expanded)
+    kept = np.concatenate([positions[layout[name][0]] for name in names])
+    expand, whole = compiled.compiled_expand_func, compiled.n_expanded
+    size, pointer = numba.uint64, numba.types.CPointer(numba.double)
+
+    def expand_some(dimension: Any, count: Any, point: Any, out: Any, data: Any) -> Any:
+        everything = np.empty(whole)
+        status = expand(dimension, np.uint64(whole), point, everything.ctypes, data)
+        numba.carray(out, (count,))[:] = everything[kept]
+        return status
+
+    signature = numba.int64(size, size, pointer, pointer, numba.types.voidptr)
+    expand = expand.ctypes
+    return replace(
+        compiled,
+        compiled_expand_func=numba.cfunc(signature)(expand_some),
+        expand_func=compiled,  # Keeps alive the machine code that `expand_some` calls.
+        n_expanded=len(kept),
+        shape_info=(list(names), None, [layout[name][1] for name in names]),
+    )

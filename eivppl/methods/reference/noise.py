@@ -1,0 +1,172 @@
+"""Measurements as PyMC's observed variables."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from eivppl.methods.reference.tracing import Tensor
+from eivppl.methods.reference.workspace import Workspace
+from eivppl.model.channel import Channel
+from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Values
+
+type Variables = Mapping[str, Tensor]
+
+
+class Rows:
+    """A selection of rows, which picks from numbers and from tensors."""
+
+    def __init__(self, space: Workspace, chosen: Array) -> None:
+        self.space, self.chosen = space, chosen
+        self.index = None if chosen.all() else space.hold(np.flatnonzero(chosen), "int64")
+
+    def numbers(self, values: Values) -> Tensor:
+        return self.space.hold(values[self.chosen] if np.ndim(values) else values)
+
+    def observed(self, values: Values, dtype: str = "float64") -> Tensor:
+        return self.space.hold(np.broadcast_to(values, self.chosen.shape)[self.chosen], dtype)
+
+    def of(self, tensor: Tensor) -> Tensor:
+        return tensor if self.index is None or not tensor.ndim else tensor[self.index]
+
+
+def noise_sd(space: Workspace, channel: Channel, levels: Variables) -> Tensor:
+    sd = space.hold(channel.sd)
+    return sd * levels[channel.level] if channel.level else sd
+
+
+def _widened(sd: Tensor, channel: Channel, levels: Variables) -> Tensor:
+    return pt.sqrt(sd**2 + levels[channel.scatter] ** 2) if channel.scatter else sd
+
+
+def _present(space: Workspace, channel: Channel) -> Array:
+    return np.ones(space.model.rows, dtype=bool) if channel.present is None else channel.present
+
+
+def add_outputs(
+    space: Workspace, f: Sequence[Tensor], errors: Sequence[Tensor], levels: Variables
+) -> None:
+    """Observe the outputs about f, given the inputs' errors (x − x*) in standard deviations."""
+    noise = space.model.outputs
+    sds = [None if c.discrete else noise_sd(space, c, levels) for c in noise.channels]
+    if not noise.with_inputs:
+        for channel, location, sd in zip(noise.channels, f, sds, strict=True):
+            observe(space, channel, location, sd, levels)
+        return
+    rho = [[space.hold(value) for value in row] for row in noise.with_inputs]
+    means = [f[j] + sds[j] * _dot(rho[j], errors) for j in range(len(f))]
+    if len(f) == 1:
+        sd = sds[0] * pt.sqrt(1 - _dot(rho[0], rho[0]))
+        observe(space, noise.channels[0], means[0], sd, levels)
+        return
+    covariance: dict[tuple[int, int], Tensor] = {}
+    for j, channel in enumerate(noise.channels):
+        own = sds[j] * pt.sqrt(1 - _dot(rho[j], rho[j]))
+        covariance[j, j] = _widened(own, channel, levels) ** 2
+        for k, stated in enumerate(noise.with_outputs[j]):
+            left = space.hold(stated) - _dot(rho[j], rho[k])
+            covariance[j, k] = covariance[k, j] = left * sds[j] * sds[k]
+    _observe_jointly(space, means, covariance)
+
+
+def _dot(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
+    return sum((a * b for a, b in zip(first, second, strict=True)), np.float64(0))
+
+
+def _observe_jointly(
+    space: Workspace, means: Sequence[Tensor], covariance: Mapping[tuple[int, int], Tensor]
+) -> None:
+    """Add a multivariate normal for each combination of outputs that some row has."""
+    channels = space.model.outputs.channels
+    present = np.column_stack([_present(space, channel) for channel in channels])
+    for pattern in np.unique(present, axis=0):
+        rows, seen = Rows(space, (present == pattern).all(axis=1)), np.flatnonzero(pattern)
+        entries = [rows.of(covariance[j, k]) for j in seen for k in seen]
+        matrix = pt.stack(pt.broadcast_arrays(*entries), axis=-1)
+        pm.MvNormal(
+            space.name("_".join(_label(channels[j]) for j in seen)),
+            mu=pt.stack([rows.of(means[j]) for j in seen], axis=-1),
+            cov=matrix.reshape((*matrix.shape[:-1], len(seen), len(seen))),
+            observed=space.hold(np.column_stack([channels[j].observed for j in seen])[rows.chosen]),
+        )
+
+
+def _label(channel: Channel) -> str:
+    return f"log_{channel.name}" if channel.logarithmic else channel.name
+
+
+def observe(
+    space: Workspace, channel: Channel, location: Tensor, sd: Tensor, levels: Variables
+) -> None:
+    """Add one variable's measurements about their true values, leaving out the missing ones."""
+    present = _present(space, channel)
+    if channel.discrete:
+        _observe_counts(Rows(space, present), channel, location, levels)
+        return
+    side = 0 if channel.side is None else channel.side
+    for suffix, own in (("", 0), ("_upper_limit", -1), ("_lower_limit", 1)):
+        if (chosen := present & (side == own)).any():
+            rows = Rows(space, chosen)
+            name = space.name(_label(channel) + suffix)
+            observed = rows.observed(channel.observed)
+            mean, spread = rows.of(location), _widened(rows.of(sd), channel, levels)
+            if channel.family == "asymmetric":
+                upper = _widened(rows.numbers(channel.upper_sd), channel, levels)
+                logp = partial(_split_normal, side=own)
+                pm.CustomDist(name, mean, spread, upper, logp=logp, observed=observed)
+                continue
+            kind, arguments = pm.Normal, {"mu": mean, "sigma": spread}
+            if channel.family == "student-t":
+                nu = levels[channel.nu] if isinstance(channel.nu, str) else np.float64(channel.nu)
+                kind, arguments = pm.StudentT, arguments | {"nu": nu}
+            if own:
+                bounds = (observed, None) if own < 0 else (None, observed)
+                pm.Censored(name, kind.dist(**arguments), *bounds, observed=observed)
+            else:
+                kind(name, **arguments, observed=observed)
+
+
+def _split_normal(value: Tensor, true: Tensor, lower: Tensor, upper: Tensor, side: int) -> Tensor:
+    """Two halves of normal laws, which PyMC lacks. A `side` asks for that tail's probability."""
+    below = value < true
+    sd = pt.switch(below, upper, lower)
+    half, weight = pm.Normal.dist(0.0, sd), pt.log(2 * sd / (lower + upper))
+    if not side:
+        return weight + pm.logp(half, value - true)
+    outer = weight + pm.logcdf(half, -pt.abs(value - true))
+    return pt.switch(pt.eq(below, side < 0), outer, pt.log1mexp(outer))
+
+
+def _observe_counts(rows: Rows, channel: Channel, location: Tensor, levels: Variables) -> None:
+    name, location = rows.space.name(channel.name), rows.of(location)
+    options: dict[str, Any] = {"observed": rows.observed(channel.observed, "int64")}
+    repeated = np.ndim(channel.replicates) > 0
+    if channel.family == "binary" and repeated:
+        pm.Binomial(name, rows.observed(channel.replicates, "int64"), logit_p=location, **options)
+    elif channel.family == "binary":
+        pm.Bernoulli(name, logit_p=location, **options)
+    else:
+        mean = pt.exp(location) * rows.numbers(channel.replicates)
+        if channel.scatter:
+            pm.NegativeBinomial(name, mu=mean, alpha=levels[channel.scatter] ** -2, **options)
+        else:
+            pm.Poisson(name, mean, **options)
+
+
+def add_remainder(space: Workspace, channel: Channel, levels: Variables) -> None:
+    """Add the spread of replicates about their mean, and the Jacobian of a logarithm."""
+    rows = space.model.rows
+    freedom, within, constant = (
+        float(np.broadcast_to(values, rows).sum())
+        for values in (channel.replicates - 1, channel.within, channel.log_constant)
+    )
+    if channel.discrete or not (freedom or channel.logarithmic):
+        return
+    term = space.hold(constant + freedom * LOG_ROOT_2PI)
+    if freedom:
+        spread = pm.Normal.dist(0.0, levels[channel.level] if channel.level else np.float64(1))
+        term = term + space.hold(freedom) * pm.logp(spread, space.hold(np.sqrt(within / freedom)))
+    pm.Potential(space.name(f"{channel.name}_remainder"), term)

@@ -1,0 +1,109 @@
+"""The law of the true inputs in PyMC."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+from scipy.special import softmax
+
+from eivppl.methods.reference.parameters import START_SPREAD
+from eivppl.methods.reference.tracing import Tensor
+from eivppl.methods.reference.workspace import Workspace, variable_name
+from eivppl.model.density import Model
+from eivppl.model.population import WEIGHT_CONCENTRATION, Population
+from eivppl.numerics.arrays import Array
+from eivppl.resolve import Resolved
+
+# Parts whose locations coincide start this far apart, in units of the inputs' spread.
+LEAST_GAP = 0.02
+WIDEST_START = 0.5
+
+
+def population_names(model: Model) -> list[str]:
+    """Name the learned population's variables.
+
+    For each part, `location` is the first input's standardised mean and `shape` holds the rest
+    of its parameters, in the order of `Population`. With one input that is the log of its sd.
+    """
+    kinds = ["location", "shape", "weights"][: 2 + (model.population.parts > 1)]
+    return [variable_name(model, f"population_{kind}") for kind in kinds if model.population.size]
+
+
+def population_coordinates(model: Model, draws: Mapping[str, Array]) -> Array:
+    """Turn draws of those variables, each (chain, draw, flattened), into our coordinates."""
+    location, shape, *weights = (draws[name] for name in population_names(model))
+    batch = location.shape[:2]
+    parts = np.concatenate([location[..., None], shape.reshape(*location.shape, -1)], axis=-1)
+    ratios = [np.log(w[..., :-1] / w[..., -1:]) for w in weights]
+    return np.concatenate([parts.reshape(*batch, -1), *ratios], axis=-1)
+
+
+def add_population_parameters(
+    space: Workspace, resolved: Resolved
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the parts' locations, shapes and weights: variables, unless the user fixed them."""
+    model, population = resolved.model, resolved.model.population
+    own = slice(len(model.names), None)
+    table, weights = _split(population, population.complete(population.ordered(resolved.mode[own])))
+    if not population.size:
+        location, shape, held = map(space.hold_fixed_shape, (table[:, 0], table[:, 1:], weights))
+        return location, shape, held
+    names = population_names(model)
+    errors, _ = _split(population, np.linalg.norm(resolved.root[own], axis=1))
+    scales = np.minimum(START_SPREAD * errors, WIDEST_START)
+    means, sds = (values.reshape(table.shape) for values in population.normal_priors)
+
+    centre, scale, ordered = table[:, 0], scales[:, 0], None
+    if population.parts > 1:
+        gaps, ordered = np.maximum(np.diff(centre), LEAST_GAP), transforms.ordered
+        centre = np.append(centre[0], np.log(gaps))
+        scale = np.append(scale[0], np.minimum(scale[1:] / gaps, WIDEST_START))
+    location = space.unknown(names[0], centre, scale, ordered)
+    shape = space.unknown(names[1], table[:, 1:], scales[:, 1:])
+    if population.has_prior:
+        space.prior(names[0], pm.Normal.dist(means[:, 0], sds[:, 0]), location)
+        space.prior(names[1], pm.Normal.dist(means[:, 1:], sds[:, 1:]), shape)
+    if population.parts == 1:
+        return location, shape, pt.ones(1)
+    logs = (np.log(weights) - np.log(weights).mean())[:-1]
+    shares = space.unknown(names[2], logs, np.full_like(logs, WIDEST_START / 2), transforms.simplex)
+    space.prior(names[2], pm.Dirichlet.dist([WEIGHT_CONCENTRATION] * population.parts), shares)
+    return location, shape, shares
+
+
+def _split(population: Population, parameters: Array) -> tuple[Array, Array]:
+    """Return a row of parameters for each part, and the weights."""
+    count = population.parts * population.part_size
+    table = parameters[:count].reshape(population.parts, -1)
+    return table, softmax([*parameters[count:], 0.0])
+
+
+def add_population_density(
+    space: Workspace, parameters: tuple[Tensor, Tensor, Tensor], z: Sequence[Tensor]
+) -> None:
+    """Add the density of the true inputs under the population."""
+    population = space.model.population
+    location, shape, weights = parameters
+    standard = [
+        space.hold(offset) + space.hold(gain) * z[index]
+        for index, offset, gain in zip(
+            population.inputs, population.offsets, population.gains, strict=True
+        )
+    ]
+    covariates = [space.hold(column) for column in population.covariates]
+    parts = []
+    for k in range(population.parts):
+        own = iter([location[k], *(shape[k, j] for j in range(population.part_size - 1))])
+        density = pt.log(weights[k])
+        for i, value in enumerate(standard):
+            mean = next(own)
+            for regressor in (*covariates, *standard[:i]):
+                mean = mean + next(own) * regressor
+            density = density + pm.logp(pm.Normal.dist(mean, pt.exp(next(own))), value)
+        parts.append(density)
+    # Part by part, the sum compiles to one loop over the rows, unlike pm.Mixture's.
+    total = pt.logaddexp(*parts) if len(parts) > 1 else parts[0]
+    unit = space.hold(np.log(population.spread[: len(standard)]).sum())
+    pm.Potential(space.name("population"), total - unit)
