@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from eivppl.model.priors import Uniform as Uniform
     from eivppl.model.problem import Problem as Problem
     from eivppl.results.fit import Fit as Fit
+    from eivppl.ridge import kernel_ridge as kernel_ridge
+    from eivppl.ridge import sic as sic
     from eivppl.samplers.accept_reject import AcceptReject as AcceptReject
     from eivppl.samplers.base import Report as Report
     from eivppl.samplers.base import State as State
@@ -78,6 +80,7 @@ _MODULES = {
     "model.priors": ["Gamma", "GammaPrecision", "HalfNormal", "LogNormal", "Normal", "Uniform"],
     "model.problem": ["Problem"],
     "results.fit": ["Fit"],
+    "ridge": ["kernel_ridge", "sic"],
     "samplers.accept_reject": ["AcceptReject"],
     "samplers.base": ["Report", "State"],
     "samplers.contract": ["check_sampler"],

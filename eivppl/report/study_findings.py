@@ -1,0 +1,170 @@
+"""The sentences that open a study's report, each computed from its summary."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from eivppl.report.page import number, plus_minus
+from eivppl.report.study import counted, some
+from eivppl.study.claims import Claim, clearly_outside, of_curve
+from eivppl.study.measures import Measure
+from eivppl.study.summary import MEASURES, RATES
+
+# A bias of this many sds costs a 95% interval one point of coverage.
+NOTABLE_BIAS = 0.3
+# Estimates this close, in standard errors, lead to the same conclusions.
+SAME_ANSWER = 0.3
+
+
+def coverage_band(level: float) -> tuple[float, float]:
+    """Return the coverages that count as right: 93% to 97% for 95% intervals."""
+    slack = 0.4 * min(level, 1 - level)
+    return level - slack, level + slack
+
+
+def percent(share: float) -> str:
+    """Format a proportion, to one decimal where that is not zero."""
+    return f"{100 * share:.1f}".removesuffix(".0").replace("-", "−") + "%"
+
+
+def with_error(row: Any) -> str:
+    """Format a row of the summary with its Monte Carlo standard error."""
+    if row.measure in (*RATES, "coverage_difference"):
+        return f"{100 * row.value:.1f} ± {100 * row.mcse:.1f}%".replace("-", "−")
+    return plus_minus(row.value, row.mcse) if row.mcse > 0 else number(row.value)
+
+
+def rows_of(summary: pd.DataFrame, measure: str) -> pd.DataFrame:
+    """Return a measure's rows, without the noise levels."""
+    return of_curve(summary[summary["measure"] == measure]).dropna(subset="value")
+
+
+def outside(rows: pd.DataFrame, low: float, high: float) -> pd.DataFrame:
+    """Return the rows that lie beyond the limits by more than two Monte Carlo errors."""
+    return rows.loc[[is_outside(row, low, high) for row in rows.itertuples()]]
+
+
+def is_outside(row: Any, low: float, high: float) -> bool:
+    return clearly_outside(Measure(row.value, row.mcse, row.repeats), row.measure, low, high)
+
+
+def claim_finding(claim: Claim, summary: pd.DataFrame) -> str:
+    """Return the claim, its verdict and the figures behind it."""
+    verdict = claim.judge(summary)
+    cases, against = verdict.cases, verdict.against
+    if cases.empty:
+        return f"Not tested: “{claim.text}” No repeat gave its {MEASURES[claim.measure]}."
+    show = percent if claim.measure in RATES else lambda value: f"{value:g}".replace("-", "−")
+    limits = {"at least": claim.at_least, "at most": claim.at_most}
+    wanted = " and ".join(f"{word} {show(v)}" for word, v in limits.items() if v is not None)
+    worst = _largest(cases if against.empty else against, "excess")
+    if not against.empty:
+        word, count = "Contradicted", f"{len(against)} of {len(cases)} cases clearly miss"
+    elif (missed := int((cases["excess"] > 0).sum())) > 0:
+        word = "Not contradicted"
+        count = f"{missed} of {len(cases)} cases miss, but by less than Monte Carlo error explains"
+    else:
+        word, count = "Borne out", f"all {len(cases)} cases pass"
+    versus = f" against {worst.reference}" if worst.reference else ""
+    figure = f"{with_error(worst)} ({worst.method}, {_place(worst)})"
+    found = f"{count}, the worst being {figure}" if len(cases) > 1 else f"it is {figure}"
+    return (
+        f"{word}: “{claim.text}” The {MEASURES[claim.measure]}{versus} should be {wanted}; {found}."
+    )
+
+
+def coverage_findings(summary: pd.DataFrame, level: float) -> list[str]:
+    """Say whose intervals can be believed, and where the others' cannot."""
+    rows, (low, high) = rows_of(summary, "coverage"), coverage_band(level)
+    short, wide = outside(rows, low, 1), outside(rows, 0, high)
+    sound = [
+        f"{method} ({_span(own['value'], percent)} over {_span(own['repeats'], '{:,}'.format)} "
+        f"repeat{'s' * int(own['repeats'].max() > 1)})"
+        for method, own in rows.groupby("method", sort=False)
+        if method not in {*short["method"], *wide["method"]}
+    ]
+    findings = []
+    if sound:
+        findings.append(
+            f"Coverage of the {percent(level)} intervals is within Monte Carlo error of "
+            f"{percent(low)} to {percent(high)} throughout for {some(sound, 8)}."
+        )
+    if not short.empty:
+        listed = _by_method(short.assign(size=-short["value"]), rows, percent)
+        findings.append(f"The {percent(level)} intervals cover too rarely for {listed}.")
+    if not wide.empty:
+        listed = _by_method(wide.assign(size=wide["value"]), rows, percent)
+        findings.append(f"Intervals are wider than they need be for {listed}.")
+    return findings
+
+
+def bias_findings(summary: pd.DataFrame) -> list[str]:
+    """Say whose bias is large beside the spread of its estimates."""
+    rows = rows_of(summary, "standardised_bias")
+    biased = outside(rows, -NOTABLE_BIAS, NOTABLE_BIAS)
+    if biased.empty:
+        return [f"No bias is clearly above {NOTABLE_BIAS} of the estimate's sd."][: len(rows)]
+    listed = _by_method(
+        biased.assign(size=biased["value"].abs()), rows, lambda value: f"{number(value, 2)} sd"
+    )
+    return [f"Bias is clearly above {NOTABLE_BIAS} of the estimate's sd for {listed}."]
+
+
+def reference_findings(summary: pd.DataFrame, reference: str) -> list[str]:
+    """Say who agrees with the reference method, who beats it, and at what cost."""
+    findings = []
+    distances = rows_of(summary, "distance").groupby("method", sort=False)["value"].max()
+    if (close := distances[distances < SAME_ANSWER]).size:
+        listed = some([f"{method} ({number(value, 2)})" for method, value in close.items()], 8)
+        findings.append(
+            f"On the same data, the estimates lie within {SAME_ANSWER} standard errors of "
+            f"{reference}'s (root mean square, in the worst case) for {listed}."
+        )
+    for measure, what in (("rmse_ratio", "RMSE"), ("curve_error_ratio", "curve error")):
+        rows = rows_of(summary, measure)
+        if rows.empty:
+            continue
+        # A gain of under 5% can be certain and still not matter.
+        better = outside(rows, 0.95, math.inf)
+        if better.empty:
+            findings.append(f"No method's {what} is clearly more than 5% below {reference}'s.")
+        else:
+            listed = _by_method(better.assign(size=-better["value"]), rows, "{:.2f} times".format)
+            findings.append(f"{reference} is beaten in {what} by {listed}.")
+        break
+    costs = rows_of(summary, "seconds_ratio").groupby("method", sort=False)["value"].median()
+    if costs.size:
+        own = rows_of(summary, "median_seconds").query("method == @reference")["value"]
+        ends = costs.sort_values().iloc[sorted({0, len(costs) - 1})]
+        listed = " to ".join(f"{number(ratio, 2)} times that ({m})" for m, ratio in ends.items())
+        findings.append(
+            f"{reference} takes {_span(own, lambda s: number(s, 2))} processor seconds a fit. "
+            f"The other{'s typically take from' if len(ends) > 1 else ' typically takes'} {listed}."
+        )
+    return findings
+
+
+def _by_method(found: pd.DataFrame, rows: pd.DataFrame, show: Any) -> str:
+    """List each method's share of scenarios that were found, and its most extreme row."""
+    parts = []
+    ordered = found.sort_values("size", ascending=False, kind="stable")
+    for method, own in ordered.groupby("method", sort=False):
+        total, worst = rows[rows["method"] == method]["scenario"].nunique(), _largest(own, "size")
+        share = f"in {own['scenario'].nunique()} of {counted(total, 'scenario')}, " * (total > 1)
+        parts.append(
+            f"{method} ({share}{'reaching ' * (len(own) > 1)}{show(worst.value)} {_place(worst)})"
+        )
+    return some(parts, 8)
+
+
+def _largest(rows: pd.DataFrame, column: str) -> Any:
+    return next(rows.nlargest(1, column).itertuples())
+
+
+def _place(row: Any) -> str:
+    return f"for {row.parameter} in {row.scenario}" if row.parameter else f"in {row.scenario}"
+
+
+def _span(values: pd.Series, show: Any) -> str:
+    return " to ".join(dict.fromkeys([show(values.min()), show(values.max())]))

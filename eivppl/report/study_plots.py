@@ -1,0 +1,185 @@
+"""The figures of a study of bias, coverage and cost."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from eivppl.report.figures import ALERT, GREY, HALF, INK, PALETTE, SMALL, new_axes, plain_log_axis
+
+_BAND = "#d9ecdf"
+_MARKERS = "osD^vP<>X"
+_ZIP_LINES = 400
+
+
+def dot_plot(rows: pd.DataFrame, by: str, title: str, axis: str, band: tuple[float, float]) -> Axes:
+    """Draw a line for each value of the column `by`, with a dot and error bar per parameter."""
+    lines, parameters = list(rows[by].unique()), list(rows["parameter"].unique())
+    # Where each line has parameters of its own, a legend would be longer than the plot.
+    coloured = len(parameters) <= 6
+    height = 1.0 + len(lines) * (0.17 + 0.03 * min(len(parameters), 4)) + 0.2 * coloured
+    axes = new_axes((HALF[0], height), title=_short(title, 50), xlabel=axis)
+    axes.axvspan(*band, color=_BAND, linewidth=0, zorder=0)
+    axes.axvline(np.mean(band), color=GREY, linewidth=0.8, zorder=1)
+    within = rows.groupby(by, sort=False)["value"]
+    count = within.transform("size")
+    places = rows[by].map(lines.index) + (within.cumcount() - (count - 1) / 2) * 0.6 / count
+    handles = []
+    for index, parameter in enumerate(parameters):
+        own, style = rows["parameter"] == parameter, index * coloured
+        handles.append(
+            axes.errorbar(
+                rows["value"][own],
+                places[own],
+                xerr=2 * rows["mcse"][own].fillna(0),
+                fmt=_MARKERS[style],
+                color=PALETTE[style],
+                markersize=3.5,
+                linewidth=1,
+            )
+        )
+    axes.set_yticks(range(len(lines)), [_short(line, 36) for line in lines])
+    axes.set_ylim(len(lines) - 0.5, -0.5)
+    if coloured and parameters != [""]:
+        _legend(axes, handles, parameters, 4)
+    return axes
+
+
+def factor_plot(
+    rows: pd.DataFrame,
+    factor: str,
+    colours: Mapping[str, str],
+    title: str,
+    axis: str,
+    band: tuple[float, float] | None,
+) -> Axes:
+    """Draw a measure across the levels of a factor, with a line for each method."""
+    levels, methods = list(rows[factor].unique()), list(rows["method"].unique())
+    size = HALF[0], 2.7 + 0.18 * -(-len(methods) // 2)
+    axes = new_axes(size, title=_short(title, 55), xlabel=factor, ylabel=axis)
+    if band:
+        axes.axhspan(*band, color=_BAND, linewidth=0, zorder=0)
+    handles = []
+    for index, (method, own) in enumerate(rows.groupby("method", sort=False)):
+        shift = (index - (len(methods) - 1) / 2) * min(0.04, 0.4 / len(methods))
+        handles.append(
+            axes.errorbar(
+                own[factor].map(levels.index) + shift,
+                own["value"],
+                2 * own["mcse"].fillna(0),
+                marker=_MARKERS[list(colours).index(method) % len(_MARKERS)],
+                color=colours[method],
+                linewidth=1,
+            )
+        )
+    axes.set_xticks(range(len(levels)), [_short(level, 18) for level in levels])
+    _legend(axes, handles, methods, 3)
+    return axes
+
+
+def zip_plot(cell: xr.Dataset, title: str, level: float) -> Axes:
+    """Draw the intervals of one parameter, those that lie furthest from the truth at the top."""
+    estimate, lower, upper = (
+        (cell[name] - cell["truth"]).values for name in ("estimate", "lower", "upper")
+    )
+    known = np.isfinite(estimate + lower + upper)
+    estimate, lower, upper = estimate[known], lower[known], upper[known]
+    # The distance in half-widths on the truth's side: a z-score, if the interval is symmetric.
+    reach = np.where(estimate > 0, estimate - lower, upper - estimate)
+    order = np.argsort(np.abs(estimate) / np.maximum(reach, np.finfo(float).tiny ** 0.5))
+    shown = np.linspace(0, len(order) - 1, min(len(order), _ZIP_LINES)).astype(int)
+    lower, upper = lower[order[shown]], upper[order[shown]]
+    axes = new_axes((2.0, 1.9))
+    axes.set_title(title, fontsize=8, fontweight="normal")
+    axes.hlines(
+        100 * (shown + 0.5) / max(len(order), 1),
+        lower,
+        upper,
+        colors=np.where((lower <= 0) & (upper >= 0), "#8fbbd9", ALERT).tolist(),
+        linewidth=min(3, 100 / max(len(shown), 1) + 0.2),
+        antialiased=False,
+    )
+    axes.axvline(0, color=INK, linewidth=0.8)
+    axes.axhline(100 * level, color=INK, linewidth=0.8, linestyle="--")
+    # A few wild intervals must not flatten the rest.
+    span = 1.3 * np.quantile(np.abs([lower, upper]), 0.97) if len(order) else 0
+    axes.set(xlim=(-(span or 1), span or 1), ylim=(0, 100), yticks=[0, 50, 100])
+    axes.locator_params(axis="x", nbins=3)
+    axes.tick_params(labelsize=7)
+    axes.grid(False)
+    return axes
+
+
+def cost_plot(rows: pd.DataFrame, colours: Mapping[str, str], title: str) -> Axes:
+    """Draw each method's curve error, with error bars, against its time."""
+    axes = new_axes(
+        (HALF[0], 2.7 + 0.18 * -(-len(rows) // 2)),
+        title=_short(title, 55),
+        xlabel="Median processor seconds a fit",
+        ylabel="Median error of the curve",
+        xscale="log",
+        yscale="log",
+    )
+    handles = [
+        axes.errorbar(
+            row.seconds,
+            row.value,
+            np.nan_to_num(2 * row.mcse),
+            fmt=_MARKERS[list(colours).index(row.method) % len(_MARKERS)],
+            color=colours[row.method],
+            markersize=6,
+            linewidth=1,
+        )
+        for row in rows.itertuples()
+    ]
+    plain_log_axis(axes.xaxis)
+    plain_log_axis(axes.yaxis)
+    axes.yaxis.set_minor_formatter(_sparse_labels(axes))
+    _legend(axes, handles, list(rows["method"]), 3)
+    return axes
+
+
+def trace_plot(trace: Mapping[str, Any], title: str) -> Axes:
+    """Draw one chain's iterates, their running mean and the truth."""
+    axes = new_axes((SMALL[0], 2.1), title=_short(title, 36), xlabel="Iteration")
+    axes.plot(trace["iteration"], trace["iterate"], color="#8fbbd9", linewidth=0.7)
+    axes.plot(trace["iteration"], trace["mean"], color=PALETTE[0], linewidth=1.8)
+    axes.axhline(trace["truth"], color=INK, linestyle="--", linewidth=1)
+    return axes
+
+
+def curve_plot(curves: Mapping[str, Any], colours: Mapping[str, str], title: str) -> Axes:
+    """Draw one repeat's data, the true curve and the methods' curves."""
+    first = next(iter(curves.values()))
+    x, y = first["names"]
+    axes = new_axes(HALF, title=_short(title, 55), xlabel=x, ylabel=y)
+    axes.plot(*first["data"], ".", color=GREY)
+    handles = axes.plot(first["grid"], first["true"], color=INK, linestyle="--", zorder=3)
+    axes.set_ylim(axes.get_ylim())
+    for method, curve in curves.items():
+        handles += axes.plot(curve["grid"], curve["fitted"], color=colours[method])
+    _legend(axes, handles, ["truth", *curves], 3)
+    return axes
+
+
+def _sparse_labels(axes: Axes) -> Any:
+    """Label minor ticks where the axis spans too little for the major ones to do."""
+    low, high = axes.get_ylim()
+    digits = "123456789" if high < 4 * low else "25" if high < 40 * low else ""
+    return lambda value, _: f"{value:.3g}" if f"{value:e}"[0] in digits else ""
+
+
+def _legend(axes: Axes, handles: list[Any], labels: list[str], columns: int) -> None:
+    figure = axes.get_figure(root=True)
+    assert isinstance(figure, Figure)
+    labels = [_short(label, 36) for label in labels]
+    columns = max(1, min(columns, 72 // (max(map(len, labels)) + 5)))
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=1.2)
+
+
+def _short(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
