@@ -1,7 +1,7 @@
 """Compiling a PyMC model for nutpie, once for all data of the same shape."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +9,9 @@ import numba
 import numpy as np
 import nutpie
 import pymc as pm
+import pytensor
 from pytensor.graph.basic import equal_computations
+from pytensor.graph.replace import graph_replace
 
 from eivppl.errors import InputError
 from eivppl.methods.reference.model import build_model, offset_names, pymc_model
@@ -18,6 +20,7 @@ from eivppl.methods.reference.tracing import Tensor
 from eivppl.methods.reference.workspace import Workspace
 from eivppl.model.density import Model
 from eivppl.model.problem import Problem
+from eivppl.numerics.arrays import Array
 from eivppl.resolve import Resolved, resolve
 
 type Compiled = Any
@@ -28,12 +31,13 @@ MOST_SWAPPED = 2000
 
 @dataclass(frozen=True)
 class _Kept:
+    layout: list[Any]
     graph: list[Tensor]
     inputs: list[Tensor]
     compiled: Compiled
 
 
-_kept: deque[_Kept] = deque(maxlen=16)
+_kept: deque[_Kept] = deque(maxlen=32)
 
 
 def nutpie_model(problem: Problem) -> Compiled:
@@ -57,19 +61,37 @@ def compile_posterior(resolved: Resolved) -> Compiled:
     built = build_model(space, resolved)
     if not space.swappable:
         return compile_model(built, stored)
-    graph, inputs = [built.logp()], [*built.value_vars, *space.shared]
+    graph = [built.logp(), *built.replace_rvs_by_values([built[name] for name in stored])]
+    inputs = [*built.value_vars, *space.shared]
+    data = [variable.get_value() for variable in space.shared]
+    layout = [stored, [v.type for v in inputs], [values.shape for values in data]]
+    packed = np.concatenate([values.ravel() for values in data])
     for kept in _kept:
-        if (
-            set(stored) <= set(kept.compiled.shapes)
-            and [(v.name, v.type) for v in inputs] == [(v.name, v.type) for v in kept.inputs]
-            and equal_computations(graph, kept.graph, inputs, kept.inputs)
-        ):
-            # Starts need no update: in the sampler's standardised units they are about zero.
-            used = {variable.name for variable in kept.compiled.shared_var_keys}
-            data = {v.name: v.get_value() for v in space.shared if v.name in used}
-            return kept.compiled.with_data(**data)
-    _kept.appendleft(_Kept(graph, inputs, compile_model(built, stored)))
+        if layout == kept.layout and equal_computations(graph, kept.graph, inputs, kept.inputs):
+            # Starts need no update: they are about zero steps from the mode, whatever the data.
+            return kept.compiled.with_data(packed=packed)
+    with pm.Model(model=None, check_bounds=False) as compact:
+        steps = [pm.Flat(v.name, shape=v.type.shape) for v in built.value_vars]
+        standing_in = dict(zip(inputs, [*steps, *_unpacked(packed, data)], strict=True))
+        density, *values = graph_replace(graph, standing_in, strict=False)
+        pm.Potential(space.name("density"), density)
+        for name, value in zip(stored, values, strict=True):
+            pm.Deterministic(name, value)
+    _kept.appendleft(_Kept(layout, graph, inputs, compile_model(compact, stored)))
     return _kept[0].compiled
+
+
+def _unpacked(packed: Array, data: Sequence[Array]) -> Iterator[Tensor]:
+    """Yield each array as a part of one shared vector.
+
+    nutpie's compile time grows with the square of the number of shared variables.
+    """
+    vector = pytensor.shared(packed, name="packed", shape=packed.shape)
+    start = 0
+    for values in data:
+        part = vector[start : start + values.size] if values.ndim else vector[start]
+        yield (part.reshape(values.shape) if values.ndim > 1 else part).astype(values.dtype.name)
+        start += values.size
 
 
 def compile_extension(problem: Problem, extension: Any) -> tuple[Compiled, list[str]]:

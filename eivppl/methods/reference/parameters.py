@@ -62,7 +62,7 @@ def _unbounded(
     order = [names.index(name) for name in (*bounded, *free)]
     mode, root = resolved.mode[order], _triangular_root(resolved, order)
     before, own = slice(len(bounded)), slice(len(bounded), None)
-    hold = space.hold_fixed_shape
+    hold = space.hold
     steps = space.steps("theta", (len(free),))
     theta = hold(mode[own]) + (hold(START_SPREAD * root[own, own]) * steps).sum(axis=-1)
     if bounded:

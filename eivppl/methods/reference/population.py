@@ -48,7 +48,7 @@ def add_population_parameters(
     own = slice(len(model.names), None)
     table, weights = _split(population, population.complete(population.ordered(resolved.mode[own])))
     if not population.size:
-        location, shape, held = map(space.hold_fixed_shape, (table[:, 0], table[:, 1:], weights))
+        location, shape, held = map(space.hold, (table[:, 0], table[:, 1:], weights))
         return location, shape, held
     names = population_names(model)
     errors, _ = _split(population, np.linalg.norm(resolved.root[own], axis=1))

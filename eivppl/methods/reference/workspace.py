@@ -44,11 +44,8 @@ class Workspace:
         array = np.array(value, dtype=dtype, order="C")
         if not self.swappable:
             return pt.constant(array, dtype=dtype)
-        self.shared.append(pytensor.shared(array, name=f"data {len(self.shared)}"))
+        self.shared.append(pytensor.shared(array, shape=array.shape))
         return self.shared[-1]
-
-    def hold_fixed_shape(self, value: Values) -> Tensor:
-        return pt.specify_shape(self.hold(value), np.shape(value))
 
     def steps(self, name: str, shape: tuple[int, ...]) -> Tensor:
         """Add what the sampler moves: a departure from the mode, in about two standard errors.
@@ -62,7 +59,7 @@ class Workspace:
     def unknown(self, name: str, centre: Values, scale: Values, transform: Any = None) -> Tensor:
         """Add the variable centre + scale × steps, or what a PyMC transform takes that back to."""
         steps = self.steps(name, np.shape(centre))
-        free = self.hold_fixed_shape(centre) + self.hold_fixed_shape(scale) * steps
+        free = self.hold(centre) + self.hold(scale) * steps
         if transform is None:
             return pm.Deterministic(name, free)
         pm.Potential(self.name(f"{name}_jacobian"), transform.log_jac_det(free).sum())
