@@ -42,7 +42,8 @@ _kept: deque[_Kept] = deque(maxlen=32)
 
 def nutpie_model(problem: Problem) -> Compiled:
     """Return the problem compiled with its data as constants, ready for `nutpie.sample`."""
-    return compile_model(pymc_model(problem), coordinate_names(resolve(problem).model))
+    stored = coordinate_names(resolve(problem).model)
+    return nutpie.compile_pymc_model(pymc_model(problem), var_names=stored)
 
 
 def coordinate_names(model: Model) -> list[str]:
@@ -50,7 +51,9 @@ def coordinate_names(model: Model) -> list[str]:
 
 
 def compile_model(model: pm.Model, stored: Sequence[str]) -> Compiled:
-    return nutpie.compile_pymc_model(model, var_names=stored)
+    # With fast math, cached code rounds otherwise than fresh code, and a seed gives two results.
+    with pytensor.config.change_flags(numba__fastmath=False):
+        return nutpie.compile_pymc_model(model, var_names=stored)
 
 
 def compile_posterior(resolved: Resolved) -> Compiled:
