@@ -54,6 +54,16 @@ def _turned(jacobian: Array, basis: Array, shape: tuple[int, ...]) -> Array:
     return np.asarray((basis.T @ flat).reshape(len(jacobian), len(basis), *shape))
 
 
+def _own_bends(conditional: Conditional, z: Vector, f: Array, weights: Array) -> Array | None:
+    """Return Σ p × score × ∂²f/∂θ² in the free parameters, from a network's own formula."""
+    latent = conditional.model.curve
+    if latent.curve.identified or True in latent.log_outputs or conditional.theta.ndim > 1:
+        return None
+    pulls = weights * _theta_scores(conditional, z, f, np.eye(len(f))[..., None, None])
+    bends = latent.curve.bends(latent.inputs(z), np.array(latent.whole(conditional.theta)), pulls)
+    return None if bends is None else bends[np.ix_(latent.free, latent.free)]
+
+
 def complete_data_terms(
     conditional: Conditional, rule: Rule, basis: Array, curved: bool
 ) -> tuple[Array, Array, Array]:
@@ -88,7 +98,10 @@ def complete_data_terms(
         return np.asarray(values.reshape(len(values), -1) @ weights.ravel())
 
     linear = set(model.curve.free) <= set(model.curve.curve.linear)
-    if curved and not (linear and True not in model.curve.log_outputs):
+    curved = curved and not (linear and True not in model.curve.log_outputs)
+    if curved and (own := _own_bends(conditional, z, f, weights)) is not None:
+        curvature[:count, :count] -= basis.T @ own @ basis
+    elif curved:
         bends = np.empty((count, count))
         for i, direction in enumerate(basis.T):
             moved = model.curve.jacobian(z, conditional.theta + THETA_STEP * direction)[1]

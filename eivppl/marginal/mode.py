@@ -7,6 +7,7 @@ import numpy as np
 
 from eivppl.marginal.likelihood import Likelihood
 from eivppl.marginal.louis import Derivatives, louis
+from eivppl.marginal.valley import Valley
 from eivppl.model.posterior import Posterior
 from eivppl.numerics.arrays import Array
 
@@ -15,6 +16,9 @@ DAMPINGS = np.concatenate([[0.0], np.geomspace(1e-6, 1e5, 34)])
 # No log sd, log ratio or standardised mean moves by more than this in one step.
 LONGEST_STEP = 1.2
 GAUSS_NEWTON_ITERATIONS = 6
+# A flexible curve has settled when this little is left to gain, or so many steps gain so little.
+FLEXIBLE_TOLERANCE = 0.02
+STALLED_STEPS, STALLED_GAIN = 12, 0.15
 
 
 @dataclass(frozen=True)
@@ -163,6 +167,12 @@ def maximise(
     `fine` and `curved` make the integrals and the information good enough to report.
     It gives up early, unconverged, once the log-likelihood is plainly going to miss `to_beat`.
     """
+    if not posterior.model.curve.curve.identified:
+        point = _climb_flexible(posterior, likelihood, start, tolerance, fixed, iterations, to_beat)
+        if fine:
+            exact = evaluate(posterior, likelihood, point.coordinates, fine)
+            point = replace(exact, converged=point.converged and exact.value > -np.inf)
+        return point
     point = evaluate(posterior, likelihood, start, fine, curved)
     radius, stumbles = np.inf, 0
     for iteration in range(iterations):
@@ -193,6 +203,46 @@ def maximise(
             radius = max(radius, 2.5 * length)
         if radius < 1e-7:
             break
+    return replace(point, iterations=iterations)
+
+
+def _climb_flexible(
+    posterior: Posterior,
+    likelihood: Likelihood,
+    start: Array,
+    tolerance: float,
+    fixed: Sequence[int],
+    iterations: int,
+    to_beat: float,
+) -> Point:
+    """Climb until the curve has settled, though weights that are not identified may drift on.
+
+    No step is taken unseen, since one that promises little can still be long enough to do harm.
+    """
+    model = posterior.model
+    valley = None if set(model.curve.free) <= set(model.curve.curve.linear) else Valley(model)
+
+    def visit(coordinates: Array, worth: float) -> Point:
+        # A flexible curve grows new peaks in a row's conditional, which old panels would miss.
+        fresh = Likelihood(model, likelihood.effort)
+        return evaluate(posterior, fresh, coordinates, fine=False, worth=worth)
+
+    point, radius, values = visit(start, -np.inf), np.inf, []
+    for iteration in range(iterations if point.value > -np.inf else 0):
+        quadratic = local_model(posterior, point, fixed)
+        values.append(point.value)
+        stalled = iteration >= STALLED_STEPS and point.value < values[-STALLED_STEPS] + STALLED_GAIN
+        if stalled or quadratic.gain < max(tolerance, FLEXIBLE_TOLERANCE):
+            return replace(point, converged=True, held=quadratic.held, iterations=iteration)
+        if iteration and point.log_likelihood + 4 * quadratic.gain + 0.5 < to_beat:
+            break
+        step, length, promised = quadratic.step(radius)
+        if valley and not (fixed or quadratic.held):
+            step = valley.bend(point.coordinates, step)
+        trial = visit(advance(posterior, point.coordinates, step), point.value)
+        share = (trial.value - point.value) / promised
+        radius = max(radius, 2.5 * length) if share > 0.6 else length / (1 if share > 0.25 else 3)
+        point = trial if share > 0 else point
     return replace(point, iterations=iterations)
 
 

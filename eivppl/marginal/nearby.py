@@ -17,6 +17,7 @@ from eivppl.model.density import Conditional, Model
 from eivppl.model.posterior import Posterior
 from eivppl.numerics.arrays import Array, Indices
 from eivppl.numerics.gauss_rule import gauss_rule, recurrence
+from eivppl.numerics.rows import take_rows
 
 POINTS_PER_BATCH = 20_000
 # From cheap to costly: the number of Gauss nodes (None keeps the adaptive rule's), and whether
@@ -106,10 +107,8 @@ class _Block:
         conditional, rule = self.conditional.take(rows), self.rule
         if order is None:
             kept = np.flatnonzero(np.isin(rule.row, rows))
-            parts = (rule.z, rule.log_weights, rule.log_density)
-            chosen = Rule(
-                *(part.take(kept, -1) for part in parts), np.searchsorted(rows, rule.row[kept])
-            )
+            z, log_weights, density = take_rows((rule.z, rule.log_weights, rule.log_density), kept)
+            chosen = Rule(z, log_weights, density, np.searchsorted(rows, rule.row[kept]))
         else:
             nodes, weights = gauss_rule(self.jacobi[rows], order)
             z = (self.mean[0, rows] + self.sd[0, rows] * nodes)[None]

@@ -50,7 +50,11 @@ FEATURES: dict[str, Callable[[Problem], bool]] = {
 
 
 def check_count(value: Any, name: str, least: int, most: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= value <= most:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
         raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
 
 
@@ -100,7 +104,8 @@ class Method(ABC):
             seed = secrets.randbelow(2**31)
         if seed is not None:
             check_count(seed, "seed", 0, 2**128)
-        tally, earlier = problem.model.curve.tally, problem.resolved
+        tally = problem.model.curve.tally
+        earlier: Resolved | None = problem.resolved
         began, counted = perf_counter(), tally.count
         with np.errstate(all="ignore"):
             fit = self.run(problem, np.random.default_rng(seed or 0), progress or _ignore)

@@ -54,7 +54,7 @@ class Linearised(Method):
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
         normal = problem.with_options(population="normal")
         parts = {part.name: getattr(normal.model.curve, part.name) for part in fields(LatentCurve)}
-        tangent = TangentCurve(**parts | {"tally": problem.model.curve.tally})
+        tangent = replace(TangentCurve(**parts), tally=problem.model.curve.tally)
         normal.model = replace(normal.model, curve=tangent)
         fit = mode_fit(problem, resolve(normal))
         notes = (*resolve(normal).notes, *fit.notes)

@@ -63,7 +63,7 @@ class _Density:
         if inside.any():
             chosen = np.ascontiguousarray(coordinates[inside].T)
             values[inside] = self.nearby.total(chosen) + self.posterior.log_prior(chosen)
-        return np.nan_to_num(values, nan=-np.inf, neginf=-np.inf)
+        return np.where(np.isnan(values), -np.inf, values)
 
 
 def sample_posterior(

@@ -101,7 +101,7 @@ class Textbook:
         return Linearisation(cost + extra, residual, jacobian, penalty)
 
     def known_inputs(self, z: Array | None = None, emphasis: Array | None = None) -> Evaluate:
-        """Return the least-squares problems with true inputs z (inputs, batch, rows), or as measured."""
+        """Return least squares with the true inputs at z (inputs, batch, rows), or as measured."""
 
         def evaluate(theta: Array, members: Indices) -> Linearisation:
             conditional = self.at(theta)

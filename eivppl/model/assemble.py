@@ -256,5 +256,5 @@ def _known_parameters(
     log_sds = np.log(sds.reshape(parts, -1) / spread)
     known: list[float] = []
     for k, i in np.ndindex(means.shape):
-        known += [means[k, i], *[0.0] * i, log_sds[k, i]]
-    return parts, [*known, *np.log(weights[:-1] / weights[-1])]
+        known += [float(means[k, i]), *[0.0] * i, float(log_sds[k, i])]
+    return parts, known + np.log(weights[:-1] / weights[-1]).tolist()

@@ -119,7 +119,7 @@ class SplitNormalLaw(ContinuousLaw):
         gap = location - self.observed
         sd = np.where(gap > 0, self.upper, self.lower)
         outer = np.log(2 * sd / (self.lower + self.upper)) + special.log_ndtr(-np.abs(gap) / sd)
-        return np.where((gap > 0) == (side < 0), outer, np.log1p(-np.exp(outer)))
+        return np.asarray(np.where((gap > 0) == (side < 0), outer, np.log1p(-np.exp(outer))))
 
     def simulate(self, location: Array, rng: np.random.Generator) -> Array:
         below = rng.random(location.shape) * (self.lower + self.upper) < self.upper

@@ -38,7 +38,7 @@ class Outputs:
     def _chain(
         self, f: Vector, z: Vector, observe: Callable[[Law, Array], Array]
     ) -> tuple[list[Array], list[Array]]:
-        locations, values, residuals = [], [], []
+        locations, values, residuals = [], [], list[Array]()
         for j, law in enumerate(self.laws):
             location = f[j]
             if self.tilts:

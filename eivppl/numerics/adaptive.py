@@ -175,7 +175,7 @@ class _Search:
             self.refine(sides[sides.left < sides.right])
 
     def _depth(self, panels: Panels) -> Array:
-        return self.depth + np.log(self._amplification(panels))
+        return np.asarray(self.depth + np.log(self._amplification(panels)))
 
     def _amplification(self, panels: Panels) -> Array:
         """How much tighter a narrow peak must be integrated.

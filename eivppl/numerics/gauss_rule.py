@@ -15,7 +15,7 @@ def recurrence(
     `expect` takes values at the `nodes` to their mean in each row, and `spread` takes a value
     for each row back to the nodes.
     """
-    before, current, norm = 0.0, np.ones(nodes.shape), None
+    before, current, norm = np.zeros(nodes.shape), np.ones(nodes.shape), None
     matrix = np.zeros((len(expect(current)), order, order))
     for k in range(order):
         product = nodes * current

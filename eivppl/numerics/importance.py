@@ -17,7 +17,7 @@ MOST_PARTS = 6
 
 @dataclass(frozen=True)
 class StudentMixture:
-    """Multivariate t laws: `shares` (parts,), `means` (parts, size), `roots` (parts, size, size)."""
+    """Multivariate t laws: `means` are (parts, size), and `roots` (parts, size, size)."""
 
     shares: Array
     means: Array
@@ -49,7 +49,7 @@ class StudentMixture:
         return np.asarray(log_sum_exp(list(self.part_densities(points))))
 
     def refitted(self, points: Array, log_weights: Array, parts: int) -> "StudentMixture":
-        """Fit to weighted points by EM, after splitting the largest parts until there are `parts`."""
+        """Fit to weighted points by EM, splitting the largest parts until there are `parts`."""
         size = points.shape[1]
         weights = tempered(log_weights, 2 * POINTS_PER_DIMENSION * size)
         useful = weights > 1e-2 / len(weights)

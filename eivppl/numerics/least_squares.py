@@ -127,9 +127,8 @@ def minimise(
         theta[members[settled]] = trial[settled]
         moving = ~settled & (damping < 1e8) & np.isfinite(point.cost)
         if not moving.all():
-            members, trial, damping, near, fall = (
-                value[moving] for value in (members, trial, damping, near, fall)
-            )
+            members, trial, damping = members[moving], trial[moving], damping[moving]
+            near, fall = near[moving], fall[moving]
             point = _choose(point, moving)
             if not len(members):
                 break

@@ -39,7 +39,7 @@ class Expansion:
         self.residuals[~self.usable] = 0.0
 
     def excess(self, output: int) -> tuple[float, float]:
-        """Return the mean squared residual, and the part of it that input noise does not explain."""
+        """Return the mean squared residual, and the part that input noise does not explain."""
         usable = self.usable[output]
         freedom = max(usable.sum() - self.jacobian.shape[1] / len(self.usable), 1)
         squares = float(self.residuals[output] @ self.residuals[output]) / freedom
@@ -76,7 +76,7 @@ class Expansion:
         return standard_axes(weighted, finite_or(curvature, 0.0))[0]
 
     def reach(self) -> Array:
-        """Return how far each parameter can go, the others following, before f has moved by y's sd."""
+        """Return how far each parameter goes, the others following, as f moves by y's sd."""
         spreads = self.spreads[:, None] ** 2 * self.model.rows
         return np.asarray(np.linalg.norm(standard_axes(self._weighted(spreads))[0], axis=1))
 

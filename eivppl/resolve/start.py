@@ -173,7 +173,7 @@ class Search:
                 "tried. Check the curve against the range of the data, or give start=."
             )
         deviance = self.trial.target.size * np.log((cost + 1e-12) / (cost.min() + 1e-12))
-        rivals = []
+        rivals: list[Array] = []
         while len(rivals) < MOST_RIVALS and deviance.min() < RIVAL_DEVIANCE:
             tied = np.flatnonzero(deviance < deviance.min() + 0.01)
             rivals.append(theta[self._plainest(theta, tied)])
@@ -181,7 +181,7 @@ class Search:
         return np.array(rivals)
 
     def _plainest(self, theta: Array, tied: Array) -> int:
-        """Of equal fits choose the user's, else the smoothest (aliases wiggle), else the positive."""
+        """Of equal fits choose the user's, the smoothest (aliases wiggle) or the positive."""
         if len(tied) == 1 or (tied[0] == 0 and not np.isnan(self.given).all()):
             return int(tied[0])
         whole = self.curve.whole(theta[tied].T[..., None])

@@ -12,7 +12,7 @@ CURVE_POINTS = 9
 
 
 def curve_points(model: Model, coordinates: Array) -> Array:
-    """Return the curve at a few rows across the data, (points, ...), for coordinates (size, ...)."""
+    """Return the curve at a few rows, (points, ...), for coordinates (size, ...)."""
     sample = model.take(representative_rows(model, CURVE_POINTS))
     theta = coordinates[: len(model.curve.parameters), ..., None]
     with np.errstate(all="ignore"):

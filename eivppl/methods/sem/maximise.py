@@ -69,7 +69,9 @@ def _theta_step(
 ) -> tuple[Array, Array | float]:
     """Return the Gauss-Newton step, and the least that the outputs' log density may come to."""
     basis, draws = posterior.basis, z.shape[2]
-    density, residual, jacobian = whitened(at, z, 1 / draws, motion and motion.shift)
+    density, residual, jacobian = whitened(
+        at, z, 1 / draws, None if motion is None else motion.shift
+    )
     gram, pull = normal_equations(jacobian, residual, basis, penalty)
     if motion is not None:
         gram += motion.curvature

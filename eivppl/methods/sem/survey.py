@@ -37,13 +37,14 @@ class Motion:
 
 
 def survey(resolved: Resolved, moving: bool) -> tuple[Landmarks, Motion | None]:
-    moments, shifts, curvature, basis = [], [], 0.0, resolved.posterior.basis
+    basis = resolved.posterior.basis
+    moments, shifts, curvature = [], [], np.zeros_like(basis)
     for conditional, rule in resolved.likelihood().blocks(resolved.mode, fine=False):
         moments.append(rule.moments())
         if moving:
             shift, added = _best_shift(conditional, rule, basis)
             shifts.append(shift @ np.linalg.inv(basis))
-            curvature = curvature + added
+            curvature += added
     mean, sd = np.concatenate(moments, axis=-1)
     root = tuple((*[0.0] * i, 1 / value) for i, value in enumerate(sd))
     landmarks = Landmarks(
@@ -52,7 +53,7 @@ def survey(resolved: Resolved, moving: bool) -> tuple[Landmarks, Motion | None]:
     if not moving:
         return landmarks, None
     shift = np.ascontiguousarray(np.concatenate(shifts).transpose(1, 2, 0))
-    return landmarks, Motion(shift[:, :, None, None], np.asarray(curvature))
+    return landmarks, Motion(shift[:, :, None, None], curvature)
 
 
 def _best_shift(conditional: Conditional, rule: Rule, basis: Array) -> tuple[Array, Array]:
