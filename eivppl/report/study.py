@@ -22,6 +22,7 @@ from eivppl.report.page import (
     Paragraph,
     Section,
     Table,
+    counted,
     join_words,
     versions,
 )
@@ -82,11 +83,6 @@ def size_of(results: StudyResults) -> str:
     )
 
 
-def counted(count: int, noun: str) -> str:
-    """Return "1 fit" or "2,000 fits"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def some(items: list[str], most: int = 6) -> str:
     """Join items as in a sentence, with semicolons if need be, and count those beyond `most`."""
     shown = items[:most] + ([f"{len(items) - most} more"] if len(items) > most else [])
@@ -123,7 +119,7 @@ def _failures(results: StudyResults) -> list[Block]:
         errors, kinds = own["error"].values, defaultdict(list)
         for repeat in np.flatnonzero(own["status"].values > Status.DONE):
             # Messages that differ only in their numbers are one cause.
-            kinds[re.sub(r"[-+]?\d[\d.,e+-]*", "", errors[repeat])[:60]].append(repeat)
+            kinds[re.sub(r"[-+]?\d[\d.,e+-]*", "", errors[repeat])[:40]].append(repeat)
         rows += [
             (len(found) / cell.repeats, cell, found, errors[found[0]]) for found in kinds.values()
         ]

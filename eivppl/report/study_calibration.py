@@ -4,8 +4,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from eivppl.report.page import Block, Cell, Gallery, Paragraph, Section, Table, number
-from eivppl.report.study import Figures, counted
+from eivppl.report.page import Block, Cell, Gallery, Paragraph, Section, Table, counted, number
+from eivppl.report.study import Figures
 from eivppl.report.study_findings import percent, with_error
 from eivppl.report.study_tables import measure_tables
 from eivppl.study.calibration import FALSE_ALARM, calibrated

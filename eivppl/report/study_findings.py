@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from eivppl.report.page import number, plus_minus
-from eivppl.report.study import counted, some
+from eivppl.report.page import counted, number, plus_minus
+from eivppl.report.study import some
 from eivppl.study.claims import Claim, clearly_outside, of_curve
 from eivppl.study.measures import Measure
 from eivppl.study.summary import MEASURES, RATES
@@ -15,6 +15,8 @@ from eivppl.study.summary import MEASURES, RATES
 NOTABLE_BIAS = 0.3
 # Estimates this close, in standard errors, lead to the same conclusions.
 SAME_ANSWER = 0.3
+# With fewer repeats, a method is not praised for its coverage or its RMSE.
+ENOUGH_REPEATS = 30
 
 
 def coverage_band(level: float) -> tuple[float, float]:
@@ -31,6 +33,8 @@ def percent(share: float) -> str:
 def with_error(row: Any) -> str:
     """Format a row of the summary with its Monte Carlo standard error."""
     if row.measure in (*RATES, "coverage_difference"):
+        if not row.mcse > 0:
+            return percent(row.value)
         return f"{100 * row.value:.1f} ± {100 * row.mcse:.1f}%".replace("-", "−")
     return plus_minus(row.value, row.mcse) if row.mcse > 0 else number(row.value)
 
@@ -63,11 +67,12 @@ def claim_finding(claim: Claim, summary: pd.DataFrame) -> str:
         word, count = "Contradicted", f"{len(against)} of {len(cases)} cases clearly miss"
     elif (missed := int((cases["excess"] > 0).sum())) > 0:
         word = "Not contradicted"
-        count = f"{missed} of {len(cases)} cases miss, but by less than Monte Carlo error explains"
+        count = f"{missed} of {len(cases)} cases miss, by no more than Monte Carlo error"
     else:
         word, count = "Borne out", f"all {len(cases)} cases pass"
     versus = f" against {worst.reference}" if worst.reference else ""
-    figure = f"{with_error(worst)} ({worst.method}, {_place(worst)})"
+    repeats = counted(worst.repeats, "repeat")
+    figure = f"{with_error(worst)} ({worst.method} {_place(worst)}; {repeats})"
     found = f"{count}, the worst being {figure}" if len(cases) > 1 else f"it is {figure}"
     return (
         f"{word}: “{claim.text}” The {MEASURES[claim.measure]}{versus} should be {wanted}; {found}."
@@ -78,12 +83,15 @@ def coverage_findings(summary: pd.DataFrame, level: float) -> list[str]:
     """Say whose intervals can be believed, and where the others' cannot."""
     rows, (low, high) = rows_of(summary, "coverage"), coverage_band(level)
     short, wide = outside(rows, low, 1), outside(rows, 0, high)
-    sound = [
-        f"{method} ({_span(own['value'], percent)} over {_span(own['repeats'], '{:,}'.format)} "
-        f"repeat{'s' * int(own['repeats'].max() > 1)})"
-        for method, own in rows.groupby("method", sort=False)
-        if method not in {*short["method"], *wide["method"]}
-    ]
+    sound, untried = [], []
+    for method, own in rows.groupby("method", sort=False):
+        if method in {*short["method"], *wide["method"]}:
+            continue
+        if own["repeats"].min() < ENOUGH_REPEATS:
+            untried.append(method)
+        else:
+            repeats = _span(own["repeats"], "{:,}".format)
+            sound.append(f"{method} ({_span(own['value'], percent)} over {repeats} repeats)")
     findings = []
     if sound:
         findings.append(
@@ -96,12 +104,14 @@ def coverage_findings(summary: pd.DataFrame, level: float) -> list[str]:
     if not wide.empty:
         listed = _by_method(wide.assign(size=wide["value"]), rows, percent)
         findings.append(f"Intervals are wider than they need be for {listed}.")
+    if untried:
+        findings.append(f"Too few repeats succeeded to judge the coverage of {some(untried, 4)}.")
     return findings
 
 
 def bias_findings(summary: pd.DataFrame) -> list[str]:
     """Say whose bias is large beside the spread of its estimates."""
-    rows = rows_of(summary, "standardised_bias")
+    rows = rows_of(summary, "standardised_bias").query("repeats >= @ENOUGH_REPEATS")
     biased = outside(rows, -NOTABLE_BIAS, NOTABLE_BIAS)
     if biased.empty:
         return [f"No bias is clearly above {NOTABLE_BIAS} of the estimate's sd."][: len(rows)]
@@ -122,7 +132,7 @@ def reference_findings(summary: pd.DataFrame, reference: str) -> list[str]:
             f"{reference}'s (root mean square, in the worst case) for {listed}."
         )
     for measure, what in (("rmse_ratio", "RMSE"), ("curve_error_ratio", "curve error")):
-        rows = rows_of(summary, measure)
+        rows = rows_of(summary, measure).query("repeats >= @ENOUGH_REPEATS")
         if rows.empty:
             continue
         # A gain of under 5% can be certain and still not matter.

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from eivppl.report import study_findings as say
 from eivppl.report import study_plots as plots
-from eivppl.report.figures import method_colours, plain_log_axis
+from eivppl.report.figures import method_colours
 from eivppl.report.page import Block, Details, Gallery, Paragraph, Section
 from eivppl.report.study import Figures, some
 from eivppl.report.study_findings import NOTABLE_BIAS, SAME_ANSWER, percent, rows_of
@@ -106,7 +106,8 @@ class _Report:
                 axes = plots.zip_plot(self.results.dataset.sel(place), title, level)
                 what = f"{row.scenario}, {row.method}, {row.parameter}"
                 images.append(self.figures.add(axes, f"zip {what}", f"Zip plot of {what}"))
-            blocks.append(Details(name, [Gallery(images)]) if blocks else Gallery(images, name))
+            gallery = Gallery(images)
+            blocks += [Details(name, [gallery])] if blocks else [Paragraph(name, "quiet"), gallery]
         text = (
             "Each line is one repeat's interval, less the truth, for the parameter that the method "
             "covers least. Intervals are ranked by how far they lie from the truth, and red ones "
@@ -211,5 +212,5 @@ class _Report:
 def _on_log_scale(panel: tuple[str, Axes]) -> tuple[str, Axes]:
     axes = panel[1]
     axes.set_yscale("log")
-    plain_log_axis(axes.yaxis)
+    plots.log_ticks(axes.yaxis)
     return panel

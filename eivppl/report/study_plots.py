@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from eivppl.report.figures import ALERT, GREY, HALF, INK, PALETTE, SMALL, new_axes, plain_log_axis
+from eivppl.report.figures import ALERT, GREY, HALF, INK, PALETTE, SMALL, new_axes
 
 _BAND = "#d9ecdf"
 _MARKERS = "osD^vP<>X"
@@ -24,7 +25,8 @@ def dot_plot(rows: pd.DataFrame, by: str, title: str, axis: str, band: tuple[flo
     height = 1.0 + len(lines) * (0.17 + 0.03 * min(len(parameters), 4)) + 0.2 * coloured
     axes = new_axes((HALF[0], height), title=_short(title, 50), xlabel=axis)
     axes.axvspan(*band, color=_BAND, linewidth=0, zorder=0)
-    axes.axvline(np.mean(band), color=GREY, linewidth=0.8, zorder=1)
+    if band[0]:
+        axes.axvline(np.mean(band), color=GREY, linewidth=0.8, zorder=1)
     within = rows.groupby(by, sort=False)["value"]
     count = within.transform("size")
     places = rows[by].map(lines.index) + (within.cumcount() - (count - 1) / 2) * 0.6 / count
@@ -35,7 +37,7 @@ def dot_plot(rows: pd.DataFrame, by: str, title: str, axis: str, band: tuple[flo
             axes.errorbar(
                 rows["value"][own],
                 places[own],
-                xerr=2 * rows["mcse"][own].fillna(0),
+                xerr=_bars(rows[own]),
                 fmt=_MARKERS[style],
                 color=PALETTE[style],
                 markersize=3.5,
@@ -70,7 +72,7 @@ def factor_plot(
             axes.errorbar(
                 own[factor].map(levels.index) + shift,
                 own["value"],
-                2 * own["mcse"].fillna(0),
+                _bars(own),
                 marker=_MARKERS[list(colours).index(method) % len(_MARKERS)],
                 color=colours[method],
                 linewidth=1,
@@ -136,9 +138,8 @@ def cost_plot(rows: pd.DataFrame, colours: Mapping[str, str], title: str) -> Axe
         )
         for row in rows.itertuples()
     ]
-    plain_log_axis(axes.xaxis)
-    plain_log_axis(axes.yaxis)
-    axes.yaxis.set_minor_formatter(_sparse_labels(axes))
+    log_ticks(axes.xaxis)
+    log_ticks(axes.yaxis)
     _legend(axes, handles, list(rows["method"]), 3)
     return axes
 
@@ -148,6 +149,7 @@ def trace_plot(trace: Mapping[str, Any], title: str) -> Axes:
     axes = new_axes((SMALL[0], 2.1), title=_short(title, 36), xlabel="Iteration")
     axes.plot(trace["iteration"], trace["iterate"], color="#8fbbd9", linewidth=0.7)
     axes.plot(trace["iteration"], trace["mean"], color=PALETTE[0], linewidth=1.8)
+    axes.locator_params(axis="x", nbins=4)
     axes.axhline(trace["truth"], color=INK, linestyle="--", linewidth=1)
     return axes
 
@@ -166,11 +168,19 @@ def curve_plot(curves: Mapping[str, Any], colours: Mapping[str, str], title: str
     return axes
 
 
-def _sparse_labels(axes: Axes) -> Any:
-    """Label minor ticks where the axis spans too little for the major ones to do."""
-    low, high = axes.get_ylim()
+def log_ticks(axis: Axis) -> None:
+    """Label a logarithmic axis in plain numbers, more densely the less it spans."""
+    low, high = axis.get_view_interval()
     digits = "123456789" if high < 4 * low else "25" if high < 40 * low else ""
-    return lambda value, _: f"{value:.3g}" if f"{value:e}"[0] in digits else ""
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(lambda value, _: f"{value:.3g}" if f"{value:e}"[0] in digits else "")
+
+
+def _bars(rows: pd.DataFrame) -> list[pd.Series]:
+    """Return two standard errors below and above, but no coverage outside 0% to 100%."""
+    reach, coverage = 2 * rows["mcse"].fillna(0), rows["measure"] == "coverage"
+    room = rows["value"], 100 - rows["value"]
+    return [reach.mask(coverage, reach.clip(upper=limit)) for limit in room]
 
 
 def _legend(axes: Axes, handles: list[Any], labels: list[str], columns: int) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from pydantic import Field, model_validator
+from scipy.special import bdtr, bdtrc, stdtrit
 
 from eivppl.study.measures import Measure
 from eivppl.study.schema import Section, choices
@@ -80,10 +81,10 @@ def of_curve(summary: "pd.DataFrame") -> "pd.DataFrame":
 def clearly_outside(measure: Measure, name: str, low: float, high: float) -> bool:
     """Return whether a measure is beyond the limits by more than two Monte Carlo errors."""
     if name not in RATES:
-        return measure.value + 2 * measure.mcse < low or measure.value - 2 * measure.mcse > high
-    from scipy.stats import binom
-
+        # With few repeats the standard error is itself uncertain.
+        reach = -stdtrit(measure.repeats - 1, _TWO_ERRORS) * measure.mcse
+        return bool(measure.value + reach < low or measure.value - reach > high)
     # A rate of 0 or 1 has a standard error of zero however few the repeats, so the test is exact.
     hits, n = round(measure.value * measure.repeats), measure.repeats
-    too_few = low > 0 and binom.cdf(hits, n, min(low, 1)) < _TWO_ERRORS
-    return bool(too_few or (high < 1 and binom.sf(hits - 1, n, max(high, 0)) < _TWO_ERRORS))
+    too_few = low > 0 and bdtr(hits, n, min(low, 1)) < _TWO_ERRORS
+    return bool(too_few or (high < 1 and bdtrc(hits - 1, n, max(high, 0)) < _TWO_ERRORS))

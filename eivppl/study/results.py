@@ -46,7 +46,7 @@ class StudyResults:
     def __repr__(self) -> str:
         status = self.dataset["status"].values
         ran, done = np.sum(status != Status.NOT_RUN), np.sum(status == Status.DONE)
-        return f"{self.study.spec.title}: {ran:,} fits, of which {ran - done:,} failed."
+        return f"{self.study.spec.title}: {ran:,} fit{'s' * int(ran != 1)}, {ran - done:,} failed."
 
     def to_netcdf(self, path: str | os.PathLike[str]) -> None:
         """Write the dataset."""

@@ -68,7 +68,8 @@ def choices(given: Any, allowed: Iterable[str]) -> str:
     """Return a sentence or two on what is allowed, and what was probably meant."""
     names = list(allowed)
     close = get_close_matches(str(given)[:100].lower(), names, n=1)
-    return f"Allowed: {', '.join(names)}." + (f" Did you mean {close[0]!r}?" if close else "")
+    separator = "; " if any("," in name for name in names) else ", "
+    return f"Allowed: {separator.join(names)}." + (f" Did you mean {close[0]!r}?" if close else "")
 
 
 @contextmanager

@@ -74,8 +74,7 @@ class Study:
         """Return the cell with these labels."""
         scenarios = dict.fromkeys(cell.scenario for cell in self.cells)
         if scenario not in scenarios:
-            quoted = [repr(name) for name in scenarios]
-            raise InputError(f"There is no scenario {scenario!r}. Allowed: {', '.join(quoted)}.")
+            raise InputError(f"There is no scenario {scenario!r}. {choices(scenario, scenarios)}")
         methods = {cell.method: cell for cell in self.cells if cell.scenario == scenario}
         if method not in methods:
             raise InputError(f"{scenario!r} has no method {method!r}. {choices(method, methods)}")

@@ -127,8 +127,8 @@ def _parameter(cell: Repeated, index: int) -> Repeated:
     estimate, stderr, lower, upper, truth = (
         cell[name][index] for name in ("estimate", "stderr", "lower", "upper", "truth")
     )
-    # An estimate that came without an interval has not covered the truth.
-    covered = np.where(np.isnan(estimate), np.nan, (lower <= truth) & (truth <= upper))
+    # A question that got no answer, such as a y with no true input, is a miss.
+    covered = np.where(np.isnan(truth), np.nan, (lower <= truth) & (truth <= upper))
     return {"error": estimate - truth, "stderr": stderr, "width": upper - lower, "covered": covered}
 
 

@@ -20,6 +20,8 @@ from eivppl.study.summary import NOISE
 from eivppl.study.worlds import Columns
 
 if TYPE_CHECKING:
+    import xarray as xr
+
     from eivppl.study.crossing import FitJob
 
 _CURVE_POINTS = 500
@@ -125,7 +127,7 @@ class Trial:
         }
         for name, true in self._derived.items():
             derived = fit.derive(self.job.design.derived[name], level=level)
-            answers[name] = Answer(derived.estimate, derived.stderr, *derived.interval, true)
+            answers[name] = _answer(derived, true)
         return answers | (self._predictions(fit, repeat) if self.job.design.predict else {})
 
     def label(self, name: str) -> str:
@@ -166,12 +168,7 @@ class Trial:
             "new y": (fit.predict_new_y(reading, level=level), new_y),
             "true input": (fit.predict_true_input(new_y, level=level), true_x),
         }
-        return {
-            name: Answer(
-                *(float(found[key].values.flat[0]) for key in Answer._fields[:4]), true.item()
-            )
-            for name, (found, true) in asked.items()
-        }
+        return {name: _answer(found, true.item()) for name, (found, true) in asked.items()}
 
     def _true_value(self, name: str, text: str) -> float:
         truth = self.simulator.truth
@@ -204,6 +201,11 @@ class Trial:
         return example
 
 
+def _answer(found: "xr.Dataset", truth: float) -> Answer:
+    estimate, stderr, lower, upper = (found[key].item() for key in Answer._fields[:4])
+    return Answer(estimate, stderr, lower, upper, truth)
+
+
 @np.errstate(all="ignore")
 def _fitted_curve(fit: Fit, inputs: Columns) -> Array:
     curve = fit.problem.curve
@@ -211,7 +213,7 @@ def _fitted_curve(fit: Fit, inputs: Columns) -> Array:
     if curve.identified and known.keys() >= set(curve.parameters):
         theta = [np.asarray(known[name]) for name in curve.parameters]
         return curve.value([inputs[name] for name in curve.inputs], theta)
-    return np.atleast_2d(fit.predict(inputs)["estimate"].transpose(..., "row").values)
+    return np.asarray(np.atleast_2d(fit.predict(inputs)["estimate"].transpose(..., "point")))
 
 
 def _evenly(count: int) -> Array:

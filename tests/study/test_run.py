@@ -132,11 +132,12 @@ def test_a_users_sampler_runs_within_the_same_budget(spec, tmp_path, module):
             "settings": {"sampler": {"class": f"{name}:Repeated", "times": 2}},
         },
     }
-    study = spec({"fit": {"population": "normal"}}, methods=methods, budget=200_000, repeats=1)
+    study = spec({"fit": {"population": "normal"}}, methods=methods, budget=50_000, repeats=1)
     results = run(study, tmp_path)[0].dataset
     assert (results["status"] == Status.DONE).all()
     assert (results["stopped_at_budget"] == 1).all()
-    assert results["evaluations"].values.ravel() == pytest.approx(200_000, rel=0.15)
+    # The iteration that crosses the budget is finished.
+    assert all(50_000 <= count < 75_000 for count in results["evaluations"].values.flat)
     estimate = results["estimate"].loc["line", :, 0, "b"].values
     assert estimate[0] != estimate[1] == estimate[2]
 
