@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from eivppl.results.fit import Fit as Fit
     from eivppl.ridge import kernel_ridge as kernel_ridge
     from eivppl.ridge import sic as sic
+    from eivppl.results.saving import load as load
     from eivppl.samplers.accept_reject import AcceptReject as AcceptReject
     from eivppl.samplers.base import Report as Report
     from eivppl.samplers.base import State as State
@@ -81,6 +82,7 @@ _MODULES = {
     "model.problem": ["Problem"],
     "results.fit": ["Fit"],
     "ridge": ["kernel_ridge", "sic"],
+    "results.saving": ["load"],
     "samplers.accept_reject": ["AcceptReject"],
     "samplers.base": ["Report", "State"],
     "samplers.contract": ["check_sampler"],

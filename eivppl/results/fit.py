@@ -182,6 +182,78 @@ class Fit:
 
         return predict_from_reading(self, x, sx, level, covariance)
 
+    def predict_new_y(
+        self,
+        x: Any,
+        *,
+        sx: Any = None,
+        sy: Any = None,
+        rho: Any = None,
+        level: float = 0.95,
+        covariance: bool = False,
+    ) -> "xr.Dataset":
+        """Return what a new measurement of y will be, given noisy readings of the inputs.
+
+        The population pulls each reading toward where true inputs are common, and the interval
+        holds the scatter and the output noise. For a binary response the result is a probability,
+        with an interval for that probability. `sx`, `sy` and `rho` describe the new measurements
+        and default to the fit's, as in `predict_from_reading`.
+        """
+        from eivppl.results.predictions.new_y import predict_new_y
+
+        return predict_new_y(self, x, sx, sy, rho, level, covariance)
+
+    def predict_true_input(
+        self,
+        y: Any,
+        *,
+        sy: Any = None,
+        input: str | None = None,
+        within: tuple[float, float] | None = None,
+        level: float = 0.95,
+        covariance: bool = False,
+    ) -> "xr.Dataset":
+        """Return the true input at which the curve gives a measured y.
+
+        Parameters
+        ----------
+        y : number, array, dict, DataFrame or path
+            With several inputs, a table that also holds the true values of the others. Several
+            outputs are used together. For a binary response, a probability.
+        input : str, optional
+            The input to solve for, if there is a choice.
+        within : (lowest, highest), optional
+            Where to search. By default, the data's range and half as much again on each side.
+
+        Returns
+        -------
+        Dataset
+            As from `predict`, with the number of `solutions`. Unless that is 1 the estimate is
+            NaN. If any point has several, `candidate` and its companions list them all.
+        """
+        from eivppl.results.predictions.true_input import predict_true_input
+
+        return predict_true_input(self, y, sy, input, within, level, covariance)
+
+    def derive(self, quantity: Any, *, level: float = 0.95) -> "xr.Dataset":
+        """Return `estimate`, `stderr`, `lower` and `upper` for a function of the estimates.
+
+        Parameters
+        ----------
+        quantity : str, function, or a list or dict of these
+            Such as ``"log(2)/b"`` or ``lambda a, b: -a / b``. Several lie along the dimension
+            `quantity`, and come with their `covariance`.
+        """
+        from eivppl.results.derived import derive
+
+        return derive(self, quantity, level)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fit, with the columns that it used, to a netCDF file for `eivppl.load`."""
+        from eivppl.results.saving import save
+
+        save(self, path)
+
     def to_dict(self) -> dict[str, Any]:
         """Return the result as plain data, as `eivppl fit --json` prints it."""
         return display.as_dict(self)

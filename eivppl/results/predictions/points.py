@@ -1,7 +1,7 @@
 """The new points that a prediction is asked for, and the noise on them."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ from eivppl.model.assemble import check_names
 from eivppl.model.channel import Channel, Levels
 from eivppl.model.options import Asymmetric, Berkson, Relative
 from eivppl.model.sources import Sources
-from eivppl.model.tables import Table, as_numbers, read_table
+from eivppl.model.tables import Table, read_table
 from eivppl.numerics.arrays import Array, Values
 from eivppl.results.predictions.band import Band, labelled
 
@@ -42,18 +42,19 @@ class Points:
         level: float,
         covariance: bool,
         notes: Sequence[str] = (),
-        names: Sequence[str] = (),
+        solutions: Mapping[str, Any] | None = None,
     ) -> xr.Dataset:
-        """Return the Dataset for a band, whose `names` are by default the curve's outputs."""
+        """Return the Dataset for a band of the outputs or, with its `solutions`, of one input."""
         undefined = np.isnan(band.estimate).any(axis=0)
-        if undefined.any() and not names:
+        if undefined.any() and not solutions:
             where = self.sources.table.row_labels(np.flatnonzero(undefined))
             notes = (*notes, f"An input is missing, or the curve is undefined, in {where}.")
-        names = names or self.fit.problem.curve.outputs
+        names = [""] if solutions else self.fit.problem.curve.outputs
         notes = [*self.sources.table.notes, *notes]
         dataset = labelled(
             band, names, self.columns, covariance, prediction=what, level=level, notes=notes
         )
+        dataset = dataset.assign(solutions or {})
         return dataset.isel(point=0, point_=0, missing_dims="ignore") if self.single else dataset
 
     def channels(self, names: Sequence[str], given: Any, option: str) -> list[Channel]:
@@ -154,22 +155,23 @@ def is_table(data: Any) -> bool:
         return bool(data) and isinstance(data[0], Mapping)
     return (
         isinstance(data, str | os.PathLike | Mapping | Table)
-        or any(hasattr(data, mark) for mark in ("columns", "collect_schema", "column_names"))
+        or any(hasattr(data, mark) for mark in ("columns", "collect_schema", "data_vars"))
         or bool(getattr(getattr(data, "dtype", None), "names", None))
     )
 
 
+def _is_single(value: Any) -> bool:
+    return not isinstance(value, Sized) or getattr(value, "ndim", None) == 0
+
+
 def read_points(fit: "Fit", data: Any, names: Sequence[str]) -> Points:
     """Read the columns `names` from a table or, if there is one name, from numbers."""
-    single = False
     if not is_table(data):
         if len(names) > 1:
             example = ", ".join(f'"{name}": ...' for name in names)
             raise InputError(f"give a table, or a dictionary of each value by name: {{{example}}}")
-        values = as_numbers(data, names[0])
-        data, single = {names[0]: values}, values.ndim == 0
-    elif isinstance(data, dict):
-        single = all(np.isscalar(value) for value in data.values())
+        data = {names[0]: data}
+    single = isinstance(data, dict) and all(map(_is_single, data.values()))
     sources = Sources(read_table(data), None)
     return Points(fit, sources, {name: sources.column(name) for name in names}, single)
 

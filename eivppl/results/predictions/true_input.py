@@ -1,0 +1,143 @@
+"""The true input behind a measured y, by inverting the test that y fits the curve there.
+
+For a straight line the interval is Fieller's.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from eivppl.errors import InputError
+from eivppl.model.tables import as_numbers, read_table
+from eivppl.numerics.arrays import Array, Indices
+from eivppl.results.intervals import check_level
+from eivppl.results.predictions.band import COLUMNS, Band, check_covariance, in_blocks
+from eivppl.results.predictions.curve import FittedCurve
+from eivppl.results.predictions.inversion import Inversion
+from eivppl.results.predictions.points import Points, is_table, read_points
+
+if TYPE_CHECKING:
+    from eivppl.results.fit import Fit
+
+# How far beyond the data the search goes on each side, as a share of their range.
+MARGIN = 0.5
+# Each solution takes a few dozen evaluations of the curve, which the draws are thinned for.
+EVALUATIONS, FEWEST_DRAWS = 25, 200
+
+
+def _unknown(fit: "Fit", name: str | None) -> str:
+    inputs = fit.problem.curve.inputs
+    choices = inputs if len(inputs) == 1 else fit.problem.noisy_inputs
+    if name is None and len(choices) == 1:
+        return choices[0]
+    if name not in inputs:
+        raise InputError(f"input= must name the input to solve for, one of {', '.join(inputs)}")
+    return name
+
+
+def _search_range(fit: "Fit", name: str, within: Any) -> tuple[float, float]:
+    channel = fit.problem.channels[name]
+    if within is None:
+        low, high = channel.observed.min(), channel.observed.max()
+        margin = MARGIN * (high - low or abs(high) or 1.0)
+        within = channel.from_working(np.array([low - margin, high + margin]))
+    ends = as_numbers(within, "within")
+    if ends.shape != (2,) or not (np.isfinite(ends).all() and ends[0] < ends[1]):
+        raise InputError(f"within must be two finite numbers, (lowest, highest), not {within!r}")
+    return float(ends[0]), float(ends[1])
+
+
+def _measured(fit: "Fit", y: Any, unknown: str) -> tuple[Points, list[str]]:
+    """Read the other inputs, and those of the outputs that were measured."""
+    curve = fit.problem.curve
+    outputs = list(curve.outputs)
+    others = [name for name in curve.inputs if name != unknown]
+    if is_table(y) and len(outputs) > 1:
+        y = y if isinstance(y, dict) else read_table(y)
+        table = read_table(y)
+        outputs = [name for name in outputs if name in table] or outputs
+    points = read_points(fit, y, [*outputs, *others])
+    for name in outputs:
+        values = points.columns[name]
+        if fit.problem.response == "binary":
+            points.sources.refuse(
+                (values <= 0) | (values >= 1),
+                f"{name} is not between 0 and 1",
+                "One outcome cannot be inverted: give a probability, such as 0.5.",
+            )
+        if fit.problem.response == "count":
+            points.sources.refuse(values < 0, f"{name} is a negative count")
+    return points, outputs
+
+
+def _notes(points: Points, counts: Array, name: str, ends: tuple[float, float]) -> list[str]:
+    span, where = f"{name} from {ends[0]:.12g} to {ends[1]:.12g}", points.sources.table.row_labels
+    notes = []
+    if (counts == 0).any():
+        notes.append(
+            f"No solution for {span} in {where(np.flatnonzero(counts == 0))}. "
+            "Search elsewhere with within=(lowest, highest)."
+        )
+    if (counts > 1).any():
+        notes.append(
+            f"Several solutions for {span} in {where(np.flatnonzero(counts > 1))}. They are in "
+            "`candidate`; choose one with within=(lowest, highest)."
+        )
+    return notes
+
+
+def _by_point(band: Band, owner: Indices, counts: Array) -> Band:
+    """Keep the solutions that are their point's only one, and make the other points NaN."""
+    alone = counts[owner] == 1
+
+    def placed(values: Array) -> Array:
+        whole = np.full((*values.shape[:-1], len(counts)), np.nan)
+        whole[..., owner[alone]] = values[..., alone]
+        return whole
+
+    return Band(*(placed(getattr(band, name)) for name in (*COLUMNS, "shared")))
+
+
+def _candidates(band: Band, owner: Indices, counts: Array) -> dict[str, Array]:
+    rank = np.arange(len(owner)) - np.searchsorted(owner, owner)
+    table = np.full((len(COLUMNS), len(counts), counts.max()), np.nan)
+    table[:, owner, rank] = [getattr(band, name)[0] for name in COLUMNS]
+    return dict(zip(["candidate", *(f"candidate_{n}" for n in COLUMNS[1:])], table, strict=True))
+
+
+@np.errstate(all="ignore")
+def predict_true_input(
+    fit: "Fit", y: Any, sy: Any, name: str | None, within: Any, level: float, covariance: bool
+) -> xr.Dataset:
+    level, unknown = check_level(level), _unknown(fit, name)
+    ends, (points, outputs) = _search_range(fit, unknown, within), _measured(fit, y, unknown)
+    check_covariance(covariance, points.rows)
+    curve = fit.problem.curve
+    fitted = FittedCurve.of(fit, points.rows * EVALUATIONS, FEWEST_DRAWS).lenient()
+    known = [None if name == unknown else points.columns[name] for name in curve.inputs]
+    inversion = Inversion(fitted, known, points.channels(outputs, sy, "sy"), level)
+    spacing = (
+        np.geomspace if fit.problem.channels[unknown].logarithmic and ends[0] > 0 else np.linspace
+    )
+    owner, left, right = inversion.brackets(spacing(*ends, inversion.grid_size(points.rows)))
+    band = Band(*np.empty((4, 1, 0)), np.empty((1, 0, 0)))
+    if len(owner):
+        band = in_blocks(
+            lambda rows: inversion.solve(owner[rows], left[rows], right[rows]),
+            len(owner),
+            fitted.cost // 8 + 1,
+            covariance,
+        )
+    found = np.isfinite(band.estimate[0])
+    band = Band(*(getattr(band, part)[..., found] for part in (*COLUMNS, "shared")))
+    owner = owner[found]
+    counts = np.bincount(owner, minlength=points.rows)
+    extra: dict[str, Any] = {"solutions": ("point", counts)}
+    if counts.max() > 1:
+        extra |= {
+            k: (("point", "solution"), v) for k, v in _candidates(band, owner, counts).items()
+        }
+    notes = _notes(points, counts, unknown, ends)
+    what = f"the true {unknown} from a measured y"
+    return points.label(_by_point(band, owner, counts), what, level, covariance, notes, extra)

@@ -1,0 +1,133 @@
+"""Writing a fit. docs/predictions.md describes the format."""
+
+import json
+from collections.abc import Mapping
+from importlib.metadata import version
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from eivppl.files import atomic_path, check_writable
+from eivppl.model.curves.saving import describe_curve
+from eivppl.model.problem import Problem
+from eivppl.model.tables.names import tidy
+from eivppl.numerics.arrays import Array
+from eivppl.resolve import Resolved
+from eivppl.results.fit import Fit
+from eivppl.results.saving.absent import AbsentCurve
+from eivppl.results.saving.codec import FORMAT, VERSION, Encoder
+
+USUAL_LEVELS = (0.68, 0.9, 0.95, 0.99)
+# Named one by one, so that a change to the classes does not change the format unnoticed.
+FIT_FIELDS = (
+    *("coordinates", "root", "draws", "warmup", "interval_kind", "offsets", "acceptance"),
+    *("log_likelihood", "statistics", "diagnostics", "notes", "failure", "method", "seed"),
+    *("seconds", "evaluations"),
+)
+RESOLVED_FIELDS = ("start", "effort", "exact", "tangled", "notes", "seconds", "evaluations")
+POINT_FIELDS = (
+    "coordinates",
+    "value",
+    "log_likelihood",
+    "error",
+    "converged",
+    "held",
+    "iterations",
+)
+
+
+def _fields(record: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in names}
+
+
+def _columns(problem: Problem) -> dict[str, Array]:
+    """Return the columns that were used. One that also served as labels is kept as numbers."""
+    sources = problem.sources
+    numeric = {
+        *problem.readings,
+        *(name for names in sources.replicates.values() for name in names),
+    }
+    return {
+        tidy(name.strip("`")): sources.table.numbers(name) if name in numeric else values
+        for name, values in sources.used.items()
+    }
+
+
+def _options(problem: Problem) -> dict[str, Any]:
+    """Return the options, with nothing that refers to a file or to a library's own objects."""
+
+    def labels(given: Any) -> Any:
+        if isinstance(given, Mapping):
+            return {name: labels(value) for name, value in given.items()}
+        return given if isinstance(given, str | None) else problem.sources.text(given, "labels")
+
+    options = problem.options | {
+        "covariance": problem.covariances or None,
+        "replicates": {name: list(names) for name, names in problem.sources.replicates.items()},
+        "y": problem.curve.outputs,
+        "parameters": None,
+    }
+    return options | {name: labels(options[name]) for name in ("limit", "group")}
+
+
+def _resolved(resolved: Resolved) -> dict[str, Any]:
+    return _fields(resolved, RESOLVED_FIELDS) | {
+        "posterior": _fields(resolved.posterior, ("priors", "bounds", "basis")),
+        "point": _fields(resolved.point, POINT_FIELDS),
+        "derivatives": _fields(resolved.point.derivatives, ("gradient", "information", "metric")),
+    }
+
+
+def _estimates(fit: Fit) -> xr.Dataset:
+    levels = sorted({*USUAL_LEVELS, *fit.known_intervals})
+    ends = np.array([list(fit.interval(level).values()) for level in levels])
+    return xr.Dataset(
+        {
+            "estimate": ("parameter", list(fit.estimates.values())),
+            "stderr": ("parameter", list(fit.stderr.values())),
+            "covariance": (("parameter", "parameter_"), fit.covariance),
+            "lower": (("level", "parameter"), ends[..., 0]),
+            "upper": (("level", "parameter"), ends[..., 1]),
+        },
+        coords={"parameter": list(fit.estimates), "level": levels},
+    )
+
+
+def save(fit: Fit, path: str | PathLike[str]) -> None:
+    check_writable(path)
+    problem, model, encode = fit.problem, fit.model, Encoder()
+    curve, population = problem.curve, model.population
+    if isinstance(curve, AbsentCurve):
+        description = curve.description
+    else:
+        description = describe_curve(curve) | {"identified": curve.identified}
+    record = {
+        "columns": _columns(problem),
+        "options": _options(problem),
+        "model": {
+            "names": model.names,
+            "scatter": [channel.scatter for channel in model.outputs.channels],
+            "correlated": any(np.any(rho) for row in model.outputs.with_inputs for rho in row),
+            "population": _fields(population, ("parts", "centre", "spread", "known", "has_prior"))
+            if population.inputs
+            else None,
+        },
+        "fit": _fields(fit, FIT_FIELDS),
+        "resolved": fit.resolved and _resolved(fit.resolved),
+        "chains": None if curve.identified else fit.chains,
+    }
+    attrs = {
+        "format": FORMAT,
+        "format_version": VERSION,
+        "written_by": f"eivppl {version('eivppl')}",
+        "curve": json.dumps(description),
+        "record": json.dumps({name: encode(part) for name, part in record.items()}),
+    }
+    groups = {"estimates": _estimates(fit), "restored": fit.restored, "arrays": encode.arrays}
+    tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
+    # Built in memory, because HDF5 reports a full disk late and can crash while closing.
+    content = tree.to_netcdf(engine="h5netcdf")
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(content)
