@@ -93,7 +93,8 @@ class Posterior:
             )
             terms[self.model.names[i]] = term
         if self.model.population.size:
-            terms["population"] = self.model.population.log_prior(
+            key = "the population" if "population" in terms else "population"
+            terms[key] = self.model.population.log_prior(
                 coordinates[len(self.model.names) :]
             )
         return terms

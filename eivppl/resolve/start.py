@@ -65,7 +65,10 @@ class Search:
             theta, cost = self._descend(self._with_given(own[self.curve.free].T), 6, 100)
             return theta[[cost.argmin()]]
         if not self.others:
-            starts = self._with_given(np.zeros((1, len(self.given))))
+            starts = np.zeros((1, len(self.given)))
+            for i, prior in self.trial.priors.items():
+                starts[0, i] = prior.typical  # Its density may vanish at zero.
+            starts = self._with_given(starts)
             return self._rivals(*self._descend(starts[:1], 1, 30))
         count = min(48 * len(self.others) ** 2, 1000)
         periodic = self.problem.curve.periodic
