@@ -32,12 +32,12 @@ class Likelihood:
         if inputs > 1:
             nodes = several.node_count(inputs, effort) * model.population.parts // 2
         self.block_rows = max(NODES_PER_BLOCK // nodes, 4)
-        self._panels: dict[int, Panels | None] = {}
+        self.memory: dict[int, Panels | None] = {}
 
     def like(self, model: Model) -> "Likelihood":
         """Return the likelihood of another model of the same rows, with this one's memory."""
         other = Likelihood(model, self.effort)
-        other._panels = self._panels.copy()
+        other.memory = self.memory.copy()
         return other
 
     def rule(self, conditional: Conditional, tolerance: float, warm: Panels | None = None) -> Rule:
@@ -57,9 +57,9 @@ class Likelihood:
         for start in range(0, rows, size):
             block = self.model if size == rows else self.model.take(slice(start, start + size))
             conditional = block.at(coordinates)
-            warm = None if fine else self._panels.get(start)
+            warm = None if fine else self.memory.get(start)
             rule = self.rule(conditional, FINE if fine else COARSE, warm)
-            self._panels[start] = rule.panels
+            self.memory[start] = rule.panels
             yield conditional, rule
 
     @np.errstate(all="ignore")

@@ -186,6 +186,7 @@ def maximise(
         step, length, promised = quadratic.step(radius)
         # A gain this small can be lost in the rule's own error, so it is not insisted on.
         slack = 0.01 if quadratic.gain < 0.02 and stumbles < 2 else 0.0
+        memory = likelihood.memory.copy()
         trial = evaluate(
             posterior,
             likelihood,
@@ -197,6 +198,8 @@ def maximise(
         gained = trial.value - point.value
         if gained > -slack:
             point = trial
+        else:
+            likelihood.memory = memory
         if gained < 0.25 * promised:
             radius, stumbles = length / 3, stumbles + (quadratic.gain < 0.02)
         else:

@@ -65,7 +65,7 @@ class FrozenRule:
                     :, None
                 ]
                 extra = extra + stretch.sum(axis=0)
-            density = conditional.output_density(z)
+            density = conditional.output_density(z).reshape(len(log_weights), chosen.shape[1], -1)
             if self.model.population.inputs:
                 density += self.columns.population.log_density(z, conditional.population)
             density += conditional.measurement_density(z) + extra

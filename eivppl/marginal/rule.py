@@ -119,10 +119,10 @@ def one_input_rule(
     """Integrate over one noisy input, with error control."""
     rows = conditional.model.rows
 
-    def integrand(nodes: Array, lines: Indices) -> tuple[Array, Array]:
+    def integrand(nodes: Array, lines: Indices) -> adaptive.Sample:
         whole = len(lines) == rows and (lines[1:] > lines[:-1]).all()
         chosen = conditional if whole else conditional.take(lines)
-        return chosen.input_density(nodes[None]), chosen.output_density(nodes[None])
+        return chosen.input_density(nodes[None]), *chosen.output_sample(nodes[None])
 
     def envelope() -> adaptive.Envelope:
         parts = conditional.envelope.parts

@@ -127,10 +127,10 @@ def _adaptive_columns(
     def place(nodes: Array, lines: Indices) -> Array:
         return np.asarray(origins[:, None, lines] + nodes * axis[:, :, lines % rows])
 
-    def integrand(nodes: Array, lines: Indices) -> tuple[Array, Array]:
+    def integrand(nodes: Array, lines: Indices) -> adaptive.Sample:
         chosen, z = conditional.take(lines % rows), place(nodes, lines)
         smooth = chosen.envelope.parts[part].log_density(z) + chosen.envelope_excess(z)
-        return smooth, chosen.output_density(z)
+        return smooth, *chosen.output_sample(z)
 
     envelope = adaptive.Envelope(log_peaks, 0 * log_peaks, 1 + 0 * log_peaks)
     bound = np.resize(conditional.outputs.bound, len(log_weights))

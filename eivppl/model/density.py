@@ -12,7 +12,7 @@ from eivppl.model.laws import Law
 from eivppl.model.outputs import OutputNoise, Outputs
 from eivppl.model.population import Population
 from eivppl.model.population_derivatives import input_gradient
-from eivppl.numerics.arrays import Array, Indices, Values, finite_or, total
+from eivppl.numerics.arrays import Array, Indices, Mask, Values, finite_or, total
 from eivppl.numerics.gaussian import Gaussian, GaussianSum, Vector, dot
 from eivppl.numerics.rows import PerRow, take_rows
 
@@ -156,6 +156,14 @@ class Conditional:
         if f is None:
             f = self.model.curve.value(z, self.theta)
         return self.outputs.log_density(self.outputs.locate(f, z))
+
+    def output_sample(self, z: Vector) -> tuple[Array, Mask | None]:
+        """Return `output_density`, and for one continuous output whether the curve is above y."""
+        locations = self.outputs.locate(self.model.curve.value(z, self.theta), z)
+        channels = self.model.outputs.channels
+        single = len(channels) == 1 and not channels[0].discrete
+        above = locations[0] > channels[0].observed if single else None
+        return self.outputs.log_density(locations), above
 
     def log_density(self, z: Vector) -> Array:
         return np.asarray(self.output_density(z) + self.input_density(z))

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from eivppl.numerics.arrays import Array, Indices, Mask
+from eivppl.numerics.rows import take_rows
 
 ORDER = 23
 MOST_PASSES = 40
@@ -24,7 +25,10 @@ FIRST_DEPTH = 24.0
 WIDENINGS = 5
 TINY = np.finfo(float).tiny
 
-type Integrand = Callable[[Array, Indices], tuple[Array, Array]]
+# The logs of the smooth and the peaked factor, and a flag that flips wherever the latter passes
+# through its bound (or None, if there is no such thing).
+type Sample = tuple[Array, Array, Mask | None]
+type Integrand = Callable[[Array, Indices], Sample]
 
 
 def _lobatto(order: int) -> tuple[Array, Array, Array]:
@@ -110,8 +114,8 @@ def integrate(
 ) -> Integral:
     """Find panels that integrate each line's density to a relative `tolerance`.
 
-    `integrand(nodes, lines)` returns the logs of the smooth and of the peaked factor, and `bound`
-    is the most that the latter can be on each line. A line's unit should be about the width of
+    `integrand(nodes, lines)` returns a `Sample`, and `bound` is the most that the peaked factor
+    can be on each line. A line's unit should be about the width of
     its smooth factor. With `warm`, panels that suited a similar integrand are tried first. That
     cannot find a peak that has risen far from them, so confirm a final result without.
     """
@@ -136,8 +140,8 @@ class _Search:
 
     def reuse(self, panels: Panels) -> Indices:
         """Refine old panels, and return the lines whose density now spills out of them."""
-        smooth, peaked = self.integrand(panels.nodes(), panels.line)
-        density = smooth + peaked
+        sample = self.integrand(panels.nodes(), panels.line)
+        density = sample[0] + sample[1]
         np.fmax.at(self.best, panels.line, density.max(axis=0))
         joined = (panels.line[1:] == panels.line[:-1]) & (panels.left[1:] == panels.right[:-1])
         first, last = density[0].copy(), density[-1].copy()
@@ -147,9 +151,9 @@ class _Search:
         spilled[panels.line[np.maximum(first, last) > self.best[panels.line] - depth]] = True
         spilled |= self.best <= -1e300
         if spilled.any():
-            sound = ~spilled[panels.line]
-            panels, smooth, peaked = panels[sound], smooth[:, sound], peaked[:, sound]
-        self.refine(panels, (smooth, peaked))
+            sound = np.flatnonzero(~spilled[panels.line])
+            panels, sample = panels[sound], take_rows(sample, sound)
+        self.refine(panels, sample)
         return np.flatnonzero(spilled)
 
     def explore(self, lines: Indices, envelope: Envelope) -> None:
@@ -185,17 +189,17 @@ class _Search:
         narrowness = 8 / (panels.right - panels.left)
         return np.asarray(np.minimum(np.maximum(narrowness * narrowness, 1.0), 1e7))
 
-    def refine(self, panels: Panels, values: tuple[Array, Array] | None = None) -> None:
+    def refine(self, panels: Panels, sample: Sample | None = None) -> None:
         for remaining in reversed(range(MOST_PASSES)):
             if not len(panels.line):
                 return
-            smooth, peaked = values or self.integrand(panels.nodes(), panels.line)
-            panels, values = self._judge(panels, smooth, peaked, final=not remaining), None
+            sample = sample or self.integrand(panels.nodes(), panels.line)
+            panels, sample = self._judge(panels, sample, final=not remaining), None
 
-    def _judge(self, panels: Panels, smooth: Array, peaked: Array, final: bool) -> Panels:
+    def _judge(self, panels: Panels, sample: Sample, final: bool) -> Panels:
         """Keep the resolved panels, and return the ones to try next."""
         line, width = panels.line, panels.right - panels.left
-        density = smooth + peaked
+        density = sample[0] + sample[1]
         height = density.max(axis=0)
         np.fmax.at(self.best, line, height)
         best = self.best[line]
@@ -208,7 +212,7 @@ class _Search:
         error = tail * np.minimum(tail / (middle + TINY), 1.0) ** 3.3
         amplification = self._amplification(panels)
         floor = best - self.depth - np.log(amplification)
-        hidden, hope = _hidden_peaks(smooth, peaked, self.bound[line], floor)
+        hidden, hope = _hidden_peaks(sample, self.bound[line], floor)
         edge = _domain_edges(density, best, width / (mass[line] + TINY), error)
         resolved = (error * amplification < self.tolerance) & (tail < 0.05)
         resolved[hidden[1]] = False
@@ -247,12 +251,14 @@ class _Search:
 
 
 def _hidden_peaks(
-    smooth: Array, peaked: Array, bound: Array, floor: Array
+    sample: Sample, bound: Array, floor: Array
 ) -> tuple[tuple[Indices, Indices], Array]:
     """Find the nodes beside which a peak that matters could hide, and how high it could be.
 
-    Those are the local maxima of the peaked factor from which it falls away steeply.
+    Those are the local maxima of the peaked factor from which it falls away steeply, and
+    the gaps in which it passes through its bound unseen.
     """
+    smooth, peaked, side = sample
     rise = peaked[1:] - peaked[:-1]
     summit = np.empty(peaked.shape, dtype=bool)
     summit[0], summit[-1] = rise[0] < 0, rise[-1] > 0
@@ -264,7 +270,17 @@ def _hidden_peaks(
     room = np.minimum(4 * drop, bound[panel] - top)
     hope = np.maximum(smooth[before, panel], smooth[after, panel]) + top + room
     suspect = (drop > 4) & (room > 1) & (hope > floor[panel])
-    return (node[suspect], panel[suspect]), hope[suspect]
+    node, panel, hope = node[suspect], panel[suspect], hope[suspect]
+    if side is None:
+        return (node, panel), hope
+    gap, crossed = np.divmod(np.flatnonzero(side[1:] != side[:-1]), peaked.shape[1])
+    ends = np.array([gap, gap + 1]), crossed
+    top, sure = peaked[ends], smooth[ends].max(axis=0) + bound[crossed]
+    unseen = (top.max(axis=0) < bound[crossed] - 1) & (top.min(axis=0) > -np.inf)
+    unseen &= sure > floor[crossed]
+    nearer = gap + (top[1] > top[0])
+    found = np.concatenate([node, nearer[unseen]]), np.concatenate([panel, crossed[unseen]])
+    return found, np.concatenate([hope, sure[unseen]])
 
 
 def _domain_edges(density: Array, best: Array, share: Array, error: Array) -> Array:

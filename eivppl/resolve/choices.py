@@ -15,6 +15,8 @@ from eivppl.resolve.mixture import most_parts, population_start
 
 # Enough to tell one choice from another, in log posterior.
 CHOICE_TOLERANCE = 0.05
+# In standard errors.
+NOTABLE_MOVE = 0.1
 SCATTER_LEVEL = 0.05
 # A log scatter known this well is over three standard errors from none: no test is needed.
 CERTAIN_SCATTER = 0.15
@@ -53,7 +55,11 @@ class Candidate:
 
 
 def grow_mixture(current: Candidate, parts: int | None, flat: bool) -> Candidate:
-    """Go to the stated number of `parts`, or else add parts for as long as AIC improves."""
+    """Go to the stated number of `parts`, or else add parts for as long as they matter.
+
+    A part matters if it improves AIC, or if it fits better and moves θ. AIC alone stops too soon
+    where θ hangs on a thin tail of the population, and leaves a bias of half a standard error.
+    """
     population = current.model.population
     sizes = [parts] if parts else range(2, most_parts(population, current.model.rows) + 1)
     if not population.size or parts == 1 or not sizes:
@@ -64,12 +70,21 @@ def grow_mixture(current: Candidate, parts: int | None, flat: bool) -> Candidate
         model = with_parts(current.model, size, flat)
         named = current.point.coordinates[: len(model.names)]
         start = np.concatenate([named, population_start(model.population, mean, sd**2)])
-        needed = -np.inf if parts else current.point.log_likelihood + population.part_size + 1
-        larger = current.variant(model, start, needed)
-        if not (parts or larger.point.log_likelihood > needed):
+        larger = current.variant(model, start, -np.inf if parts else current.point.log_likelihood)
+        gain = larger.point.log_likelihood - current.point.log_likelihood
+        moved = gain > 0 and _distance(current, larger) > NOTABLE_MOVE
+        if not (parts or gain > population.part_size + 1 or moved):
             break
         current = larger
     return current
+
+
+def _distance(one: Candidate, other: Candidate) -> float:
+    """Return the most that any parameter of the curve differs, in standard errors."""
+    count = len(one.posterior.basis)
+    errors = np.linalg.norm(Quadratic(one.posterior, one.point).root[:count], axis=1)
+    gaps = np.abs(other.point.coordinates[:count] - one.point.coordinates[:count]) / errors
+    return float(gaps.max()) if one.model.curve.curve.identified else 0.0
 
 
 def settle_scatter(current: Candidate, plain: Model, levels: dict[str, float]) -> Candidate:
