@@ -155,7 +155,7 @@ def _features(curve: Expansion, z: list[Tensor], inner: Tensor) -> Tensor:
         return pt.exp(-0.5 * reduce(pt.add, [((v - c) / width) ** 2 for v, c, width in parts]))
     if isinstance(curve, SplineCurve):
         blocks = []
-        for v, bends in zip(columns, curve.bends, strict=True):
+        for v, bends in zip(columns, curve.bases, strict=True):
             cubes = pt.abs(v - bends.knots) ** 3 @ bends.cubes.T
             blocks += [v, cubes + bends.line[:, 0] + v * bends.line[:, 1]]
         return pt.concatenate(blocks, axis=-1)

@@ -65,24 +65,24 @@ class SplineCurve(Expansion):
         layout: Sequence[Sequence[float]],
     ) -> None:
         self.layout = layout
-        self.bends = [Bends.on(np.array(knots)) for knots in layout]
-        self._edges = np.cumsum([0, *(1 + len(bends.cubes) for bends in self.bends)])
+        self.bases = [Bends.on(np.array(knots)) for knots in layout]
+        self._edges = np.cumsum([0, *(1 + len(bends.cubes) for bends in self.bases)])
         super().__init__(shape, x, y, int(self._edges[-1]))
 
     def features(self, z: list[Array], inner: Array) -> Array:
         if len(z) == 1:
-            return self.bends[0].values(z[0])
-        pairs = zip(self.bends, np.broadcast_arrays(*z), strict=True)
+            return self.bases[0].values(z[0])
+        pairs = zip(self.bases, np.broadcast_arrays(*z), strict=True)
         return np.concatenate([bends.values(values) for bends, values in pairs])
 
     def feature_slopes(self, z: list[Array], inner: Array, features: Array, index: int) -> Array:
         slopes = np.zeros((self.size, *z[index].shape))
-        slopes[self._edges[index] : self._edges[index + 1]] = self.bends[index].slopes(z[index])
+        slopes[self._edges[index] : self._edges[index + 1]] = self.bases[index].slopes(z[index])
         return slopes
 
     def prior_sds(self) -> Array:
         relative = np.concatenate(
-            [[1.0], *(np.r_[1.0, bends.relative_sds] for bends in self.bends)]
+            [[1.0], *(np.r_[1.0, bends.relative_sds] for bends in self.bases)]
         )
         return np.tile(self.shape.weight_sd * relative, len(self.y))
 
