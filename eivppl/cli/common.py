@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,12 +17,16 @@ type Subparsers = argparse._SubParsersAction[argparse.ArgumentParser]
 
 
 def add_command(
-    subparsers: Subparsers, name: str, summary: str, examples: str
+    subparsers: Subparsers, name: str, summary: str, examples: str, operands: str = ""
 ) -> argparse.ArgumentParser:
-    """Add a subcommand whose help ends with `examples`, printed as they are written."""
+    """Add a subcommand whose help ends with `examples`, printed as they are written.
+
+    With `operands`, the usage line shows those and does not list the options.
+    """
     return subparsers.add_parser(
         name,
         help=summary,
+        usage=f"eivppl {name} {operands} [options]" if operands else None,
         description=f"{summary[0].upper()}{summary[1:]}.",
         epilog=f"examples:\n{examples}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -72,10 +77,25 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     from tqdm import tqdm
 
     interval = 0.1 if sys.stderr.isatty() else 10.0  # a log file needs few lines
-    with tqdm(desc=label, delay=1.0, leave=False, mininterval=interval, unit="") as bar:
+    bar = tqdm(
+        desc=label, delay=1.0, leave=False, mininterval=interval, miniters=0, smoothing=0, unit=""
+    )
+    finished = threading.Event()
 
-        def advance(done: int, total: int) -> None:
-            bar.total = total
-            bar.update(done - bar.n)
+    def advance(done: int, total: int) -> None:
+        bar.total, bar.n = total, min(done, total)
 
+    def redraw() -> None:
+        # Compiling and searching report no progress, but their clock should still run.
+        while not finished.wait(0.2):
+            bar.bar_format = None if bar.total else "{desc}: working [{elapsed}]"
+            bar.update(0)
+
+    clock = threading.Thread(target=redraw, daemon=True)
+    clock.start()
+    try:
         yield advance
+    finally:
+        finished.set()
+        clock.join()
+        bar.close()

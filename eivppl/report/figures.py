@@ -80,7 +80,7 @@ def figure_style() -> Iterator[None]:
         yield
 
 
-def new_axes(size: tuple[float, float] = HALF, **labels: str) -> Axes:
+def new_axes(size: tuple[float, float] = HALF, **labels: Any) -> Axes:
     """Return the axes of a new figure that pyplot does not track; `labels` go to `Axes.set`."""
     axes = Figure(figsize=size).add_subplot()
     axes.set(**labels)
@@ -119,8 +119,10 @@ def embed(drawing: Figure | Axes, description: str) -> Image:
     canvas: Any = FigureCanvasAgg(figure)
     canvas.draw()
     bitmap = Bitmap.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-    # Plots have few colours: a palette makes the file a third of the size.
-    paletted = bitmap.quantize(128, Bitmap.Quantize.MAXCOVERAGE, dither=Bitmap.Dither.NONE)
+    # Plots have few colours: a palette makes the file a quarter of the size.
+    paletted = bitmap.quantize(128, Bitmap.Quantize.FASTOCTREE)
+    # The background comes out as the mean of the near-whites, which would show on a white page.
+    paletted.putpalette([255 if level > 252 else level for level in paletted.getpalette() or []])
     stream = io.BytesIO()
     paletted.save(stream, "webp", lossless=True, method=2)
     width, height = np.rint(figure.get_size_inches() * _CSS_PIXELS_PER_INCH)

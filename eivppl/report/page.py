@@ -5,7 +5,7 @@ import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
+from os import PathLike
 from typing import Literal
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -15,6 +15,13 @@ from eivppl.files import atomic_path
 type Tone = Literal["", "good", "warn", "bad", "quiet"]
 
 MISSING = "–"
+
+
+@dataclass(frozen=True)
+class Heading:
+    """A heading within a section."""
+
+    text: str
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,25 @@ class Table:
     caption: str = ""
     prose: tuple[int, ...] = (0,)
 
+    def text(self) -> str:
+        """Return the table in aligned columns, for a terminal."""
+        rows = [
+            [Cell(cell) if isinstance(cell, str) else cell for cell in row]
+            for row in (self.header, *self.rows)
+        ]
+        full = [row for row in rows if len(row) == len(self.header)]
+        widths = [max(len(cell.text) for cell in column) for column in zip(*full, strict=True)]
+        widths[0] = max(len(row[0].text) for row in rows)
+        return "\n".join(
+            "  ".join(
+                cell.text.ljust(width)
+                if i in self.prose or cell.span > 1
+                else cell.text.rjust(width)
+                for i, (cell, width) in enumerate(zip(row, widths, strict=False))
+            ).rstrip()
+            for row in rows
+        )
+
 
 @dataclass(frozen=True)
 class Image:
@@ -86,7 +112,7 @@ class Details:
     blocks: Sequence["Block"]
 
 
-type Block = Paragraph | Bullets | Code | Table | Gallery | Details
+type Block = Heading | Paragraph | Bullets | Code | Table | Gallery | Details
 
 
 @dataclass(frozen=True)
@@ -117,11 +143,11 @@ class Page:
         environment.filters["kind"] = lambda block: type(block).__name__
         return environment.get_template("page.html").render(page=self)
 
-    def write(self, path: str | Path) -> None:
+    def write(self, path: str | PathLike[str]) -> None:
         """Write the page to `path`, which is replaced whole or not at all."""
         html = self.html()
         with atomic_path(path) as temporary:
-            Path(temporary).write_text(html, encoding="utf-8")
+            temporary.write_text(html, encoding="utf-8")
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -154,6 +180,16 @@ def plus_minus(value: float, error: float) -> str:
 def join_words(words: Sequence[str]) -> str:
     """Join as in a sentence: "a", "a and b", "a, b and c"."""
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    """Return "1 fit" or "2,000 fits"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def sentence(text: str) -> str:
+    """End a message with a full stop, unless it has one."""
+    return text if text.endswith((".", "?")) else f"{text}."
 
 
 def versions() -> str:

@@ -1,0 +1,54 @@
+"""The flag `--derive`, which `fit` and `predict` share."""
+
+import argparse
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from eivppl.model.problem import Problem
+    from eivppl.results.fit import Fit
+
+type Derived = dict[str, dict[str, Any]]
+
+PARTS = ("estimate", "stderr", "lower", "upper")
+
+
+def add_derive_flag(parser: argparse.ArgumentParser) -> None:
+    """Add `--derive`."""
+    parser.add_argument(
+        "--derive",
+        action="append",
+        default=[],
+        metavar="EXPR",
+        help='a function of the parameters to report with its interval, such as "log(2)/b"',
+    )
+
+
+def check_expressions(problem: "Problem", expressions: Sequence[str]) -> None:
+    """Refuse a mistyped expression before the fit, and not after it."""
+    from eivppl.model.curves.formula import Formula
+
+    for expression in expressions:
+        Formula(expression, [*problem.fixed, *problem.model.with_scatter().names], [], ["value"])
+
+
+def derive_all(fit: "Fit", expressions: Sequence[str], level: float = 0.95) -> Derived:
+    """Return the estimate, standard error, interval and notes of each expression."""
+    return {
+        expression: {part: float(found[part].item()) for part in PARTS}
+        | {"notes": found.attrs["notes"]}
+        for expression in expressions
+        for found in [fit.derive(expression, level=level)]
+    }
+
+
+def derived_text(derived: Derived, level: float = 0.95) -> str:
+    """Return one line for each expression."""
+    from eivppl.results.display import rounded
+
+    lines = []
+    for expression, found in derived.items():
+        estimate, stderr, lower, upper = (rounded(found[part], found["stderr"]) for part in PARTS)
+        interval = f"{100 * level:g}% interval {lower} to {upper}"
+        lines += [f"{expression} = {estimate} ± {stderr}, {interval}", *found["notes"]]
+    return "\n".join(lines)

@@ -1,0 +1,187 @@
+"""Estimates in words and in tables. Nothing here draws, so the terminal can use it too."""
+
+import textwrap
+from collections.abc import Sequence
+
+from eivppl.report.page import (
+    MISSING,
+    Cell,
+    Table,
+    Tone,
+    counted,
+    join_words,
+    number,
+    number_beside,
+    plus_minus,
+    sentence,
+)
+from eivppl.results.fit import Fit
+from eivppl.study.compare import AGREEMENT, Comparison
+
+MOST_NAMED = 5
+# Standard errors that differ by less than this factor are not worth a remark.
+SIMILAR_ERRORS = 1.15
+
+
+def findings(comparison: Comparison) -> list[str]:
+    """Return the answer, what input noise did to it, and how the methods fared."""
+    found = [*answer(comparison), *noise_effect(comparison), *_agreement(comparison)]
+    return [*found, *_troubles(comparison)]
+
+
+def answer(comparison: Comparison) -> list[str]:
+    """State the reference's estimates."""
+    reference = comparison.reference
+    if reference is None:
+        return ["No method gave an answer."]
+    found = comparison.quantities[reference]
+    stated = [f"{name} = {plus_minus(q.estimate, q.stderr)}" for name, q in found.items()]
+    if len(stated) > MOST_NAMED + 1:
+        stated = [*stated[:MOST_NAMED], f"{len(stated) - MOST_NAMED} more in the table below"]
+    text = f"The fit by {reference} gives {join_words(stated)}."
+    if not comparison.problem.curve.identified:
+        text += " These are points on the curve, whose weights mean nothing one by one."
+    if comparison.fits[reference].method == "naive" and comparison.problem.noisy_inputs:
+        text += " It ignores the input noise, so it may well be biased."
+    return [text]
+
+
+def noise_effect(comparison: Comparison) -> list[str]:
+    """Say how the answer would change if the input noise were ignored."""
+    noisy = comparison.problem.noisy_inputs
+    if not noisy:
+        return ["Every input is exact, so there is no input noise to allow for."]
+    naive = next((name for name, fit in comparison.fits.items() if fit.method == "naive"), None)
+    if naive is None or comparison.reference in (None, naive):
+        return []
+    name, distance = comparison.farthest(naive)
+    ours, theirs = comparison.quantities[comparison.reference], comparison.quantities[naive]
+    opening = f"Ignoring the noise in {join_words(noisy)}"
+    if abs(distance) <= AGREEMENT:
+        text = f"{opening} would move no estimate by more than {_errors(distance)}."
+    else:
+        text = (
+            f"{opening} would put {name} at "
+            f"{number_beside(theirs[name].estimate, ours[name].stderr)} instead of "
+            f"{number_beside(ours[name].estimate, ours[name].stderr)}: {_errors(distance)} too "
+            f"{'high' if distance > 0 else 'low'}."
+        )
+    if 0 < theirs[name].stderr * SIMILAR_ERRORS < ours[name].stderr:
+        share = theirs[name].stderr / ours[name].stderr
+        text += f" It would make the standard error of {name} {1 - share:.0%} too small."
+    return [text]
+
+
+def _errors(distance: float) -> str:
+    return f"{max(abs(distance), 0.01):.{2 if abs(distance) < 1 else 1}f} standard errors"
+
+
+def _agreement(comparison: Comparison) -> list[str]:
+    reference = comparison.reference
+    others = {name: comparison.farthest(name) for name in comparison.fits if name != reference}
+    near = {name: abs(far) for name, (_, far) in others.items() if abs(far) <= AGREEMENT}
+    apart = [
+        f"{name} (by {_errors(far)} in {quantity})"
+        for name, (quantity, far) in others.items()
+        if name not in near
+    ]
+    found = []
+    if near:
+        verb = "agrees" if len(near) == 1 else "agree"
+        found.append(
+            f"{join_words(list(near))} {verb} with {reference}, the reference, to within "
+            f"{_errors(max(near.values()))}."
+        )
+    if apart:
+        verb = "differs" if len(apart) == 1 else "differ"
+        found.append(f"{join_words(apart)} {verb} from {reference}.")
+    return [" ".join(found)] if found else []
+
+
+def _troubles(comparison: Comparison) -> list[str]:
+    def having(status: str) -> list[str]:
+        return [name for name, o in comparison.outcomes.items() if o.status == status]
+
+    by_reason: dict[str, list[str]] = {}
+    for name in having("failed"):
+        by_reason.setdefault(comparison.outcomes[name].reason, []).append(name)
+    found = [
+        sentence(f"{join_words(names)} failed: {why.strip()}") for why, names in by_reason.items()
+    ]
+    if not found and len(comparison.fits) > 1:
+        which = "that ran " if comparison.failures else ""
+        found.append(f"All {len(comparison.fits)} methods {which}converged.")
+    if names := having("not applicable"):
+        found.append(f"{join_words(names)} cannot be used on this problem; the table says why.")
+    if names := having("left out"):
+        found.append(f"Left out as too slow for so many rows: {join_words(names)}.")
+    return found
+
+
+def remarks(fit: Fit) -> list[str]:
+    """Say what the reader should know of the data: extra scatter, and outlying rows."""
+    found = []
+    scatter = [channel.scatter for channel in fit.model.outputs.channels if channel.scatter]
+    if scatter and fit.problem.scatter is None:
+        found.append(
+            "The data scatter more than their stated errors allow, so intrinsic scatter was "
+            "estimated too."
+        )
+    if len(flagged := fit.problem.row_numbers[fit.restored["outlier"].values]):
+        rows = fit.problem.sources.table.row_labels(flagged)
+        treatment = "They count for less" if fit.problem.response == "student-t" else None
+        treatment = treatment or "They count in full; Student-t noise would give them less weight"
+        found.append(f"Flagged as {counted(len(flagged), 'outlier')}: {rows}. {treatment}.")
+    return found
+
+
+def method_table(comparison: Comparison) -> Table:
+    """Tabulate each method's estimates, or the reason why it has none."""
+    names = list(dict.fromkeys(n for found in comparison.quantities.values() for n in found))
+    header = ("Method", *names, "From reference", "Seconds", "Evaluations")
+    rows: list[Sequence[str | Cell]] = []
+    for method, outcome in comparison.outcomes.items():
+        if method not in comparison.fits:
+            tone: Tone = "bad" if outcome.status == "failed" else "quiet"
+            reason = sentence(f"{outcome.status.capitalize()}: {outcome.reason}")
+            rows.append([method, Cell(reason, tone, span=len(header) - 1)])
+            continue
+        found, fit = comparison.quantities[method], comparison.fits[method]
+        far = abs(comparison.farthest(method)[1])
+        distance = Cell(f"{far:.2f}", "good" if far <= AGREEMENT else "warn")
+        rows.append(
+            [
+                method,
+                *(
+                    plus_minus(q.estimate, q.stderr) if (q := found.get(n)) else MISSING
+                    for n in names
+                ),
+                Cell("reference", "quiet") if method == comparison.reference else distance,
+                number(fit.seconds, 2),
+                f"{fit.evaluations:,}" if fit.evaluations else MISSING,
+            ]
+        )
+    caption = (
+        "Estimates ± one standard error. “From reference” is the largest difference in the curve's "
+        f"quantities, in the reference's standard errors; up to {AGREEMENT} counts as agreement. "
+        "Evaluations are the points at which the curve was evaluated. Time and evaluations "
+        "include the automatic choices, for every method that uses them."
+    )
+    return Table(header, rows, caption)
+
+
+def comparison_text(comparison: Comparison) -> str:
+    """Return the findings and the table, for a terminal."""
+    problem = comparison.problem
+    heading = f"{problem.curve.label}, {counted(problem.rows, 'row')}, seed {comparison.seed}"
+    return "\n\n".join([heading, method_table(comparison).text(), wrapped(findings(comparison))])
+
+
+def wrapped(sentences: Sequence[str]) -> str:
+    """Set sentences as short paragraphs, for a terminal."""
+    return "\n".join(
+        textwrap.fill(
+            text, 100, initial_indent="* ", subsequent_indent="  ", break_on_hyphens=False
+        )
+        for text in sentences
+    )

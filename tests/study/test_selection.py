@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import eivppl as ev
+from eivppl.report.selection import selection_findings
+
+LINE, BENT, CUBIC = "y ~ a + b*x", "y ~ a + b*x + c*x**2", "y ~ a + b*x + c*x**2 + d*x**3"
+NOISE = {"sx": 0.2, "sy": 0.3}
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(0)
+    true = rng.normal(0, 1, 120)
+    return {"x": rng.normal(true, 0.2), "y": rng.normal(1 + true + 0.5 * true**2, 0.3)}
+
+
+def test_leave_one_out_tells_a_wrong_curve_from_a_needless_term(data, tmp_path):
+    selection = ev.compare_curves([LINE, BENT, CUBIC], data, **NOISE, seed=1)
+    assert selection.criterion == "LOO"
+    assert list(selection.scores)[-1] == LINE
+    assert list(selection.table.index) == list(selection.scores)
+    # For a right model with flat priors, leave-one-out and AIC estimate the same thing.
+    assert selection.scores[BENT].elpd == pytest.approx(-selection.scores[BENT].aic / 2, abs=2)
+    text = selection_findings(selection)[0]
+    assert "cannot tell it from" in text
+    assert f"Clearly worse in elpd: “{LINE}”" in text
+    selection.to_html(tmp_path / "curves.html")
+    assert "Choice of curve" in (tmp_path / "curves.html").read_text()
+
+
+def test_scores_are_of_y_given_x(data):
+    known = ev.FixedPopulation([0.0], [1.0])
+    selection = ev.compare_curves([LINE, BENT], data, sx=0.2, population=known, draws=0)
+    score = selection.scores[LINE]
+    a, b, sy = score.fit.estimates.values()
+    reliability = 1 / (1 + 0.2**2)
+    sd = np.sqrt(sy**2 + b**2 * (1 - reliability))
+    expected = stats.norm.logpdf(data["y"], a + b * reliability * data["x"], sd).sum()
+    assert score.log_likelihood == pytest.approx(expected, abs=1e-3)
+    assert score.aic == pytest.approx(6 - 2 * expected, abs=1e-2)
+    assert score.bic == pytest.approx(3 * np.log(120) - 2 * expected, abs=1e-2)
+    assert (selection.criterion, selection.best) == ("AIC", BENT)
+
+
+def test_curves_share_the_size_of_the_mixture():
+    rng = np.random.default_rng(1)
+    true = rng.choice([-0.8, 0.8], 200) + rng.normal(0, 0.15, 200)
+    data = {"x": rng.normal(true, 0.9), "y": rng.normal(2 * true, 0.1)}
+    curves, noise = [LINE, "y ~ a + 0*x"], {"sx": 0.9, "sy": 0.1}
+    alone = [len(ev.fit(curve, data, **noise).population.weights) for curve in curves]
+    assert alone[0] > alone[1]
+    scores = ev.compare_curves(curves, data, **noise, draws=0).scores
+    assert {len(score.fit.population.weights) for score in scores.values()} == {alone[0]}
+
+
+def test_options_reach_the_curves_that_have_the_parameter(data):
+    curves = {"line": LINE, "bent": BENT, "tangled": "y ~ a*b*x"}
+    selection = ev.compare_curves(curves, data, **NOISE, fixed={"c": 0.5}, draws=0)
+    assert selection.scores["bent"].fit.parameters == ("a", "b")
+    assert "not identified" in selection.failures["tangled"]
+    with pytest.raises(ev.InputError, match="cc"):
+        ev.compare_curves(curves, data, **NOISE, fixed={"cc": 0.5})
+
+
+def test_curves_that_would_use_other_rows_are_refused(data):
+    with pytest.raises(ev.InputError, match="same inputs and outputs"):
+        ev.compare_curves([LINE, "y ~ a + b*v"], data | {"v": data["x"] ** 2}, **NOISE)
+    with pytest.raises(ev.InputError, match="two or more"):
+        ev.compare_curves(LINE, data, **NOISE)
