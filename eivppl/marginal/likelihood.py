@@ -118,6 +118,8 @@ def choose_effort(model: Model, coordinates: Array, least: int = 0) -> tuple[int
             values[effort] = Likelihood(sample, effort).by_row(coordinates)
         return values[effort]
 
+    # Three points misjudge a limit's step by little, but always to one side, which moves θ.
+    least = max(least, any(channel.side is not None for channel in model.outputs.channels))
     last = len(several.EFFORTS) - 1
     first_adaptive = [across for _, across in several.EFFORTS].index(None)
     for effort in range(min(least, last - 1), last):

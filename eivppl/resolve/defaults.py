@@ -26,6 +26,8 @@ def choose_priors(problem: Problem, expansion: Expansion, theta: Array) -> dict[
     names = problem.model.curve.parameters
     stated = {names[i]: prior for i, prior in stated_priors(problem).items()}
     stated |= problem.constraints.priors
+    # Even among flat priors ν keeps its own, since the likelihood levels off as it grows.
+    stated = {c.nu: NU_PRIOR for c in problem.model.channels if isinstance(c.nu, str)} | stated
     if problem.constraints.flat:
         return stated
     widths = THETA_PRIOR_WIDTH * expansion.reach()
@@ -36,8 +38,6 @@ def choose_priors(problem: Problem, expansion: Expansion, theta: Array) -> dict[
     for channel in problem.model.with_scatter().outputs.channels:
         wide = HalfNormal(2 * max(output_spread(channel), pooled_level(channel) or 0.0))
         priors |= {name: wide for name in (channel.level, channel.scatter) if name}
-        if isinstance(channel.nu, str):
-            priors[channel.nu] = NU_PRIOR
     for name in problem.noisy_inputs:
         channel = problem.channels[name]
         if channel.level:
