@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from eivppl.errors import InputError
+from eivppl.model.curves.shapes import Kernel, Network, Spline
 from eivppl.model.priors import Gamma, GammaPrecision, HalfNormal, LogNormal, Normal, Uniform
 
 MOST_PARTS = 10
@@ -92,6 +93,7 @@ OPTION_TYPES: dict[str, type] = {
     for kind in (
         *(Relative, Asymmetric, Berkson, StudentT, Mixture, FixedPopulation),
         *(Normal, HalfNormal, LogNormal, Gamma, Uniform, GammaPrecision),
+        *(Network, Kernel, Spline),
     )
 }
 LONGEST_OPTION = 2000

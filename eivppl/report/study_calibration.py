@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from eivppl.report.page import Block, Cell, Gallery, Paragraph, Section, Table, counted, number
 from eivppl.report.study import Figures
-from eivppl.report.study_findings import percent, with_error
+from eivppl.report.study_findings import percent, span, with_error
 from eivppl.report.study_tables import measure_tables
 from eivppl.study.calibration import FALSE_ALARM, calibrated
 from eivppl.study.results import StudyResults
@@ -42,7 +42,7 @@ def calibration_sections(
             f"{counted(worst.repeats, 'repeat')}, the smallest p-value for uniform ranks is "
             f"{number(worst.value, 2)} ({worst.parameter}), against a threshold of "
             f"{number(FALSE_ALARM / len(own), 2)}. Its intervals cover "
-            f"{percent(covered['value'].min())} to {percent(covered['value'].max())}."
+            f"{span(covered['value'], percent)}."
         )
         shares = {row.parameter: with_error(row) for row in covered.itertuples()}
         for row in own.itertuples():

@@ -90,8 +90,8 @@ def coverage_findings(summary: pd.DataFrame, level: float) -> list[str]:
         if own["repeats"].min() < ENOUGH_REPEATS:
             untried.append(method)
         else:
-            repeats = _span(own["repeats"], "{:,}".format)
-            sound.append(f"{method} ({_span(own['value'], percent)} over {repeats} repeats)")
+            repeats = span(own["repeats"], "{:,}".format)
+            sound.append(f"{method} ({span(own['value'], percent)} over {repeats} repeats)")
     findings = []
     if sound:
         findings.append(
@@ -149,10 +149,22 @@ def reference_findings(summary: pd.DataFrame, reference: str) -> list[str]:
         ends = costs.sort_values().iloc[sorted({0, len(costs) - 1})]
         listed = " to ".join(f"{number(ratio, 2)} times that ({m})" for m, ratio in ends.items())
         findings.append(
-            f"{reference} takes {_span(own, lambda s: number(s, 2))} processor seconds a fit. "
+            f"{reference} takes {span(own, lambda s: number(s, 2))} processor seconds a fit. "
             f"The other{'s typically take from' if len(ends) > 1 else ' typically takes'} {listed}."
         )
     return findings
+
+
+def budget_findings(summary: pd.DataFrame) -> list[str]:
+    """Say who was stopped by the budget before converging."""
+    rows = rows_of(summary, "stopped_at_budget")
+    stopped = rows[rows["value"] > 0]
+    if stopped.empty:
+        return []
+    listed = _by_method(stopped.assign(size=stopped["value"]), rows, "{:.0%} of fits".format)
+    return [
+        f"The budget ran out before convergence for {listed}. Those fits are scored as they stood."
+    ]
 
 
 def _by_method(found: pd.DataFrame, rows: pd.DataFrame, show: Any) -> str:
@@ -176,5 +188,6 @@ def _place(row: Any) -> str:
     return f"for {row.parameter} in {row.scenario}" if row.parameter else f"in {row.scenario}"
 
 
-def _span(values: pd.Series, show: Any) -> str:
+def span(values: pd.Series, show: Any) -> str:
+    """Return the least and the greatest value, as in "3 to 5"."""
     return " to ".join(dict.fromkeys([show(values.min()), show(values.max())]))

@@ -39,7 +39,7 @@ def performance_sections(
         for c in spec.claims
     ]
     findings += say.coverage_findings(summary, spec.level) + say.bias_findings(summary)
-    findings += say.reference_findings(summary, reference)
+    findings += say.reference_findings(summary, reference) + say.budget_findings(summary)
     colours = method_colours(results.dataset["estimator"].values.tolist())
     report = _Report(results, spec, figures, colours)
     return findings, [
@@ -191,7 +191,8 @@ class _Report:
         self, rows: pd.DataFrame, axis: str, band: tuple[float, float] | None
     ) -> Panels:
         for design, own in rows[rows["scenario"] != rows["design"]].groupby("design", sort=False):
-            factors = [*self.spec.factors | self.spec.designs[design].factors]
+            cell = self.results.study.cell(*own[["scenario", "method"]].iloc[0])
+            factors = [factor for factor in cell.factors if factor != "design"]
             along = max(factors, key=own[factors].nunique().get)
             others = [factor for factor in factors if factor != along]
             for (*levels, parameter), panel in own.groupby([*others, "parameter"], sort=False):

@@ -48,7 +48,11 @@ class FittingSpec(Spec):
         cells = []
         for count, (name, levels, design) in enumerate(self._scenarios(), 1):
             check_cell_count(count * len(entrants))
-            factors = {"design": name} | {key: str(level) for key, level in levels.items()}
+            # A factor is a coordinate of the results, where `truth` is already a variable.
+            factors = {"design": name} | {
+                "true values" if key == "truth" else key: str(level)
+                for key, level in levels.items()
+            }
             for method, entrant, budget in entrants:
                 if entrant.designs is None or name in entrant.designs:
                     keys = f"designs.{label(name, levels)}", f"methods.{method}"

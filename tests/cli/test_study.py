@@ -43,6 +43,13 @@ def test_a_study_in_which_every_fit_is_refused_still_reports(tmp_path):
     assert ev.load_results("out")["estimate"].count() == 0
 
 
+def test_whole_sets_of_true_values_can_be_a_factor(tmp_path):
+    levels = "factors.truth = [{ a = 0, b = 1 }, { a = 5, b = 3 }]"
+    (tmp_path / "spec.toml").write_text(SPEC + levels)
+    assert main(["study", "spec.toml", "-o", "out", "--repeats", "2", "--workers", "1"]) == 0
+    assert ev.load_results("out")["truth"][:, 0, 0].values.tolist() == [[0, 1], [5, 3]]
+
+
 def test_check_lists_the_work(capsys):
     assert main(["study", "spec.toml", "--check"]) == 0
     assert "line | odr | 50 repeats" in capsys.readouterr().out

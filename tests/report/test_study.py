@@ -104,7 +104,10 @@ def test_every_figure_is_exported(folder):
     assert all("<svg" in file.read_text() for file in files)
 
 
-def test_names_stay_text(folder):
-    page = (folder / "report.html").read_text()
-    assert "<script" not in page
-    assert "<h1>&lt;script&gt;$x$</h1>" in page
+def test_the_page_stands_alone_on_a_phone_and_names_stay_text(folder, open_report):
+    page, requests = open_report(folder / "report.html", width=390)
+    assert not requests
+    assert page.locator("script").count() == 0
+    assert page.locator("h1").inner_text() == NAME
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390

@@ -173,6 +173,12 @@ def test_another_curve_is_scored_on_its_error_alone(spec, tmp_path):
     assert results.dataset["curve_error"].values == pytest.approx((4 / 45) ** 0.5, rel=0.08)
 
 
+def test_a_flexible_curve_is_named_as_text(spec, tmp_path):
+    design = {"n": 200, "sx": 0.01, "sy": 0.01, "fit": {"curve": "Spline()"}}
+    results, _ = run(spec(design, repeats=1), tmp_path)
+    assert results.dataset["curve_error"].item() < 0.02
+
+
 def test_predictions_are_scored_against_a_new_row(spec, tmp_path):
     design = {"predict": True, "derived": {"ratio": "a/b"}, "fit": {"population": "normal"}}
     results = run(spec(design, methods=["auto"], repeats=3), tmp_path)[0].dataset.squeeze()
