@@ -50,7 +50,7 @@ class FittingSpec(Spec):
             check_cell_count(count * len(entrants))
             # A factor is a coordinate of the results, where `truth` is already a variable.
             factors = {"design": name} | {
-                "true values" if key == "truth" else key: str(level)
+                "true_values" if key == "truth" else key: str(level)
                 for key, level in levels.items()
             }
             for method, entrant, budget in entrants:
