@@ -170,7 +170,7 @@ def maximise(
     if not posterior.model.curve.curve.identified:
         point = _climb_flexible(posterior, likelihood, start, tolerance, fixed, iterations, to_beat)
         if fine:
-            exact = evaluate(posterior, likelihood, point.coordinates, fine)
+            exact = evaluate(posterior, likelihood, point.coordinates, fine, curved)
             point = replace(exact, converged=point.converged and exact.value > -np.inf)
         return point
     point = evaluate(posterior, likelihood, start, fine, curved)
@@ -223,7 +223,7 @@ def _climb_flexible(
     No step is taken unseen, since one that promises little can still be long enough to do harm.
     """
     model = posterior.model
-    valley = None if set(model.curve.free) <= set(model.curve.curve.linear) else Valley(model)
+    valley = Valley(model) if model.curve.flexible_features else None
 
     def visit(coordinates: Array, worth: float) -> Point:
         # A flexible curve grows new peaks in a row's conditional, which old panels would miss.

@@ -52,6 +52,11 @@ class LatentCurve(PerRow):
     def free(self) -> list[int]:
         return [self.curve.parameters.index(name) for name in self.parameters]
 
+    @property
+    def flexible_features(self) -> bool:
+        """Whether there are free weights that are neither identified nor linear, as in a network."""
+        return not (self.curve.identified or set(self.free) <= set(self.curve.linear))
+
     def inputs(self, z: Vector) -> list[Array]:
         """Return all the true inputs, in the data's units."""
         x = list(self.centres)

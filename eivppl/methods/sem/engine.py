@@ -1,7 +1,9 @@
 """The stochastic EM loop: sample, maximise, record."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,13 +16,36 @@ from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.resolve import Resolved, resolve
 from eivppl.results.fit import Fit
-from eivppl.samplers.base import Sampler
+from eivppl.samplers.base import Report, Sampler
 from eivppl.samplers.one_step import OneStep
 from eivppl.samplers.target import Landmarks, Target
 
 # The mean of the iterates is off the mode by about 2 / (m √n) standard errors.
 DRAWS_TIMES_ROOT_ROWS = 55
 MOST_POINTS = 100_000_000
+
+
+class Recorder(Protocol):
+    """Keeps what a run has seen, and says when it is over."""
+
+    def finished(self) -> bool: ...
+
+    def add(self, target: Target, z: Array, report: Report) -> None: ...
+
+
+def iterate(
+    sampler: Sampler,
+    target: Target,
+    state: Any,
+    m_step: Callable[[Target, Array], Target],
+    record: Recorder,
+    rng: np.random.Generator,
+) -> None:
+    """Run the paper's algorithm: draw the true inputs, then fit as if they were known."""
+    while not record.finished():
+        state, report = sampler.step(target, state, rng)
+        target = m_step(target, state.position)
+        record.add(target, state.position, report)
 
 
 @dataclass(frozen=True)
@@ -92,11 +117,9 @@ class SEM(Method):
         landmarks, motion = survey(resolved, moving and problem.curve.identified)
         record = Record(self, problem, resolved, progress)
         target, state = self.first_state(resolved, landmarks, rng)
+        m_step = partial(maximise, resolved.posterior, motion=motion)
         try:
-            while not record.finished():
-                state, report = self.sampler.step(target, state, rng)
-                target = maximise(resolved.posterior, target, state.position, motion)
-                record.add(target, state.position, report)
+            iterate(self.sampler, target, state, m_step, record, rng)
         except FitError as error:
             return record.result(str(error))
         return record.result()

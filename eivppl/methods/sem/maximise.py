@@ -21,6 +21,8 @@ from eivppl.samplers.target import Target
 HALVINGS = 8
 # In standard errors.
 LONGEST_MOVING_STEP = 3.0
+# Noise in the draws would fling a network's standardised weights along their flat directions.
+NETWORK_DAMPING = 30.0
 LEVEL_STEP = 1e-3
 LONGEST_LEVEL_STEP = 0.7
 
@@ -39,6 +41,8 @@ def maximise(
     theta = coordinates[:count].T.copy()
     prior = posterior.named_prior_derivatives(coordinates) if posterior.priors else None
     penalty = prior and (prior[0][:count].T, np.abs(prior[1][:count].T))
+    if penalty and model.curve.flexible_features:
+        penalty = penalty[0], penalty[1] + NETWORK_DAMPING
     step, least = _theta_step(posterior, old, z, penalty, motion)
     for remaining in reversed(range(HALVINGS)):
         coordinates[:count] = (theta + step).T
@@ -52,6 +56,25 @@ def maximise(
     else:
         raise FitError("the sampler moved to inputs at which the curve is undefined")
 
+    return maximise_rest(posterior, target, new, z, f, density, prior)
+
+
+def maximise_rest(
+    posterior: Posterior,
+    target: Target,
+    new: Conditional,
+    z: Array,
+    f: Array,
+    density: Array,
+    prior: tuple[Array, Array] | None,
+) -> Target:
+    """Finish an M-step with the noise levels and the population, in `new`'s own coordinates.
+
+    `f` and `density` are the new curve and the outputs' log density at z, and `prior` is
+    `posterior.named_prior_derivatives`.
+    """
+    model, coordinates = new.model, new.coordinates[..., 0, 0]
+    count, named = len(new.theta), len(model.names)
     if named > count:
         coordinates[count:named] += _level_steps(new, z, f, density, prior)
     if posterior.bounded:

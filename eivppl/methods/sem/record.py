@@ -24,6 +24,18 @@ MOST_R_HAT = 1.05
 SLOW_ROWS, SETTLING_IN = 6, 10
 INPUT_R_HAT, INPUT_ERROR = 1.1, 0.15
 STEADY_ERRORS = 0.05
+# A flexible curve's Monte Carlo error may be this many times the tolerance.
+CURVE_LENIENCY = 6
+
+
+def error_of_mean(values: Array) -> float:
+    """Return the error of the mean of (chain, draw), from the means of each chain's halves.
+
+    Halves that differ alike in every chain show a drift, and that counts in full.
+    """
+    halves = np.array([half.mean(axis=1) for half in np.array_split(values, 2, axis=1)])
+    drift = abs(halves[1].mean() - halves[0].mean()) / 2
+    return float(max(halves.std(ddof=1) / np.sqrt(len(values)), drift))
 
 
 class Record:
@@ -107,6 +119,8 @@ class Record:
         """Set `complaint`, and return by what factor the run looks too short."""
         draws, warmup = self._draws()
         self.point = None
+        if not self.problem.curve.identified:
+            return self._judge_curve(watched(self.model, draws[:, warmup:]))
         self.diagnostics = diagnose(watched(self.model, draws[:, warmup:]))
         limits = {name: self.settings.tolerance * error for name, error in self.errors.items()}
         shortfall = self._shortfall(self.diagnostics, MOST_R_HAT, limits)
@@ -127,9 +141,22 @@ class Record:
             self.point = self._at_mean(draws[:, warmup:])
             early = self._at_mean(draws[:, warmup : (warmup + draws.shape[1]) // 2])
             steady = np.allclose(self._errors(early), self._errors(self.point), STEADY_ERRORS, 0)
-            steady = steady or not self.problem.curve.identified
             self.complaint = None if steady else "the standard errors are not steady"
         return 1.1 * shortfall
+
+    def _judge_curve(self, series: dict[str, Array]) -> float:
+        """Judge a flexible curve, whose iterates wander too slowly for R-hat ever to pass."""
+        self.diagnostics = diagnose(series)
+        allowed = CURVE_LENIENCY * self.settings.tolerance
+        errors = {n: error_of_mean(v) / (self.errors[n] or np.inf) for n, v in series.items()}
+        points = [errors.pop(name) for name in series if name.startswith("curve[")]
+        errors["the curve"] = float(np.sqrt(np.mean(np.square(points))))
+        name = max(errors, key=lambda name: np.nan_to_num(errors[name], nan=np.inf))
+        self.statistics["monte_carlo_error"] = errors[name]
+        self.complaint = None if errors[name] <= allowed else f"the chains disagree on {name}"
+        if not self._acceptance().any():
+            self.complaint = "the sampler never moves the true inputs"
+        return float(np.nan_to_num(1.1 * (errors[name] / allowed) ** 2, nan=np.inf))
 
     def _shortfall(
         self, table: dict[str, dict[str, float]], most_r_hat: float, limits: dict[str, float]
@@ -157,7 +184,9 @@ class Record:
         # A mixture's parts wander, and their mean fits worse than any one iterate; refit them.
         posterior = self.resolved.posterior
         start = mean.clip(*posterior.box)
-        return maximise(posterior, self.likelihood, start, 0.1, fixed=range(named), curved=True)
+        # Off the mode, a network's second derivatives add only noise to its information.
+        held, curved = range(named), self.problem.curve.identified
+        return maximise(posterior, self.likelihood, start, 0.1, fixed=held, fine=True, curved=curved)
 
     def _errors(self, point: Point) -> Array:
         root = Quadratic(self.resolved.posterior, point).root

@@ -52,6 +52,13 @@ class Curve(ABC):
     def slopes(self, x: Arrays, theta: Arrays, wrt: tuple[int, ...]) -> tuple[Array, Array]:
         """Return f and ∂f/∂x for the inputs `wrt`, the latter (outputs, len(wrt), *shape)."""
 
+    def bends(self, x: Arrays, theta: Array, pulls: Array) -> Array | None:
+        """Return Σ pulls × ∂²f/∂θ² at one θ, if that is quicker than differences of the Jacobian.
+
+        `pulls` has the shape of f, and the result is (parameters, parameters).
+        """
+        return None
+
     def prior_sds(self) -> Array | None:
         """Return the sds of zero-mean normal priors on θ, if the curve brings its own."""
         return None

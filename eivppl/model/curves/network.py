@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from eivppl.model.curves.base import Arrays
 from eivppl.model.curves.expansion import Expansion, Scaled
 from eivppl.model.curves.shapes import Network
 from eivppl.numerics.arrays import Array
@@ -39,6 +40,23 @@ class NetworkCurve(Expansion):
         in_gamma = np.multiply(features * (1 - features), weights, out=jacobian[-self.size :])
         for index, values in enumerate(z):
             np.multiply(in_gamma, values, out=jacobian[self._block(index)])
+
+    def bends(self, x: Arrays, theta: Array, pulls: Array) -> Array:
+        z, weights, inner = self._arrange(x, theta)
+        features = self.features(z, inner).reshape(self.size, -1)
+        # A unit's argument is linear in its β and γ, with these regressors.
+        regressors = np.array(np.broadcast_arrays(*z, 1.0)).reshape(len(z) + 1, -1)
+        pulls, first = pulls.reshape(len(self.y), -1), features * (1 - features)
+        second = first * (1 - 2 * features) * (weights.reshape(len(pulls), -1)[:, 1:].T @ pulls)
+        bends, units = np.zeros((len(theta), len(theta))), np.arange(self.size)
+        places = len(self.linear) + np.arange(len(inner)).reshape(-1, self.size)
+        for place, regressor in zip(places, regressors, strict=True):
+            bends[place, places] = (regressors * regressor) @ second.T
+            for index, column in enumerate(self.y):
+                alphas = index * (self.size + 1) + 1 + units
+                mixed = column.spread * (first @ (pulls[index] * regressor))
+                bends[place, alphas] = bends[alphas, place] = mixed
+        return bends
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:
         """Return networks whose units switch at places spread over the data."""
