@@ -13,7 +13,7 @@ from eivppl.model.curves.base import Curve
 from eivppl.model.curves.formula import Formula
 from eivppl.model.curves.function import Function
 from eivppl.model.curves.parser import parse
-from eivppl.model.curves.signature import argument_names, function_name
+from eivppl.model.curves.signature import Call, argument_names, function_name
 from eivppl.numerics.arrays import Array
 from eivppl.results.intervals import check_level, multiplier, profile_depth
 from eivppl.results.predictions.band import COLUMNS, Band
@@ -30,6 +30,10 @@ class Quantity:
     curve: Curve
     sign: float = 1.0
 
+    @property
+    def _unused(self) -> Array:
+        return np.zeros(len(self.curve.parameters))
+
     def _arguments(self, coordinates: Array) -> list[Array]:
         values = self.fit.problem.fixed | self.fit.model.natural(coordinates)
         return [np.zeros(coordinates.shape[1:]) + values[name] for name in self.curve.inputs]
@@ -41,11 +45,13 @@ class Quantity:
             values.clip(*bounds[name]) if name in bounds else values
             for name, values in zip(self.curve.inputs, self._arguments(coordinates), strict=True)
         ]
-        return np.asarray(self.sign * self.curve.value(arguments, [])[0])
+        return np.asarray(self.sign * self.curve.value(arguments, self._unused)[0])
 
     def gradient(self, coordinates: Array) -> Array:
         model, arguments = self.fit.model, self._arguments(coordinates[:, None])
-        slopes = self.curve.slopes(arguments, [], tuple(range(len(arguments))))[1][0, :, 0]
+        slopes = self.curve.slopes(arguments, self._unused, tuple(range(len(arguments))))[1][
+            0, :, 0
+        ]
         gradient = np.zeros(model.size)
         for name, value, slope in zip(self.curve.inputs, arguments, slopes, strict=True):
             if name in model.names:
@@ -76,7 +82,10 @@ def _bind(fit: "Fit", given: Any) -> tuple[str, Quantity]:
         if names:
             steps = np.array([0.0, 0.3, -0.2, 0.1, -0.4])
             sample = [known[name] + fit.stderr.get(name, 0.0) * steps for name in names]
-            curve = Function(given, names, [], ["value"], np.array(sample)).lenient()
+            call = Call.of(given, names)
+            # A Function must have a parameter, which this one ignores.
+            curve = Function(lambda *args: call(args), names, ["_"], ["value"], np.array(sample))
+            curve = curve.lenient()
     else:
         raise InputError(f'derive takes text such as "log(2)/b" or a function, not {given!r}')
     if not names:

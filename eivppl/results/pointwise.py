@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from eivppl.results.fit import Fit
 
 MOST_VALUES = 250_000_000
-TRIALS = 16
+TRIALS = 8
 # The sd of the error in a draw's total log-likelihood.
-TOLERANCE = 0.05
+TOLERANCE = 0.03
 
 
 @np.errstate(all="ignore")
@@ -69,7 +69,9 @@ def _by_draw(resolved: Resolved, model: Model, draws: Array) -> Array:
         replace(resolved.posterior, model=model),
         Likelihood(model, resolved.effort),
     )
-    trials = draws[:, np.linspace(0, draws.shape[1] - 1, TRIALS).astype(int)]
+    # Leaving a row out leans on the posterior's tails, so the quick rules are tried there too.
+    spaced = np.linspace(0, draws.shape[1] - 1, TRIALS).astype(int)
+    trials = draws[:, np.unique([*spaced, *draws.argmin(axis=1), *draws.argmax(axis=1)])]
     return NearbyLikelihood(posterior, likelihood, resolved.mode, trials, TOLERANCE).by_row(draws)
 
 

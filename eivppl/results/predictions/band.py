@@ -65,7 +65,7 @@ class Band:
         own = np.eye(outputs)[..., None] if self.own is None else self.own
         each = np.arange(points)
         covariance[each, :, each] += (own * rest * rest[:, None]).transpose(2, 0, 1)
-        return covariance
+        return np.asarray(covariance)
 
 
 def quantiles(draws: Array, shares: Sequence[float]) -> Array:

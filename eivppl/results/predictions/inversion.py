@@ -130,7 +130,9 @@ class Inversion:
             ]
         )
 
-    def _misfit(self, x: Array, rows: Indices, sided: bool = True) -> tuple[Array, Sequence[Sequence[Array]], Array]:
+    def _misfit(
+        self, x: Array, rows: Indices, sided: bool = True
+    ) -> tuple[Array, Sequence[Sequence[Array]], Array]:
         """Return the chi-square, with the factor of its covariance and the fit's share of that."""
         f, shared = self.fitted.spread(self._inputs(x, rows))
         f, gain = self._working(f)
@@ -180,15 +182,15 @@ class Inversion:
         step = np.fmin(self.reach * stderr, 20 * (right - left))
         limit = np.sqrt(least + self.reach**2)
         lower, upper = (self._end(x, side * step, limit, rows, sound) for side in (-1, 1))
-        values = np.where(sound, [x, stderr, lower, upper], np.nan)[:, None]
-        return Band(*values, -np.einsum("op,okp->kp", gains, shared)[None])
+        x, stderr, lower, upper = np.where(sound, [x, stderr, lower, upper], np.nan)[:, None]
+        return Band(x, stderr, lower, upper, -np.einsum("op,okp->kp", gains, shared)[None])
 
     def _end(self, x: Array, step: Array, limit: Array, rows: Indices, wanted: Array) -> Array:
         """Walk out from x until the misfit passes its limit or the curve ends, then close in."""
 
         def excess(at: Array, which: Indices) -> Array:
             misfit = np.sqrt(self._misfit(at, rows[which])[0]) - limit[which]
-            return np.nan_to_num(misfit, nan=self.reach, posinf=self.reach)
+            return np.where(np.isfinite(misfit), misfit, self.reach)
 
         inside, outside = x.copy(), np.copysign(np.inf, step)
         walking = np.flatnonzero(wanted)

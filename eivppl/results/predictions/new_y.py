@@ -71,7 +71,7 @@ def _from_the_draws(model: Model, draws: Array) -> Array:
         f = f + np.eye(len(f))[j, :, None, None] * total(
             t * v for t, v in zip(tilts, z, strict=True)
         )
-    return np.nan_to_num(f - f.mean(axis=1, keepdims=True)) / np.sqrt(f.shape[1])
+    return np.asarray(np.nan_to_num(f - f.mean(axis=1, keepdims=True)) / np.sqrt(f.shape[1]))
 
 
 def _weighted_quantiles(values: Array, weights: Array, shares: list[float]) -> Array:
@@ -151,7 +151,8 @@ def _simulate(fitted: FittedCurve, model: Model, count: int, level: float, absor
     whole = np.array([[mean(first * second) for second in y] for first in y])
     shared = shared * gains[:, None]
     own = correlations(whole - np.einsum("akp,bkp->abp", shared, shared))
-    return Band(centre, np.sqrt(np.einsum("oop->op", whole)), *(ends + 0 * centre), shared, own)
+    lower, upper = ends + 0 * centre
+    return Band(centre, np.sqrt(np.einsum("oop->op", whole)), lower, upper, shared, own)
 
 
 def _in_units(channels: tuple[Channel, ...], values: Array) -> Array:

@@ -121,7 +121,8 @@ def predict_true_input(
         np.geomspace if fit.problem.channels[unknown].logarithmic and ends[0] > 0 else np.linspace
     )
     owner, left, right = inversion.brackets(spacing(*ends, inversion.grid_size(points.rows)))
-    band = Band(*np.empty((4, 1, 0)), np.empty((1, 0, 0)))
+    none = np.empty((1, 0))
+    band = Band(none, none, none, none, np.empty((1, 0, 0)))
     if len(owner):
         band = in_blocks(
             lambda rows: inversion.solve(owner[rows], left[rows], right[rows]),

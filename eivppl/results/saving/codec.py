@@ -1,7 +1,7 @@
 """Nested values as JSON, with their arrays set aside as netCDF variables."""
 
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from numbers import Integral
 from typing import Any
 
@@ -33,7 +33,7 @@ class Encoder:
             return int(value)
         if isinstance(value, Mapping):
             return {"dict": [[self(key), self(item)] for key, item in value.items()]}
-        if type(value) is OPTION_TYPES.get(kind):
+        if is_dataclass(value) and type(value) is OPTION_TYPES.get(kind):
             given = {field.name: self(getattr(value, field.name)) for field in fields(value)}
             return {"option": kind, "fields": given}
         if isinstance(value, list | tuple) and not (
