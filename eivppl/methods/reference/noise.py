@@ -1,6 +1,7 @@
 """Measurements as PyMC's observed variables."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -42,10 +43,6 @@ def _widened(sd: Tensor, channel: Channel, levels: Variables) -> Tensor:
     return pt.sqrt(sd**2 + levels[channel.scatter] ** 2) if channel.scatter else sd
 
 
-def _present(space: Workspace, channel: Channel) -> Array:
-    return np.ones(space.model.rows, dtype=bool) if channel.present is None else channel.present
-
-
 def add_outputs(
     space: Workspace, f: Sequence[Tensor], errors: Sequence[Tensor], levels: Variables
 ) -> None:
@@ -68,7 +65,7 @@ def add_outputs(
         covariance[j, j] = _widened(own, channel, levels) ** 2
         for k, stated in enumerate(noise.with_outputs[j]):
             left = space.hold(stated) - _dot(rho[j], rho[k])
-            covariance[j, k] = covariance[k, j] = left * sds[j] * sds[k]
+            covariance[j, k] = left * sds[j] * sds[k]
     _observe_jointly(space, means, covariance)
 
 
@@ -77,40 +74,40 @@ def _dot(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
 
 
 def _observe_jointly(
-    space: Workspace, means: Sequence[Tensor], covariance: Mapping[tuple[int, int], Tensor]
+    space: Workspace, means: list[Tensor], covariance: dict[tuple[int, int], Tensor]
 ) -> None:
-    """Add a multivariate normal for each combination of outputs that some row has."""
+    """Observe each output as normal, given those before it that the row has.
+
+    That is pm.MvNormal's density, whose gradient takes some thirty times as long.
+    """
     channels = space.model.outputs.channels
-    present = np.column_stack([_present(space, channel) for channel in channels])
-    for pattern in np.unique(present, axis=0):
-        rows, seen = Rows(space, (present == pattern).all(axis=1)), np.flatnonzero(pattern)
-        entries = [rows.of(covariance[j, k]) for j in seen for k in seen]
-        matrix = pt.stack(pt.broadcast_arrays(*entries), axis=-1)
-        pm.MvNormal(
-            space.name("_".join(_label(channels[j]) for j in seen)),
-            mu=pt.stack([rows.of(means[j]) for j in seen], axis=-1),
-            cov=matrix.reshape((*matrix.shape[:-1], len(seen), len(seen))),
-            observed=space.hold(np.column_stack([channels[j].observed for j in seen])[rows.chosen]),
-        )
-
-
-def _label(channel: Channel) -> str:
-    return f"log_{channel.name}" if channel.logarithmic else channel.name
+    for k, channel in enumerate(channels):
+        observe(space, replace(channel, scatter=None), means[k], pt.sqrt(covariance[k, k]), {})
+        residual, weight = space.hold(channel.observed) - means[k], 1 / covariance[k, k]
+        if channel.present is not None:
+            present = space.hold(channel.present)
+            residual, weight = pt.switch(present, residual, 0.0), weight * present
+        for j in range(k + 1, len(channels)):
+            gain = covariance[j, k] * weight
+            means[j] = means[j] + gain * residual
+            for i in range(k + 1, j + 1):
+                covariance[j, i] = covariance[j, i] - gain * covariance[i, k]
 
 
 def observe(
     space: Workspace, channel: Channel, location: Tensor, sd: Tensor, levels: Variables
 ) -> None:
     """Add one variable's measurements about their true values, leaving out the missing ones."""
-    present = _present(space, channel)
+    present = np.ones(space.model.rows, dtype=bool) if channel.present is None else channel.present
     if channel.discrete:
         _observe_counts(Rows(space, present), channel, location, levels)
         return
+    label = f"log_{channel.name}" if channel.logarithmic else channel.name
     side = 0 if channel.side is None else channel.side
     for suffix, own in (("", 0), ("_upper_limit", -1), ("_lower_limit", 1)):
         if (chosen := present & (side == own)).any():
             rows = Rows(space, chosen)
-            name = space.name(_label(channel) + suffix)
+            name = space.name(label + suffix)
             observed = rows.observed(channel.observed)
             mean, spread = rows.of(location), _widened(rows.of(sd), channel, levels)
             if channel.family == "asymmetric":
@@ -137,7 +134,7 @@ def _split_normal(value: Tensor, true: Tensor, lower: Tensor, upper: Tensor, sid
     if not side:
         return weight + pm.logp(half, value - true)
     outer = weight + pm.logcdf(half, -pt.abs(value - true))
-    return pt.switch(pt.eq(below, side < 0), outer, pt.log1mexp(outer))
+    return pt.switch(below if side < 0 else ~below, outer, pt.log1mexp(outer))
 
 
 def _observe_counts(rows: Rows, channel: Channel, location: Tensor, levels: Variables) -> None:

@@ -93,7 +93,7 @@ class NUTS(Method):
         began = perf_counter()
         progress(0, self.chains * (self.tune + self.draws))
         if self.model is None:
-            compiled, added = compiling.compile_posterior(resolved), []
+            compiled, added = compiling.compile_posterior(resolved), list[str]()
         else:
             compiled, added = compiling.compile_extension(problem, self.model)
         compiled_at = perf_counter()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import nutpie
-import pyarrow
+import pyarrow  # type: ignore[import-untyped]
 
 from eivppl.methods.reference.compiling import Compiled
 from eivppl.numerics.arrays import Array
