@@ -54,7 +54,7 @@ class LatentCurve(PerRow):
 
     @property
     def flexible_features(self) -> bool:
-        """Whether there are free weights that are neither identified nor linear, as in a network."""
+        """Whether some free weights are neither identified nor linear, as in a network."""
         return not (self.curve.identified or set(self.free) <= set(self.curve.linear))
 
     def inputs(self, z: Vector) -> list[Array]:

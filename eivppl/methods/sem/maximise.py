@@ -36,7 +36,7 @@ def maximise(
     eq. 16: the mean over the m draws of the log density, plus the log prior.
     """
     old, model = target.conditional, posterior.model
-    count, named = len(old.theta), len(model.names)
+    count = len(old.theta)
     coordinates = old.coordinates[..., 0, 0].copy()
     theta = coordinates[:count].T.copy()
     prior = posterior.named_prior_derivatives(coordinates) if posterior.priors else None

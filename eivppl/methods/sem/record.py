@@ -185,8 +185,8 @@ class Record:
         posterior = self.resolved.posterior
         start = mean.clip(*posterior.box)
         # Off the mode, a network's second derivatives add only noise to its information.
-        held, curved = range(named), self.problem.curve.identified
-        return maximise(posterior, self.likelihood, start, 0.1, fixed=held, fine=True, curved=curved)
+        held, bent = range(named), self.problem.curve.identified
+        return maximise(posterior, self.likelihood, start, 0.1, fixed=held, fine=True, curved=bent)
 
     def _errors(self, point: Point) -> Array:
         root = Quadratic(self.resolved.posterior, point).root
