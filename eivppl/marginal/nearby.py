@@ -23,7 +23,7 @@ POINTS_PER_BATCH = 20_000
 # From cheap to costly: the number of Gauss nodes (None keeps the adaptive rule's), and whether
 # they follow the conditional as the coordinates change.
 LADDER = (
-    *((order, False) for order in (2, 3, 4, 5, 7, 10)),
+    *((order, False) for order in (2, 3, 4, 5, 7, 10, 15)),
     *((5, True), (None, False), (10, True), (None, True)),
 )
 # A rung with few rows costs more in calls than it saves in nodes.
@@ -86,7 +86,7 @@ class _Block:
             :, None
         ]
         if len(rule.z) == 1:
-            self.jacobi = recurrence(self.standard[0], rule.expect, rule.per_column, 10)
+            self.jacobi = recurrence(self.standard[0], rule.expect, rule.per_column, 15)
         self._slopes: Array | None = None
 
     def slopes(self) -> Array:

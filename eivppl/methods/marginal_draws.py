@@ -9,19 +9,25 @@ from eivppl.methods.base import Progress, posterior_fit
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.ensemble import Ensemble
-from eivppl.numerics.importance import ImportanceSampler, StudentMixture, normalised, resample
+from eivppl.numerics.importance import (
+    ImportanceSampler,
+    StudentMixture,
+    normalised,
+    resample,
+    tempered,
+)
 from eivppl.resolve import Resolved
 from eivppl.results.diagnostics import diagnose, watched, worst
 from eivppl.results.fit import Fit
 
 # The sd allowed to the error in the log-likelihood. It bounds the error of a mean, in sds.
-RULE_ERROR = 0.02
+RULE_ERROR, PILOT_ERROR = 0.02, 0.3
 TRIALS = 16
 MOST_PARETO_K = 0.7
 # Importance sampling aims at this share of the draws as its ESS, within so many points per draw.
 WANTED_SHARE, POINTS_PER_DRAW = 0.5, 6
 MOST_R_HAT = 1.01
-CHAINS, MOST_THINNING = 40, 64
+CHAINS, MOST_THINNING = 40, 32
 
 
 class _Density:
@@ -71,10 +77,10 @@ def sample_posterior(
 ) -> Fit:
     """Draw from the posterior, then check the quick rules against the adaptive one at the draws."""
     density, size = _Density(resolved), resolved.model.size
-    trials, tolerance = 1.1 * rng.standard_normal((20 * TRIALS, size)), RULE_ERROR
+    (proposal, trials), tolerance = _first_proposal(density, rng), RULE_ERROR
     for _ in range(3):
         density.tune(trials, tolerance)
-        points, statistics = _draw(density, draws, rng, progress)
+        points, statistics = _draw(density, proposal, draws, rng, progress)
         trials = rng.choice(points.reshape(-1, size), TRIALS, replace=False)
         statistics["log_likelihood_error"] = error = density.error(trials)
         if error < 2.5 * RULE_ERROR:
@@ -91,33 +97,59 @@ def sample_posterior(
     return replace(fit, notes=(note,), failure=failure)
 
 
+def _first_proposal(density: _Density, rng: np.random.Generator) -> tuple[StudentMixture, Array]:
+    """Return a proposal, and points that are typical of the posterior."""
+    model = density.model
+    trials = 1.1 * rng.standard_normal((20 * TRIALS, model.size))
+    if model.population.parts == 1 or not model.population.size:
+        # The fewer rows there are for each coordinate, the heavier the tails.
+        nu = float(np.clip(model.rows / model.size, 5, 30))
+        return StudentMixture.standard(model.size, nu), trials
+    # A mixture's posterior is far from normal, so its shape is learned first, on rough rules.
+    density.tune(0.7 * trials, PILOT_ERROR)
+    pilot = ImportanceSampler(density, StudentMixture.standard(model.size, 7.0))
+    for count in (30, 30, 60, 120, 240):
+        pilot.add(count * model.size, rng)
+        pilot.adapt()
+        if pilot.effective_size > max(0.3 * len(pilot.points), 20 * model.size):
+            break
+    weights = tempered(pilot.log_weights, 20 * TRIALS)
+    return pilot.proposal, pilot.points[resample(weights, TRIALS, rng)]
+
+
 def _draw(
-    density: _Density, draws: int, rng: np.random.Generator, progress: Progress
+    density: _Density,
+    proposal: StudentMixture,
+    draws: int,
+    rng: np.random.Generator,
+    progress: Progress,
 ) -> tuple[Array, dict[str, float]]:
     from arviz_stats.base import array_stats
 
-    model = density.model
-    # The fewer rows there are for each coordinate, the heavier the tails.
-    nu = float(np.clip(model.rows / model.size, 5, 30)) if model.population.parts == 1 else 7.0
-    sampler = ImportanceSampler(density, StudentMixture.standard(model.size, nu))
+    model, sampler = density.model, ImportanceSampler(density, proposal)
     wanted, count = max(WANTED_SHARE * draws, 400), max(draws // 8, 40 * model.size)
     budget = POINTS_PER_DRAW * max(draws, 2000)
     while True:
         sampler.add(count, rng)
-        effective, done = sampler.effective_size, len(sampler.points)
+        log_weights, effective, done = (
+            sampler.log_weights,
+            sampler.effective_size,
+            len(sampler.points),
+        )
         progress(int(min(effective, wanted)), int(wanted))
-        if (effective >= wanted and done >= draws) or done >= budget:
-            break
+        hopeless = done >= budget or (done >= budget / 3 and effective < wanted / 8)
+        if (effective >= wanted and done >= draws) or hopeless:
+            pareto_k = float(array_stats.psislw(-log_weights[np.isfinite(log_weights)])[1])
+            if pareto_k < MOST_PARETO_K or hopeless:
+                break
         sampler.adapt()
         missing = max((wanted - effective) * done / effective, draws - done, done // 4)
         count = int(min(missing, done if effective < 0.5 * done else np.inf, budget - done))
-    log_weights = sampler.log_weights
-    finite = log_weights[np.isfinite(log_weights)]
-    pareto_k = float(array_stats.psislw(-finite, r_eff=1.0)[1])
     statistics = {"pareto_k": pareto_k, "importance_ess": effective, "proposals": float(done)}
-    chosen = sampler.points[resample(normalised(log_weights), draws - draws % 4, rng)]
     if pareto_k < MOST_PARETO_K and effective >= wanted / 2:
+        chosen = sampler.points[resample(normalised(log_weights), draws - draws % 4, rng)]
         return chosen.reshape(4, -1, model.size), statistics
+    chosen = sampler.points[resample(tempered(log_weights, 10 * CHAINS), 25 * CHAINS, rng)]
     points, thinning = _by_mcmc(
         density, Ensemble(density, sampler.proposal, chosen, CHAINS), draws, rng, progress
     )

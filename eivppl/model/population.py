@@ -12,9 +12,9 @@ from eivppl.numerics.gaussian import Gaussian, GaussianSum, Vector, dot
 from eivppl.numerics.rows import PerRow
 
 # Priors, in units of the measured inputs' spread.
-INTERCEPT_PRIOR_SD = 2.5
+INTERCEPT_PRIOR_SD = 2.0
 SLOPE_PRIOR_SD = 2.0
-WEIGHT_CONCENTRATION = 2.0
+WEIGHT_CONCENTRATION = 4.0
 
 
 @dataclass(frozen=True, eq=False)

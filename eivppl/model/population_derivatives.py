@@ -93,7 +93,7 @@ def scores_and_curvature(
             curvature[ratios, block] = curvature[block, ratios].T
             curvature[ratios, ratios] -= count * toward[:, None] * toward
     if parts > 1:
-        np.subtract(shares[:-1].T, part_weights[:-1], out=scores[ratios].T)
+        np.subtract(shares[:-1], part_weights[:-1, None, None], out=scores[ratios])
         curvature[ratios, ratios] += weights.sum() * _weight_curvature(part_weights)
     return curvature
 

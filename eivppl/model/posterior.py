@@ -94,9 +94,7 @@ class Posterior:
             terms[self.model.names[i]] = term
         if self.model.population.size:
             key = "the population" if "population" in terms else "population"
-            terms[key] = self.model.population.log_prior(
-                coordinates[len(self.model.names) :]
-            )
+            terms[key] = self.model.population.log_prior(coordinates[len(self.model.names) :])
         return terms
 
     @property

@@ -31,7 +31,7 @@ class EvenGenerator(np.random.Generator):
     def __init__(self, count: int) -> None:
         super().__init__(np.random.PCG64(0))
         self._shares, self._scores = _design(count)
-        self._used = 0
+        self.count, self._used = count, 0
 
     def _next(self, table: Array, shape: tuple[int, ...]) -> Array:
         wanted = int(np.prod(shape[:-2]))

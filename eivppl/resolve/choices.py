@@ -57,7 +57,7 @@ class Candidate:
 def grow_mixture(current: Candidate, parts: int | None, flat: bool) -> Candidate:
     """Go to the stated number of `parts`, or else add parts for as long as they matter.
 
-    A part matters if it improves AIC, or if it fits better and moves θ. AIC alone stops too soon
+    A part matters if it improves AIC, or if it gains 1 in log-likelihood and moves θ. AIC alone stops too soon
     where θ hangs on a thin tail of the population, and leaves a bias of half a standard error.
     """
     population = current.model.population
@@ -70,9 +70,11 @@ def grow_mixture(current: Candidate, parts: int | None, flat: bool) -> Candidate
         model = with_parts(current.model, size, flat)
         named = current.point.coordinates[: len(model.names)]
         start = np.concatenate([named, population_start(model.population, mean, sd**2)])
-        larger = current.variant(model, start, -np.inf if parts else current.point.log_likelihood)
+        larger = current.variant(
+            model, start, -np.inf if parts else current.point.log_likelihood + 1
+        )
         gain = larger.point.log_likelihood - current.point.log_likelihood
-        moved = gain > 0 and _distance(current, larger) > NOTABLE_MOVE
+        moved = gain > 1 and _distance(current, larger) > NOTABLE_MOVE
         if not (parts or gain > population.part_size + 1 or moved):
             break
         current = larger

@@ -1,12 +1,13 @@
 """Default priors, and the first posterior and coordinates that a start for θ leads to."""
 
 from dataclasses import replace
+from math import log
 
 import numpy as np
 
 from eivppl.model.density import Model
 from eivppl.model.posterior import Posterior
-from eivppl.model.priors import Gamma, HalfNormal, Normal, Prior
+from eivppl.model.priors import HalfNormal, LogNormal, Normal, Prior
 from eivppl.model.problem import Problem
 from eivppl.model.readings import pooled_level
 from eivppl.numerics.arrays import Array
@@ -17,8 +18,8 @@ from eivppl.resolve.trial import output_spread
 
 # One prior sd of a parameter moves the curve by this many sds of y.
 THETA_PRIOR_WIDTH = 10.0
-# Juárez and Steel's prior for Student's degrees of freedom.
-NU_PRIOR = Gamma(2.0, 0.1)
+# 95% of it lies between tails heavier than Cauchy's and nearly normal ones.
+NU_PRIOR = LogNormal(log(6.0), 1.0)
 
 
 def choose_priors(problem: Problem, expansion: Expansion, theta: Array) -> dict[str, Prior]:
