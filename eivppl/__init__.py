@@ -7,6 +7,7 @@ from eivppl.errors import FitError, InputError
 
 if TYPE_CHECKING:
     from eivppl.methods.base import Method as Method
+    from eivppl.methods.learner import fit_learner as fit_learner
     from eivppl.methods.linearised import Linearised as Linearised
     from eivppl.methods.naive import Naive as Naive
     from eivppl.methods.odr import ODR as ODR
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
 # Each module is imported when one of its names is first used, so that start-up stays quick.
 _MODULES = {
     "methods.base": ["Method"],
+    "methods.learner": ["fit_learner"],
     "methods.linearised": ["Linearised"],
     "methods.naive": ["Naive"],
     "methods.odr": ["ODR"],

@@ -35,6 +35,7 @@ from eivppl.study.schema import plain
 SECTIONS = {
     "performance": "eivppl.report.study_performance:performance_sections",
     "calibration": "eivppl.report.study_calibration:calibration_sections",
+    "sic": "eivppl.report.study_sic:sic_sections",
 }
 _MOST_FAILURES = 60
 

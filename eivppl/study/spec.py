@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 KINDS = {
     "performance": "eivppl.study.performance:PerformanceSpec",
     "calibration": "eivppl.study.calibration:CalibrationSpec",
+    "sic": "eivppl.study.sic:SicSpec",
 }
 MAX_SPEC_BYTES = 1_000_000
 MAX_FITS = 5_000_000

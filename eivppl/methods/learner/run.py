@@ -1,0 +1,103 @@
+"""Setting up stochastic EM around a regressor."""
+
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from eivppl.errors import InputError
+from eivppl.methods.base import Progress, check_count
+from eivppl.methods.learner.curve import Regressor, Regressors
+from eivppl.methods.learner.result import LearnerFit, Record
+from eivppl.methods.learner.training import Trainer
+from eivppl.methods.sem.engine import SEM, iterate
+from eivppl.model.options import Mixture
+from eivppl.model.problem import Problem
+from eivppl.resolve.defaults import with_parts
+from eivppl.resolve.mixture import most_parts
+from eivppl.samplers.base import Sampler
+from eivppl.samplers.one_step import OneStep
+
+# With no likelihood to choose by, a mixture gets this many parts where the rows allow.
+DEFAULT_PARTS = 3
+
+
+def fit_learner(
+    regressor: Regressor,
+    data: Any,
+    *,
+    sx: Any = None,
+    sy: Any = None,
+    y: str = "y",
+    replicates: Any = None,
+    group: Any = None,
+    population: Any = "auto",
+    sampler: Sampler | None = None,
+    iterations: int = 100,
+    draws: int = 1,
+    chains: int = 1,
+    folds: int = 2,
+    seed: int | None = None,
+    progress: Progress | None = None,
+) -> LearnerFit:
+    """Fit any regressor to noisy inputs, by making it the M-step of stochastic EM.
+
+    Each iteration draws the true inputs under the current fit, and refits to those draws.
+
+    Parameters
+    ----------
+    regressor
+        An object with `fit(X, y)` and `predict(X)` that fits by least squares. It is copied.
+    data, sx, sy, y, replicates, group, population
+        As for `Problem`. The inputs are the keys of `sx`, or else the column "x".
+    sampler : Sampler, optional
+        By default `OneStep()`. `OneStep("paper")` calls `predict` less often, but mixes slowly.
+    iterations : int
+        The second half of them is averaged.
+    draws : int
+        Draws of each row per iteration. The regressor is given them all, as that many rows.
+    chains : int
+    folds : int
+        Each row is drawn under a copy that was trained on the other folds, so that a flexible
+        regressor cannot hold a draw in place by fitting it. The paper's algorithm has 1.
+    seed : int, optional
+        It also seeds any `random_state` of the regressor that is None.
+    progress : function, optional
+        Called with the iterations done and their number.
+    """
+    if isinstance(regressor, type) or not isinstance(regressor, Regressor):
+        raise InputError(f"regressor must be an object with fit and predict, not {regressor!r}")
+    # SEM checks the settings that the two have in common.
+    sampler = SEM(sampler=sampler or OneStep(), draws=draws, chains=chains).sampler
+    check_count(iterations, "iterations", 4, 100_000)
+    seed = secrets.randbelow(2**31) if seed is None else seed
+    check_count(seed, "seed", 0, 2**128)
+    inputs = tuple(sx) if isinstance(sx, Mapping) else ("x",)
+    curve = Regressors(f"{y} ~ {type(regressor).__name__} of {', '.join(inputs)}", inputs, y)
+    problem = Problem(
+        curve, data, sx=sx, sy=sy, replicates=replicates, group=group, population=population
+    )
+    _check(problem)
+    check_count(folds, "folds", 1, min(problem.rows, 100))
+    stated = problem.population.parts if isinstance(problem.population, Mixture) else 1
+    parts = stated or min(DEFAULT_PARTS, most_parts(problem.model.population, problem.rows))
+    model, rng = with_parts(problem.model, parts, flat=False), np.random.default_rng(seed)
+
+    with np.errstate(all="ignore"):
+        trainer = Trainer(regressor, problem, model, (chains, folds), rng)
+        target = trainer.first_target(draws)
+        record = Record(model, target, iterations, progress or (lambda done, total: None))
+        iterate(sampler, target, sampler.init(target, rng), trainer.maximise, record, rng)
+    return record.result(problem, int(seed))
+
+
+def _check(problem: Problem) -> None:
+    (output,) = problem.model.outputs.channels
+    if output.logarithmic or not output.gaussian:
+        raise InputError(
+            "a regressor fits by least squares, so sy must be a plain sd. For other noise, "
+            "use fit with a Network, Kernel or Spline."
+        )
+    if not problem.noisy_inputs:
+        raise InputError("every input is exact, so the regressor's own fit is the answer")
