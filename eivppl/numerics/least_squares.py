@@ -20,12 +20,16 @@ type Penalty = tuple[Array, Array]
 
 @dataclass
 class Linearisation:
-    """A batch of least-squares problems at a point. `cost` is on the scale of Σ residual²."""
+    """A batch of least-squares problems at a point. `cost` is on the scale of Σ residual².
+
+    `slack` is what the cost would still fall by at this θ, if it has hidden variables of its own.
+    """
 
     cost: Array
     residual: Array
     jacobian: Array
     penalty: Penalty | None = None
+    slack: Array | float = 0.0
 
 
 @dataclass(frozen=True)
@@ -118,13 +122,14 @@ def minimise(
     for iteration in range(1, iterations + 1):  # noqa: B007
         here = theta[members]
         step, fall = gauss_newton_step(point, pressed(point, here, *box), damping)
-        fall *= point.residual.shape[1] / (point.cost + floor[members])
+        fall = (fall + point.slack) * point.residual.shape[1] / (point.cost + floor[members])
         trial = np.clip(here + step, *box)
         # So near the minimum, rounding hides the gain; trust the step while the fall shrinks.
-        near = (fall < 1e-5) & np.isfinite(point.cost)
+        near = (fall < max(tolerance, 1e-5)) & np.isfinite(point.cost)
         settled = near & ((fall < tolerance) | (fall >= last_fall))
         converged[members] = near
-        theta[members[settled]] = trial[settled]
+        if settled.any():
+            theta[members[settled]] = trial[settled]
         moving = ~settled & (damping < 1e8) & np.isfinite(point.cost)
         if not moving.all():
             members, trial, damping = members[moving], trial[moving], damping[moving]
@@ -155,7 +160,11 @@ def _sound(point: Linearisation) -> Linearisation:
 def _choose(point: Linearisation, chosen: Mask) -> Linearisation:
     penalty = point.penalty and (point.penalty[0][chosen], point.penalty[1][chosen])
     return Linearisation(
-        point.cost[chosen], point.residual[chosen], point.jacobian[chosen], penalty
+        point.cost[chosen],
+        point.residual[chosen],
+        point.jacobian[chosen],
+        penalty,
+        np.broadcast_to(point.slack, chosen.shape)[chosen],
     )
 
 
@@ -171,6 +180,7 @@ def _merge(old: Linearisation, new: Linearisation, better: Mask) -> Linearisatio
         pick(old.residual, new.residual),
         pick(old.jacobian, new.jacobian),
         penalty,
+        np.where(better, new.slack, old.slack),
     )
 
 

@@ -57,8 +57,8 @@ class Candidate:
 def grow_mixture(current: Candidate, parts: int | None, flat: bool) -> Candidate:
     """Go to the stated number of `parts`, or else add parts for as long as they matter.
 
-    A part matters if it improves AIC, or if it gains 1 in log-likelihood and moves θ. AIC alone stops too soon
-    where θ hangs on a thin tail of the population, and leaves a bias of half a standard error.
+    A part matters if it improves AIC, or if it gains 1 in log-likelihood and moves θ. AIC alone
+    stops too soon where θ hangs on a thin tail of the population, and leaves it biased.
     """
     population = current.model.population
     sizes = [parts] if parts else range(2, most_parts(population, current.model.rows) + 1)
