@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 
 from eivppl.errors import InputError
@@ -60,6 +61,8 @@ def coordinates_of(model: Model, draws: Mapping[str, Array]) -> Array:
     return np.concatenate(columns, axis=-1)
 
 
+# Folding a few constants is not worth the seconds that PyTensor would spend in a C++ compiler.
+@pytensor.config.change_flags(cxx="")  # type: ignore[untyped-decorator]
 def build_model(space: Workspace, resolved: Resolved) -> pm.Model:
     """State the resolved posterior, with its numbers held as `space` says."""
     model, curve = resolved.model, resolved.model.curve
