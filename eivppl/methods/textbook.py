@@ -164,13 +164,24 @@ class Textbook:
             assert channel.level is not None
             residual = channel.observed - f[channels.index(channel)]
             residual = residual if channel.present is None else residual[channel.present]
-            fitted = theta.shape[1] / len(channels) if self.problem.curve.identified else 1
-            level = float(np.sqrt(residual @ residual / max(len(residual) - fitted, 1)))
+            left = len(residual) - self._fitted(theta, z) / len(channels)
+            level = float(np.sqrt(residual @ residual / max(left, 1)))
+            if left < 1 and not self.problem.curve.identified:
+                # The curve all but passes through the rows, and a lower sy would only help it to.
+                level = max(level, self.levels[channel.level])
             if np.isfinite(level):
                 level = max(level, 1e-16 * output_spread(channel))
                 change = max(change, abs(level / self.levels[channel.level] - 1))
                 self.levels[channel.level] = level
         return change
+
+    def _fitted(self, theta: Array, z: Array | None) -> float:
+        """Count the parameters; of a flexible curve's, only those that the data determine."""
+        if self.problem.curve.identified:
+            return float(theta.shape[1])
+        point = self.known_inputs(z)(theta, np.arange(1))
+        root = standard_axes(point.jacobian[0], point.penalty and point.penalty[1][0])[0]
+        return float(np.sum((root.T @ point.jacobian[0]) ** 2))
 
     def result(self, solution: Solution, point: Linearisation, root: Array | None = None) -> Fit:
         """Return the fit at a solution. `root` replaces the Gauss-Newton covariance's root."""

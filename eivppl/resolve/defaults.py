@@ -7,7 +7,7 @@ import numpy as np
 
 from eivppl.model.density import Model
 from eivppl.model.posterior import Posterior
-from eivppl.model.priors import HalfNormal, LogNormal, Normal, Prior
+from eivppl.model.priors import GammaPrecision, HalfNormal, LogNormal, Normal, Prior
 from eivppl.model.problem import Problem
 from eivppl.model.readings import pooled_level
 from eivppl.numerics.arrays import Array
@@ -20,6 +20,9 @@ from eivppl.resolve.trial import output_spread
 THETA_PRIOR_WIDTH = 10.0
 # 95% of it lies between tails heavier than Cauchy's and nearly normal ones.
 NU_PRIOR = LogNormal(log(6.0), 1.0)
+# A flexible curve's unknown sy is expected at this share of the least-squares residuals.
+LIKELY_NOISE = 0.2
+SPARE_ROWS = 3
 
 
 def choose_priors(problem: Problem, expansion: Expansion, theta: Array) -> dict[str, Prior]:
@@ -39,12 +42,29 @@ def choose_priors(problem: Problem, expansion: Expansion, theta: Array) -> dict[
     for channel in problem.model.with_scatter().outputs.channels:
         wide = HalfNormal(2 * max(output_spread(channel), pooled_level(channel) or 0.0))
         priors |= {name: wide for name in (channel.level, channel.scatter) if name}
+    if not problem.curve.identified:
+        priors |= _flexible_noise_priors(problem, expansion)
     for name in problem.noisy_inputs:
         channel = problem.channels[name]
         if channel.level:
             spread = max(float(channel.observed.std()), pooled_level(channel) or 0.0)
             priors[channel.level] = HalfNormal(2 * spread or 1.0)
     return priors | stated
+
+
+def _flexible_noise_priors(problem: Problem, expansion: Expansion) -> dict[str, Prior]:
+    """Keep an unknown sy from zero, where the density of a flexible curve has no bound.
+
+    The curve gets there by passing through every row, or by turning at the height of a few.
+    """
+    interpolates = problem.observations <= len(problem.model.curve.parameters) + SPARE_ROWS
+    priors: dict[str, Prior] = {}
+    for j, channel in enumerate(problem.model.outputs.channels):
+        if channel.level and not pooled_level(channel) and (interpolates or problem.noisy_inputs):
+            least = 0.5 * output_spread(channel) if interpolates else 0.0
+            residual = max(float(np.sqrt(expansion.excess(j)[0])), least)
+            priors[channel.level] = GammaPrecision(LIKELY_NOISE * residual, 1.0)
+    return priors
 
 
 def level_starts(problem: Problem, model: Model, expansion: Expansion) -> dict[str, float]:

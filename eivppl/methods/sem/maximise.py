@@ -41,8 +41,9 @@ def maximise(
     theta = coordinates[:count].T.copy()
     prior = posterior.named_prior_derivatives(coordinates) if posterior.priors else None
     penalty = prior and (prior[0][:count].T, np.abs(prior[1][:count].T))
-    if penalty and model.curve.flexible_features:
-        penalty = penalty[0], penalty[1] + NETWORK_DAMPING
+    if model.curve.flexible_features:
+        slope, curvature = penalty or (np.zeros(theta.shape), np.zeros(theta.shape))
+        penalty = slope, curvature + NETWORK_DAMPING
     step, least = _theta_step(posterior, old, z, penalty, motion)
     for remaining in reversed(range(HALVINGS)):
         coordinates[:count] = (theta + step).T

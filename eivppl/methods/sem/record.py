@@ -26,6 +26,10 @@ INPUT_R_HAT, INPUT_ERROR = 1.1, 0.15
 STEADY_ERRORS = 0.05
 # A flexible curve's Monte Carlo error may be this many times the tolerance.
 CURVE_LENIENCY = 6
+CURVE_NOTE = (
+    "The iterates of a flexible curve wander slowly, so the run is judged by how well its chains "
+    "agree on the curve, in standard errors, and not by R-hat."
+)
 
 
 def error_of_mean(values: Array) -> float:
@@ -219,6 +223,7 @@ class Record:
             statistics=self.statistics
             | {"iterations": draws.shape[1], "draws_per_row": self.sums[2].shape[1]},
             diagnostics=self.diagnostics,
+            notes=() if self.problem.curve.identified else (CURVE_NOTE,),
             failure=failure,
             evaluations=evaluations,
         )

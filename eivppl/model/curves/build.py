@@ -1,5 +1,6 @@
 """From what the user calls a curve to a `Curve` that knows its columns."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ from eivppl.model.curves.parser import FUNCTIONS, parse
 from eivppl.model.curves.roles import Columns, assign_roles, check_columns
 from eivppl.model.curves.shapes import Kernel, Network, Shape, Spline
 from eivppl.model.curves.spline import SplineCurve, place_knots
+from eivppl.model.options import parse_option
 from eivppl.model.tables.names import listed
 
 type Names = str | Iterable[str] | None
@@ -37,6 +39,7 @@ def build_curve(
     Parameters
     ----------
     curve : str, callable, Network, Kernel, Spline or Curve
+        Text is a formula, or a call such as "Spline(knots=6)".
         A `Curve` is returned as it is, if the table has its columns.
     table : Table
     y : str or sequence of str, optional
@@ -55,6 +58,8 @@ def build_curve(
     if isinstance(curve, Curve):
         check_columns(table, curve.inputs, curve.outputs)
         return curve
+    if isinstance(curve, str) and re.fullmatch(r"\s*(Network|Kernel|Spline)\([^~]*\)\s*", curve):
+        curve = parse_option(curve)
     if isinstance(curve, str):
         return _bind_formula(curve, table, outputs, parameters, inputs)
     if isinstance(curve, Network | Kernel | Spline):
@@ -65,6 +70,8 @@ def build_curve(
         return _bind_shape(curve, table, inputs or ("x",), outputs or ("y",), linked)
     if isinstance(curve, type) and curve in (Network, Kernel, Spline):
         raise InputError(f"Call the class to make a curve: {curve.__name__}().")
+    if hasattr(curve, "fit") and hasattr(curve, "predict"):
+        raise InputError("A regressor has no parameters to report. Give it to fit_learner instead.")
     if callable(curve):
         return bind_function(curve, table, outputs or ("y",), parameters, inputs)
     raise InputError(
