@@ -125,12 +125,13 @@ class _Block:
 
 
 class NearbyLikelihood:
-    """The log-likelihood, to about `tolerance` (a standard deviation) at points like `trials`.
+    """The log-likelihood, to about `tolerance` (a root mean square) at points like `trials`.
 
     Parameters
     ----------
     trials : array
-        Coordinates (size, count) that are typical of the posterior.
+        Coordinates (size, count) from the posterior's bulk and tails. The error at each counts for
+        less, the less probable it is.
     """
 
     def __init__(
@@ -141,26 +142,35 @@ class NearbyLikelihood:
         trials: Array,
         tolerance: float,
     ) -> None:
-        model = likelihood.model
+        self.posterior, self.likelihood, self.mode = posterior, likelihood, mode
         self.groups: list[tuple[Indices, FrozenRule | Likelihood]] = []
-        self.rows, start = model.rows, 0
-        wide = Likelihood(model, likelihood.effort)
-        for conditional, rule in wide.blocks(mode):
+        self.rows, start, effort = likelihood.model.rows, 0, likelihood.effort
+        exact, emphasis = self._exact(trials)
+        for conditional, rule in likelihood.blocks(mode):
             rows = conditional.model.rows
-            own = Likelihood(conditional.model, likelihood.effort)
-            exact = np.vstack(list(own.by_draw(trials, tolerance=1e-5)))
             # Blocks may all err the same way, so each gets its share of the tolerance.
-            allowed = tolerance * (rows / model.rows) ** 0.75
-            for chosen, group in _assign(
-                _Block(posterior, conditional, rule), trials, exact, allowed
-            ):
-                self.groups.append(
-                    (
-                        start + chosen,
-                        group or Likelihood(conditional.model.take(chosen), likelihood.effort),
-                    )
-                )
+            allowed = tolerance * (rows / self.rows) ** 0.75 / emphasis
+            block = _Block(posterior, conditional, rule)
+            for chosen, group in _assign(block, trials, exact[:, start : start + rows], allowed):
+                rest = group or Likelihood(conditional.model.take(chosen), effort)
+                self.groups.append((start + chosen, rest))
             start += rows
+
+    def _exact(self, trials: Array) -> tuple[Array, Array]:
+        """Return the rows' log-likelihoods (trials, rows), and how much each trial counts."""
+        points = np.column_stack([trials, self.mode])
+        exact = np.vstack(list(self.likelihood.by_draw(points, tolerance=1e-5)))
+        density = exact.sum(axis=1) + self.posterior.log_prior(points)
+        # A typical draw lies size / 2 below the mode.
+        below = np.nan_to_num(density[-1] - density[:-1] - len(self.mode) / 2, nan=np.inf)
+        return exact[:-1], np.exp(-below.clip(0, 100) / 3)
+
+    def error(self, trials: Array) -> float:
+        """Return the root mean square error at other points, or a third of the largest."""
+        exact, emphasis = self._exact(trials)
+        errors = _relative(self.total(trials), exact.sum(axis=1))
+        errors = emphasis * (errors - np.median(errors))
+        return float(max(np.sqrt(np.mean(errors**2)), np.abs(errors).max() / 3))
 
     def total(self, draws: Array) -> Array:
         """Return the log-likelihood of each draw in (size, draws)."""
@@ -177,8 +187,13 @@ class NearbyLikelihood:
         return values
 
 
+def _relative(rough: Array, exact: Array) -> Array:
+    """Return the error of a log density. Past 5, all of the density is lost in any case."""
+    return np.where(rough == exact, 0.0, np.fmax(rough - exact, -5.0))
+
+
 def _assign(
-    block: _Block, trials: Array, exact: Array, allowed: float
+    block: _Block, trials: Array, exact: Array, allowed: Array
 ) -> Iterator[tuple[Indices, FrozenRule | None]]:
     """Split a block's rows among the rungs. None is for those that need the adaptive rule."""
     pending, inputs = np.arange(exact.shape[1]), len(block.rule.z)
@@ -187,12 +202,14 @@ def _assign(
     ]
     for order, moving in ladder:
         rung = block.rung(pending, order, moving)
-        errors = np.vstack(list(rung.by_draw(trials))) - exact[:, pending]
+        errors = (
+            _relative(np.vstack(list(rung.by_draw(trials))), exact[:, pending]) / allowed[:, None]
+        )
         sizes = np.nan_to_num(np.abs(errors).max(axis=0), nan=np.inf)
         ranked = np.argsort(sizes)
         # Take the most accurate rows for as long as their summed error stays within bounds.
         summed = np.sqrt(np.mean(errors[:, ranked].cumsum(axis=1) ** 2, axis=0))
-        count = int(np.cumprod((summed < allowed / 2) & (sizes[ranked] < allowed / 2)).sum())
+        count = int(np.cumprod((summed < 0.5) & (sizes[ranked] < 1)).sum())
         if count == len(pending):
             yield pending, rung
             return

@@ -3,13 +3,15 @@
 import numpy as np
 
 from eivppl.marginal.likelihood import Likelihood
-from eivppl.marginal.mode import Point, Quadratic, advance, evaluate, local_model, maximise
+from eivppl.marginal.mode import Point, advance, evaluate, local_model, maximise
 from eivppl.model.posterior import Posterior
 from eivppl.numerics.arrays import Array
 
 # A correction shorter than this, in standard errors, is trusted without another look.
 TRUSTED = 0.25
 MOST_STEPS = 25
+# A log noise level that can go this far can go all the way.
+OPEN_ENDED = 25.0
 
 
 def profile_limit(
@@ -35,7 +37,7 @@ def profile_limit(
         point, value, slope = _on_profile(posterior, likelihood, start, origin, index)
         height = np.sqrt(2 * max(mode.value - value, 0.0))
         if height < abs(depth):
-            if distance == wall:
+            if distance == wall or (index >= len(posterior.basis) and distance > OPEN_ENDED):
                 return float(bound)
             inside = distance
         else:
@@ -68,7 +70,7 @@ def _on_profile(
         point = evaluate(posterior, likelihood, best.coordinates, fine=False, curved=False)
     if point.value == -np.inf:
         return None, -np.inf, np.nan
-    quadratic: Quadratic = local_model(posterior, point, [index])
+    quadratic = local_model(posterior, point, [index])
     step, _, gain = quadratic.step(np.inf)
     directions = posterior.directions
     # At the profile's point the gradient has no other component, so any path gives its slope.

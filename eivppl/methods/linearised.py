@@ -24,7 +24,7 @@ class TangentCurve(LatentCurve):
         return np.zeros((len(z), *[1] * (np.ndim(z[0]) if len(z) else 0)))
 
     def value(self, z: Vector, theta: Vector) -> Array:
-        return self.slopes(z, theta)[0]
+        return self.slopes(z, theta)[0] if self.noisy else LatentCurve.value(self, z, theta)
 
     def slopes(self, z: Vector, theta: Vector) -> tuple[Array, Array]:
         f, slopes = LatentCurve.slopes(self, self._origin(z), theta)

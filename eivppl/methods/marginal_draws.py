@@ -22,7 +22,8 @@ from eivppl.results.fit import Fit
 
 # The sd allowed to the error in the log-likelihood. It bounds the error of a mean, in sds.
 RULE_ERROR, PILOT_ERROR = 0.02, 0.3
-TRIALS = 16
+TRIALS = 10
+MOST_TAILS = 5
 MOST_PARETO_K = 0.7
 # Importance sampling aims at this share of the draws as its ESS, within so many points per draw.
 WANTED_SHARE, POINTS_PER_DRAW = 0.5, 6
@@ -50,18 +51,27 @@ class _Density:
             inside &= (np.diff(coordinates[:, firsts], axis=1) > 0).all(axis=1)
         return np.asarray(inside)
 
-    def tune(self, points: Array, tolerance: float) -> None:
-        trials = self.coordinates(points)
-        trials = np.vstack([trials[self.allowed(trials)][:TRIALS], self.resolved.mode]).T
-        self.nearby = NearbyLikelihood(
-            self.posterior, self.likelihood, self.resolved.mode, trials, tolerance
-        )
+    def trials(self, points: Array, tails: Array) -> Array:
+        """Return the coordinates, (size, count), of a few of the points and of all the tails."""
+        bulk, ends = self.coordinates(points), self.coordinates(tails)
+        return np.vstack(
+            [bulk[self.allowed(bulk)][:TRIALS], ends[self.allowed(ends)], self.resolved.mode]
+        ).T
 
-    def error(self, points: Array) -> float:
-        """Return the sd of the quick rules' error at these points."""
-        trials = self.coordinates(points).T
-        exact = np.concatenate([run.sum(axis=1) for run in self.likelihood.by_draw(trials, 1e-5)])
-        return float(np.std(self.nearby.total(trials) - exact))
+    def tune(self, trials: Array, tolerance: float) -> None:
+        mode = self.resolved.mode
+        self.nearby = NearbyLikelihood(self.posterior, self.likelihood, mode, trials, tolerance)
+
+    def beyond(self, points: Array, reach: float) -> Array:
+        """Return points past the extremes of each parameter and noise level.
+
+        A rule that lost a tail would keep the draws out of it, and so pass any check at the draws.
+        """
+        values = points @ self.resolved.root[: min(len(self.model.names), MOST_TAILS)].T
+        ranks = np.argsort(values, axis=0)
+        # The 2% points show a tail that is cut short, and the extremes one that is missing.
+        edge = len(points) // 50
+        return np.asarray(reach * points[ranks[[0, edge, -1 - edge, -1]].ravel()])
 
     def __call__(self, points: Array) -> Array:
         coordinates, values = self.coordinates(points), np.full(len(points), -np.inf)
@@ -77,15 +87,19 @@ def sample_posterior(
 ) -> Fit:
     """Draw from the posterior, then check the quick rules against the adaptive one at the draws."""
     density, size = _Density(resolved), resolved.model.size
-    (proposal, trials), tolerance = _first_proposal(density, rng), RULE_ERROR
+    proposal, typical = _first_proposal(density, rng)
+    # Few rows, or a mixture, make long tails that a handful of trial points can miss.
+    tolerance = RULE_ERROR * min(problem.rows / 100, 1) / resolved.model.population.parts
+    trials = density.trials(typical, density.beyond(typical, 1.1))
     for _ in range(3):
         density.tune(trials, tolerance)
         points, statistics = _draw(density, proposal, draws, rng, progress)
-        trials = rng.choice(points.reshape(-1, size), TRIALS, replace=False)
-        statistics["log_likelihood_error"] = error = density.error(trials)
+        flat = rng.permutation(points.reshape(-1, size))
+        checks = density.trials(flat, density.beyond(flat, 1.1))
+        statistics["log_likelihood_error"] = error = density.nearby.error(checks)
         if error < 2.5 * RULE_ERROR:
             break
-        tolerance /= 4
+        trials, tolerance = np.hstack([trials, checks]), tolerance / 2
     fit = posterior_fit(problem, resolved, density.coordinates(points), statistics=statistics)
     name, r_hat = worst(fit.diagnostics, "r_hat")
     if not error < 2.5 * RULE_ERROR:
@@ -106,7 +120,7 @@ def _first_proposal(density: _Density, rng: np.random.Generator) -> tuple[Studen
         nu = float(np.clip(model.rows / model.size, 5, 30))
         return StudentMixture.standard(model.size, nu), trials
     # A mixture's posterior is far from normal, so its shape is learned first, on rough rules.
-    density.tune(0.7 * trials, PILOT_ERROR)
+    density.tune(density.trials(trials, trials[:0]), PILOT_ERROR)
     pilot = ImportanceSampler(density, StudentMixture.standard(model.size, 7.0))
     for count in (30, 30, 60, 120, 240):
         pilot.add(count * model.size, rng)
@@ -114,7 +128,7 @@ def _first_proposal(density: _Density, rng: np.random.Generator) -> tuple[Studen
         if pilot.effective_size > max(0.3 * len(pilot.points), 20 * model.size):
             break
     weights = tempered(pilot.log_weights, 20 * TRIALS)
-    return pilot.proposal, pilot.points[resample(weights, TRIALS, rng)]
+    return pilot.proposal, rng.permutation(pilot.points[resample(weights, 20 * TRIALS, rng)])
 
 
 def _draw(

@@ -30,7 +30,7 @@ class SIMEX(Method):
         Simulated data sets at each of four noise levels.
     """
 
-    repeats: int = 50
+    repeats: int = 200
     random = True
     refuses = (
         *Naive.refuses,

@@ -104,7 +104,9 @@ def find_units(
             )
     rows = np.flatnonzero(usable)
     if not len(rows):
-        raise InputError("no row has all of the inputs and an output")
+        empty = [reading.name for reading in (*inputs, *outputs) if not reading.seen.any()]
+        cause = f": {empty[0]}, or its sd, is missing in every row" if empty else ""
+        raise InputError(f"no row has all of the inputs and an output{cause}")
     if group is None:
         return Units(rows, np.arange(len(rows)), rows)
     first, unit = np.unique(unit[rows], return_inverse=True)

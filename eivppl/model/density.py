@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from eivppl.model.channel import Channel
+from eivppl.model.channel import Channel, Levels
 from eivppl.model.latent import LatentCurve
 from eivppl.model.laws import Law
 from eivppl.model.outputs import OutputNoise, Outputs
@@ -88,6 +88,19 @@ class Model(PerRow):
         values = [*coordinates[:count], *np.exp(coordinates[count : len(self.names)])]
         return dict(zip(self.names, values, strict=True))
 
+    def laws(self, levels: Levels) -> tuple[Sequence[Law], Outputs]:
+        return [channel.law(levels) for channel in self.inputs], self.outputs.at(
+            levels, self.inputs
+        )
+
+    @cached_property
+    def known_laws(self) -> tuple[Sequence[Law], Outputs]:
+        return self.laws({})
+
+    @cached_property
+    def known_envelope(self) -> GaussianSum:
+        return _envelope(self.population, self.known_laws[0], np.empty(0))
+
     def at(self, coordinates: Array) -> "Conditional":
         """Fix the coordinates: (size,), or (size, ...) to broadcast against the rows."""
         return Conditional(self, coordinates)
@@ -118,8 +131,7 @@ class Conditional:
         self.theta = coordinates[:count]
         self.population = coordinates[named:]
         self.levels = {name: np.exp(coordinates[count + i]) for i, name in enumerate(model.levels)}
-        self.input_laws: Sequence[Law] = [channel.law(self.levels) for channel in model.inputs]
-        self.outputs: Outputs = model.outputs.at(self.levels, model.inputs)
+        self.input_laws, self.outputs = model.laws(self.levels) if self.levels else model.known_laws
 
     def take(self, rows: Indices | slice) -> "Conditional":
         """Select rows, and with them their coordinates if each row has its own."""
@@ -171,9 +183,9 @@ class Conditional:
     @cached_property
     def envelope(self) -> GaussianSum:
         """Gaussians that lie on or above `input_density`; on it, if the inputs' noise is normal."""
-        precisions = [law.least_precision for law in self.input_laws]
-        height = total([law.bound for law in self.input_laws])
-        return self.model.population.times_gaussian(self.population, precisions, height)
+        if not (self.levels or self.model.population.size):
+            return self.model.known_envelope
+        return _envelope(self.model.population, self.input_laws, self.population)
 
     def envelope_excess(self, z: Vector) -> Values:
         """Return `input_density` minus the envelope's log density, which is never positive."""
@@ -211,6 +223,11 @@ class Conditional:
         density = self.outputs.log_density(locations) + self.envelope_excess(z)
         density = density - 0.5 * dot(standard, standard)
         return Gaussian(mean, step.root), density, _steepest(columns, weights)
+
+
+def _envelope(population: Population, laws: Sequence[Law], parameters: Array) -> GaussianSum:
+    precisions, height = [law.least_precision for law in laws], total([law.bound for law in laws])
+    return population.times_gaussian(parameters, precisions, height)
 
 
 def _steepest(columns: Sequence[Vector], weights: Sequence[Values]) -> list[Values]:

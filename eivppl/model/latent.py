@@ -68,7 +68,7 @@ class LatentCurve(PerRow):
     def whole(self, theta: Vector) -> Vector:
         """Add the fixed parameters to the free ones."""
         if not self.fixed:
-            return theta
+            return [theta[i] for i in range(len(theta))]
         values = self.fixed | dict(zip(self.parameters, theta, strict=True))
         return [np.asarray(values[name]) for name in self.curve.parameters]
 

@@ -20,10 +20,10 @@ LOG_ROOT_2PI = 0.5 * float(np.log(2 * np.pi))
 
 def total(terms: Iterable[Values]) -> Values:
     """Add terms up without the extra pass over an array that `sum` spends on its zero."""
-    first, *rest = [*terms] or [0.0]
-    for term in rest:
-        first = first + term
-    return first
+    result = None
+    for term in terms:
+        result = term if result is None else result + term
+    return 0.0 if result is None else result
 
 
 def log_sum_exp(terms: Sequence[Values]) -> Values:
@@ -36,4 +36,8 @@ def log_sum_exp(terms: Sequence[Values]) -> Values:
 
 def finite_or(values: Array, fallback: float) -> Array:
     """Replace what is not finite. The usual case, that there is nothing to replace, is quick."""
-    return values if isfinite(values.sum()) else np.where(np.isfinite(values), values, fallback)
+    return (
+        values
+        if isfinite(np.add.reduce(values, None))
+        else np.where(np.isfinite(values), values, fallback)
+    )

@@ -20,7 +20,8 @@ type Lower = Sequence[Sequence[Values]]
 
 def dot(left: Vector, right: Vector) -> Values:
     """Return the inner product over the entries that both vectors have."""
-    return total([a * b for a, b in zip(left, right, strict=False)])
+    # Iterating over an array ends in a costly exception, so this indexes instead.
+    return total([left[i] * right[i] for i in range(min(len(left), len(right)))])
 
 
 def cholesky(matrix: Lower) -> tuple[tuple[Values, ...], ...]:
@@ -35,7 +36,8 @@ def cholesky(matrix: Lower) -> tuple[tuple[Values, ...], ...]:
 def solve_lower(root: Lower, vector: Vector) -> list[Values]:
     """Solve L s = vector."""
     solution: list[Values] = []
-    for i, entry in enumerate(vector):
+    for i in range(len(vector)):
+        entry = vector[i]
         solution.append((entry - dot(root[i], solution) if i else entry) / root[i][i])
     return solution
 
@@ -89,7 +91,7 @@ class Gaussian(PerRow):
         return [m + s for m, s in zip(self.mean, solve_upper(self.root, standard), strict=True)]
 
     def log_density(self, z: Vector) -> Values:
-        standard = self.whiten([value - m for value, m in zip(z, self.mean, strict=True)])
+        standard = self.whiten([z[i] - mean for i, mean in enumerate(self.mean)])
         return self.log_peak - 0.5 * dot(standard, standard)
 
 

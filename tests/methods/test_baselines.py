@@ -1,0 +1,118 @@
+"""The approximate corrections, against the formulas that they reduce to for a straight line."""
+
+import numpy as np
+import odrpack
+import pytest
+from scipy import optimize
+
+import eivppl as ev
+
+LINE = "y ~ a + b*x"
+
+
+@pytest.fixture(scope="module")
+def line():
+    rng = np.random.default_rng(0)
+    true = rng.normal(3, 1, 2000)
+    return {"x": rng.normal(true, 0.5), "y": rng.normal(1 + 2 * true, 0.3)}
+
+
+def slope(data, added=0.0):
+    covariance = np.cov(data["x"], data["y"], bias=True)
+    return covariance[0, 1] / (covariance[0, 0] + added * 0.25)
+
+
+def test_regression_calibration_undoes_attenuation(line):
+    fit = ev.fit(LINE, line, sx=0.5, method="regression-calibration")
+    assert fit.estimates["b"] == pytest.approx(slope(line, -1), rel=1e-3)
+    # Fuller's variance of the moment estimator.
+    residual = 0.3**2 + 2**2 * 0.25
+    assert fit.stderr["b"] == pytest.approx(np.sqrt((1.25 * residual + 0.25) / 2000), rel=0.25)
+
+
+def test_simex_extrapolates_the_attenuation_with_a_parabola(line):
+    added = np.arange(5) / 2
+    expected = np.polyval(np.polyfit(added, [slope(line, value) for value in added], 2), -1)
+    fit = ev.fit(LINE, line, sx=0.5, method="simex", seed=0)
+    assert fit.estimates["b"] == pytest.approx(expected, abs=0.4 * fit.stderr["b"])
+    naive = ev.fit(LINE, line, sx=0.5, method="naive")
+    assert 1.1 < fit.stderr["b"] / naive.stderr["b"] < 1.5
+
+
+def test_linearised_is_exact_for_a_line(line):
+    fit = ev.fit(LINE, line, sx=0.5, method="linearised", priors="flat")
+    assert fit.estimates["b"] == pytest.approx(slope(line, -1), rel=1e-4)
+
+
+def test_linearised_maximises_the_tangent_likelihood():
+    x, y = np.loadtxt("studies/data/decay.csv", delimiter=",", skiprows=1).T
+
+    def cost(values):
+        a, b, mean, variance = values
+        f, shrink = a * np.exp(-b * x), 0.05**2 / (variance + 0.05**2)
+        spread = 0.1**2 + (b * f) ** 2 * variance * shrink
+        miss = y - f + b * f * shrink * (mean - x)
+        total = variance + 0.05**2
+        return np.sum(miss**2 / spread + np.log(spread) + (x - mean) ** 2 / total + np.log(total))
+
+    best = optimize.minimize(cost, [2, 3, 0.5, 0.1], method="Nelder-Mead", tol=1e-9).x
+    options = {"sx": 0.05, "sy": 0.1, "priors": "flat", "scatter": False}
+    fit = ev.fit("y ~ a*exp(-b*x)", {"x": x, "y": y}, method="linearised", **options)
+    np.testing.assert_allclose(list(fit.estimates.values()), best[:2], rtol=2e-4)
+
+
+@pytest.mark.parametrize("rows", [50, 2000])
+def test_odr_matches_odrpack(rows):
+    rng = np.random.default_rng(rows)
+    true, sx, sy = rng.uniform(0, 2, rows), rng.uniform(0.02, 0.1, rows), 0.05
+    x, y = rng.normal(true, sx), rng.normal(2 * np.exp(-1.5 * true) + 0.3, sy)
+    theirs = odrpack.odr_fit(
+        lambda x, t: t[0] * np.exp(-t[1] * x) + t[2],
+        *(x, y, np.array([2, 1.5, 0.3])),
+        weight_x=sx**-2,
+        weight_y=sy**-2,
+        sstol=1e-14,
+    )
+    fit = ev.fit("y ~ a*exp(-b*x) + c", {"x": x, "y": y}, sx=sx, sy=sy, method="odr")
+    errors = np.sqrt(theirs.cov_beta.diagonal())
+    np.testing.assert_allclose((list(fit.estimates.values()) - theirs.beta) / errors, 0, atol=3e-3)
+    np.testing.assert_allclose(list(fit.stderr.values()), errors, rtol=1e-3)
+    np.testing.assert_allclose(fit.restored.true_input[:, 0], x + theirs.delta, atol=1e-4)
+
+
+def test_odr_with_standards_diluted_from_one_parent():
+    rng = np.random.default_rng(1)
+    true = np.linspace(1, 8, 8)
+    cx = np.diag((0.01 * true) ** 2) + np.outer(0.03 * true, 0.03 * true)
+    cy = 0.02**2 * (np.eye(8) + 0.5)
+    x = rng.multivariate_normal(true, cx)
+    y = rng.multivariate_normal(5 * true / (6 + true), cy)
+    wx, wy = (np.linalg.inv(np.linalg.cholesky(c)) for c in (cx, cy))
+    joint = optimize.least_squares(
+        lambda v: np.concatenate([wx @ (x - v[2:]), wy @ (y - v[0] * v[2:] / (v[1] + v[2:]))]),
+        [5, 6, *x],
+        xtol=1e-14,
+        ftol=1e-14,
+    )
+    problem = ev.Problem("y ~ a*x/(b + x)", {"x": x, "y": y}, covariance={"x": cx, "y": cy})
+    fit = ev.ODR().fit(problem)
+    np.testing.assert_allclose(list(fit.estimates.values()), joint.x[:2], rtol=1e-5)
+    np.testing.assert_allclose(fit.covariance, np.linalg.inv(joint.jac.T @ joint.jac)[:2, :2], 1e-3)
+    for method in (ev.Quadrature(), ev.SEM(), ev.Naive()):
+        with pytest.raises(ev.InputError, match="correlated between rows; use the method odr"):
+            method.fit(problem)
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "part"),
+    [
+        ("odr", {"limit": ["<"] + [""] * 1999}, "limits on an output"),
+        ("odr", {"response": "student-t"}, "Student-t"),
+        ("odr", {"sx": ev.GammaPrecision(0.5)}, "only through a prior"),
+        ("simex", {"sx": ev.Berkson(0.5)}, "Berkson"),
+        ("regression-calibration", {"rho": 0.5}, "correlated x and y"),
+    ],
+)
+def test_a_method_says_what_it_cannot_honour(line, method, options, part):
+    with pytest.raises(ev.InputError, match=part):
+        ev.fit(LINE, line, method=method, **{"sx": 0.5, "sy": 0.3} | options)
