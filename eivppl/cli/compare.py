@@ -9,7 +9,6 @@ from eivppl.cli.problem_flags import (
     add_run_flags,
     input_files,
     problem_options,
-    read_curve,
     read_method,
     repeatable_command,
 )
@@ -51,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
     methods = None
     if arguments.method:
         methods = {text: read_method(text) for text in arguments.method}
-    curves = [read_curve(text) for text in arguments.formulas]
+    curves = arguments.formulas
     seed, selection = settled_seed(arguments.seed), None
     if len(curves) == 1:
         problem = Problem(curves[0], arguments.data, **options)

@@ -10,7 +10,6 @@ from eivppl.cli.problem_flags import (
     add_run_flags,
     input_files,
     problem_options,
-    read_curve,
     read_method,
     repeatable_command,
 )
@@ -56,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
     from eivppl.model.problem import Problem
 
     method = read_method(arguments.method)
-    problem = Problem(read_curve(arguments.formula), arguments.data, **options)
+    problem = Problem(arguments.formula, arguments.data, **options)
     check_expressions(problem, arguments.derive)
     with progress_bar(method.name) as progress:
         fit = method.fit(problem, arguments.seed, progress)

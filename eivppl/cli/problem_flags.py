@@ -1,10 +1,9 @@
-"""The flags of `fit` and `compare`, and the curve, method and options that they stand for."""
+"""The flags of `fit` and `compare`, and the method and options that they stand for."""
 
 import argparse
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from eivppl.cli.common import whole_number
@@ -117,20 +116,6 @@ def read_method(text: str) -> "Method":
 
     name, settings = _call(text)
     return make_method(name.lower(), **settings)
-
-
-def read_curve(text: str) -> Any:
-    """Return the shape for a text such as "Network(hidden=6)", and any other text as it is."""
-    from eivppl.model.curves.shapes import Kernel, Network, Spline
-
-    shapes = {shape.__name__: shape for shape in (Kernel, Network, Spline)}
-    if text.partition("(")[0].strip() not in shapes or "~" in text:
-        return text
-    name, settings = _call(text)
-    allowed = [field.name for field in fields(shapes[name])]
-    if unknown := settings.keys() - allowed:
-        raise InputError(f"{name} has no setting {min(unknown)!r}; it has {', '.join(allowed)}")
-    return shapes[name](**settings)
 
 
 def _call(text: str) -> tuple[str, dict[str, Any]]:

@@ -56,7 +56,8 @@ def curve_images(
             values = _moved_to_medians(fits[main], x, j, rows)
         outliers = np.zeros(problem.rows, bool) if main is None else fits[main].restored["outlier"]
         if problem.response == "binary":
-            _binned(axes, problem.columns[x], values, "share of ones")
+            variances = None if main is None else _binary_variances(fits[main], y)
+            _binned(axes, problem.columns[x], values, "share of ones", variances)
         else:
             _points(axes, problem, (x, y), rows, values, np.asarray(outliers)[rows])
         low, high = axes.get_ylim()
@@ -144,7 +145,15 @@ def _ring(axes: Axes, x: Array, y: Array) -> None:
         axes.plot(x, y, "o", color=ALERT, mfc="none", ms=9, label="outlier")
 
 
-def _binned(axes: Axes, x: Array, y: Array, label: str) -> None:
+def _binary_variances(fit: Fit, y: str) -> Array | None:
+    """Return each row's variance if y is binary: a bin of all ones would otherwise seem exact."""
+    if fit.problem.response != "binary":
+        return None
+    chance = fit.restored["fitted"].sel(output=y).values
+    return np.asarray(chance * (1 - chance) / fit.problem.channels[y].replicates)
+
+
+def _binned(axes: Axes, x: Array, y: Array, label: str, variances: Array | None) -> None:
     """Draw the mean of y, with its standard error, in bins of x that hold equally many rows."""
     present = np.isfinite(y)
     x, y = x[present], y[present]
@@ -153,7 +162,8 @@ def _binned(axes: Axes, x: Array, y: Array, label: str) -> None:
     index = np.searchsorted(levels if len(levels) <= BINS else edges[1:-1], x)
     bins = [index == i for i in np.unique(index)]
     centres, means = [x[b].mean() for b in bins], [y[b].mean() for b in bins]
-    errors = [y[b].std() / np.sqrt(b.sum()) for b in bins]
+    spreads = [y[b].var() if variances is None else variances[present][b].mean() for b in bins]
+    errors = np.sqrt(np.divide(spreads, np.sum(bins, axis=1)))
     axes.errorbar(centres, means, errors, fmt="s", color=INK, ms=4, lw=1, label=label, zorder=5)
 
 
@@ -175,7 +185,7 @@ def residual_images(fit: Fit) -> list[Image]:
             axes.plot(true[rows], residual[rows], "o", ms=3.2, mew=0, alpha=alpha)
             _ring(axes, true[outliers], residual[outliers])
         if np.isfinite(residual).sum() >= (1 if problem.response == "binary" else 40):
-            _binned(axes, true, residual, "mean")
+            _binned(axes, true, residual, "mean", _binary_variances(fit, y))
         images.append(embed(axes, f"Residuals in {y} against {x}"))
     if problem.response != "binary":
         pooled = np.concatenate([_residuals(fit, y) for y in problem.curve.outputs])

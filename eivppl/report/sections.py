@@ -60,7 +60,7 @@ def curve_gallery(
     if main is not None and len(curve.inputs) > 1:
         caption.append(
             "Each panel holds the other inputs at their medians, and moves the points there along "
-            "the curve."
+            "the curve. Noise in those inputs then adds to their scatter."
         )
     if len(curve.inputs) * len(curve.outputs) > data_plots.MOST_PANELS:
         caption.append(f"Only the first {data_plots.MOST_PANELS} panels are drawn.")

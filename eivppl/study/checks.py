@@ -17,6 +17,7 @@ from eivppl.numerics.arrays import Array
 from eivppl.resolve import Resolved
 from eivppl.results.datatree import safe_name
 from eivppl.results.fit import Fit
+from eivppl.results.pointwise import pointwise_log_likelihood
 
 MOST_ROWS = 2_000
 SENSITIVITY_DRAWS = 1_000
@@ -95,7 +96,7 @@ def prior_predictive(fit: Fit, draws: int = 200, seed: int | None = 0) -> Predic
 
 
 def prior_sensitivity(fit: Fit) -> dict[str, dict[str, Any]]:
-    """Measure how far each posterior moves when the prior or the likelihood is raised to a power.
+    """Measure how far each posterior moves when the prior, or p(y | x), is raised to a power.
 
     Parameters
     ----------
@@ -117,13 +118,13 @@ def prior_sensitivity(fit: Fit) -> dict[str, dict[str, Any]]:
         raise InputError("the priors are flat, so there is nothing to scale")
     flat = fit.draws.reshape(-1, fit.model.size)
     draws = flat[:: max(len(flat) // SENSITIVITY_DRAWS, 1)]
-    series = replace(fit, draws=draws[None]).chains or {}
+    thinned = replace(fit, draws=draws[None])
+    series = thinned.chains or {}
     names = [name for name in series if not name.startswith(("mean of true ", "sd of true "))]
-    by_draw = [rows.sum(axis=1) for rows in resolved.likelihood().by_draw(draws.T)]
     groups = {
         "posterior": {safe_name(name): series[name] for name in names},
         "log_prior": {"all": resolved.posterior.log_prior(draws.T)[None]},
-        "log_likelihood": {"all": np.concatenate(by_draw)[None]},
+        "log_likelihood": {"all": pointwise_log_likelihood(thinned).sum(axis=-1)},
     }
     with quiet_arviz():
         table = az.psense_summary(az.from_dict(groups), threshold=SENSITIVE, round_to=6)

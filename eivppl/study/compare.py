@@ -30,7 +30,7 @@ DEFAULT_METHODS: dict[str, tuple[float, str]] = {
     "odr": (float("inf"), ""),
     "sem:accept-reject": (2_000, "it waits for the worst row at every iteration"),
     "sem:metropolis": (5_000, "it runs a chain for every row at every iteration"),
-    "sem:one-step": (200_000, "it redraws every row for hundreds of iterations"),
+    "sem:one-step": (30_000, "it redraws every row for hundreds of iterations"),
     "quadrature": (float("inf"), ""),
     "nuts": (2_000, "it samples every true input as a parameter"),
 }

@@ -128,7 +128,7 @@ def test_flags_are_read_as_options(flag, texts, value):
         (f"{FIT} --seed -1", "whole number"),
         (f"{FIT} --derive 'log(2)/c' --save fit.nc", "c"),
         (f"{COMPARE} --method odr --response 'StudentT(4)' -o r.html", "Student-t"),
-        ("fit data.csv 'Network(layers=2)' --sx 0.05", "hidden"),
+        ("fit data.csv 'Network(layers=2)' --sx 0.05", "layers"),
         ("predict data.csv data.csv", "data.csv"),
         ("predict fit.nc", "DATA"),
         ("predict fit.nc data.csv --sy 1", "new-y or true-input"),

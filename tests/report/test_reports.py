@@ -15,8 +15,9 @@ rng = np.random.default_rng(0)
 TRUE, V, NOISE = rng.uniform(0, 4, ROWS), rng.normal(size=ROWS), rng.normal(0, 0.3, ROWS)
 X, Y = rng.normal(TRUE, 0.25), 1 + 2 * TRUE + NOISE
 LINE = {"curve": "y ~ a + b*x", "data": {"x": X, "y": Y}, "sx": 0.25, "sy": 0.3}
+LINE["population"] = "normal"
 
-# Each kind of problem: how it differs from the line, and words that its report must hold.
+# Each kind of problem: how it differs from the line, and a pattern that its report must hold.
 KINDS = {
     "limits": (
         {"data": {"x": X, "y": Y.clip(3)}, "limit": np.where(Y < 3, "upper", "")},
@@ -36,7 +37,7 @@ KINDS = {
             "data": {"x": X, "v": V, "y": Y + V, "w": np.where(V > 1, np.nan, TRUE + NOISE[::-1])},
             "sx": {"x": 0.25, "v": 0},
         },
-        "y and w against x (noisy) and v (exact)",
+        r"y and w against x \(noisy\) and v \(exact\)",
     ),
     "outlier": (
         {
@@ -44,7 +45,7 @@ KINDS = {
             "response": ev.StudentT(4),
             "scatter": False,
         },
-        "outlier: row 7",
+        r"outliers?: rows? 7\b",
     ),
     "unidentified": ({"curve": ev.Spline(knots=4)}, "These are points on the curve"),
     "exact": ({"sx": 0, "sy": None, "priors": "flat"}, "Every input is exact"),
@@ -62,7 +63,7 @@ def test_every_kind_of_problem_has_a_report(kind):
     comparison = ev.compare(ev.Problem(**LINE | changes), ["naive", "odr", "quadrature"], seed=1)
     assert ("quadrature" in comparison.fits) == (kind != "no answer"), comparison
     text = words(comparison_page(comparison))
-    assert expected in text
+    assert re.search(expected, text)
     assert not re.search(r"\bnan\b", text)
     for reason in comparison.failures.values():
         assert reason in text
@@ -113,7 +114,7 @@ def test_an_unfinished_fit_shows_its_chains_and_no_estimates():
 
 
 def test_the_python_that_a_report_gives_reproduces_it():
-    problem = ev.Problem(**LINE, population=ev.Mixture(parts=2), priors={"a": ev.Normal(1, 2)})
+    problem = ev.Problem(**LINE, priors={"a": ev.Normal(1, 2)}, bounds={"b": (0, None)})
     first = ev.compare(problem, {"mine": ev.SEM(draws=2)})
     code = comparison_page(first).sections[-1].blocks[0].text
     names = {"ev": ev, "data": LINE["data"]}

@@ -17,17 +17,26 @@ def data():
 
 
 def test_leave_one_out_tells_a_wrong_curve_from_a_needless_term(data, tmp_path):
-    selection = ev.compare_curves([LINE, BENT, CUBIC], data, **NOISE, seed=1)
+    selection = ev.compare_curves([LINE, BENT, CUBIC], data, **NOISE, population="normal", seed=1)
     assert selection.criterion == "LOO"
     assert list(selection.scores)[-1] == LINE
     assert list(selection.table.index) == list(selection.scores)
-    # For a right model with flat priors, leave-one-out and AIC estimate the same thing.
-    assert selection.scores[BENT].elpd == pytest.approx(-selection.scores[BENT].aic / 2, abs=2)
     text = selection_findings(selection)[0]
     assert "cannot tell it from" in text
     assert f"Clearly worse in elpd: “{LINE}”" in text
     selection.to_html(tmp_path / "curves.html")
     assert "Choice of curve" in (tmp_path / "curves.html").read_text()
+
+
+def test_leave_one_out_matches_the_closed_form_for_exact_inputs(data):
+    selection = ev.compare_curves([BENT, CUBIC], data, sx=0, sy=0.5, scatter=False, seed=1)
+    design = np.vander(data["x"], 3)
+    hat = design @ np.linalg.pinv(design)
+    kept = 1 - hat.diagonal()
+    left_out = (data["y"] - hat @ data["y"]) / kept
+    expected = stats.norm.logpdf(left_out, 0, 0.5 / np.sqrt(kept)).sum()
+    # The Monte Carlo error is about √(parameters / draws) = 0.04.
+    assert selection.scores[BENT].elpd == pytest.approx(expected, abs=0.2)
 
 
 def test_scores_are_of_y_given_x(data):
