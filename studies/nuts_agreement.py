@@ -167,7 +167,7 @@ def health(nuts):
 def check_features():
     header("Features", "Largest gap, θ", "Largest gap, noise", "Ratio of errors, θ", *HEALTH)
     cases = [(feature,) for feature in FEATURES]
-    for seed, features in enumerate(cases + [*map(random_combination, range(COMBINATIONS))]):
+    for seed, features in enumerate([*cases, *map(random_combination, range(COMBINATIONS))]):
         problem = simulate(features, FEATURE_ROWS, seed).problem()
         sem, nuts = attempt(ev.SEM(), problem), attempt(ev.NUTS(), problem)
         gaps = {n: abs(sem.estimates[n] - v) / nuts.stderr[n] for n, v in nuts.estimates.items()}

@@ -1,5 +1,6 @@
 """Compiling a PyMC model for nutpie, once for all data of the same shape."""
 
+import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -43,16 +44,17 @@ _kept: deque[_Kept] = deque(maxlen=32)
 def nutpie_model(problem: Problem) -> Compiled:
     """Return the problem compiled with its data as constants, ready for `nutpie.sample`."""
     stored = coordinate_names(resolve(problem).model)
-    return nutpie.compile_pymc_model(pymc_model(problem), var_names=stored)
+    return compile_model(pymc_model(problem), stored, fast_math=True)
 
 
 def coordinate_names(model: Model) -> list[str]:
     return [*model.names, *population_names(model)]
 
 
-def compile_model(model: pm.Model, stored: Sequence[str]) -> Compiled:
+def compile_model(model: pm.Model, stored: Sequence[str], fast_math: bool = False) -> Compiled:
     # With fast math, cached code rounds otherwise than fresh code, and a seed gives two results.
-    with pytensor.config.change_flags(numba__fastmath=False):
+    with pytensor.config.change_flags(numba__fastmath=fast_math), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Loop fusion failed")
         return nutpie.compile_pymc_model(model, var_names=stored)
 
 

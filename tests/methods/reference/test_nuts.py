@@ -106,6 +106,14 @@ def test_leaving_the_true_inputs_out_of_the_trace_changes_no_draw(monkeypatch):
     assert lean.offsets is None
 
 
+def test_the_model_compiled_for_benchmarks_has_the_same_posterior():
+    compiled = compiling.storing_only(compiling.nutpie_model(line()), ["a", "b"])
+    draws = nutpie.sample(compiled, chains=4, seed=1, progress_bar=False).posterior
+    ((mean,), (sd,)), _ = exact_posterior()
+    assert list(draws) == ["a", "b"]
+    assert float(draws["b"].mean()) == pytest.approx(mean, abs=0.15 * sd)
+
+
 def test_a_short_run_is_extended_or_else_fails_with_its_reason(monkeypatch):
     fit = ev.NUTS(draws=100).fit(line(), seed=1)
     assert fit.statistics["attempts"] > 1
