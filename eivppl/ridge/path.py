@@ -88,8 +88,8 @@ class Path:
 
         It has its own grid, so that a criterion's value at one λ does not depend on the others.
         """
-        decades = np.log10([LEAST_PILOT_RIDGE, 10 * self.spectrum.values.max() ** 2])
-        ridges = 10 ** np.arange(*decades, 1 / PILOT_RIDGES_PER_DECADE)
+        low, high = np.log10([LEAST_PILOT_RIDGE, 10 * self.spectrum.values.max() ** 2])
+        ridges = 10 ** np.arange(low, high, 1 / PILOT_RIDGES_PER_DECADE)
         errors = self.leave_one_out(ridges)
         return float(errors.min()), float(ridges[errors.argmin()])
 

@@ -88,7 +88,7 @@ class Trainer:
                 y = np.tile(self.output.observed[rows], draws)
                 regressor.fit(points[:, rows].reshape(len(y), -1), y, **weights)
         stated = self.problem.curve
-        curve = Regressors(stated.label, stated.inputs, *stated.outputs, self.members, self.steps)
+        curve = Regressors(stated.label, stated.inputs, self.output.name, self.members, self.steps)
         latent = replace(latent, curve=curve, centres=(*latent.centres, self.folds))
         return replace(self.model, curve=latent)
 

@@ -22,6 +22,7 @@ from eivppl.samplers.target import Landmarks, Target
 
 # The mean of the iterates is off the mode by about 2 / (m √n) standard errors.
 DRAWS_TIMES_ROOT_ROWS = 55
+RUN_IN_PROPOSALS = 100
 MOST_POINTS = 100_000_000
 
 
@@ -119,10 +120,23 @@ class SEM(Method):
         target, state = self.first_state(resolved, landmarks, rng)
         m_step = partial(maximise, resolved.posterior, motion=motion)
         try:
+            if not problem.curve.identified:
+                state = self.run_in(target, state, rng)
             iterate(self.sampler, target, state, m_step, record, rng)
         except FitError as error:
             return record.result(str(error))
         return record.result()
+
+    def run_in(self, target: Target, state: Any, rng: np.random.Generator) -> Any:
+        """Let the draws spread over each row's modes before θ moves.
+
+        A flexible curve would follow the first draws, and take thousands of iterations to return.
+        """
+        proposed = 0.0
+        while proposed < RUN_IN_PROPOSALS:
+            state, report = self.sampler.step(target, state, rng)
+            proposed += max(float(np.mean(report.proposed)), 1.0)
+        return state
 
     def first_state(
         self, resolved: Resolved, landmarks: Landmarks, rng: np.random.Generator

@@ -153,8 +153,13 @@ class Record:
         self.diagnostics = diagnose(series)
         allowed = CURVE_LENIENCY * self.settings.tolerance
         errors = {n: error_of_mean(v) / (self.errors[n] or np.inf) for n, v in series.items()}
-        points = [errors.pop(name) for name in series if name.startswith("curve[")]
-        errors["the curve"] = float(np.sqrt(np.mean(np.square(points))))
+        points = [name for name in series if name.startswith("curve[")]
+        errors["the curve"] = float(np.sqrt(np.mean([errors.pop(name) ** 2 for name in points])))
+        if self.settings.start != "mode":
+            # EM can crawl so slowly that chains which are far from the mode seem to be at rest.
+            mode = watched(self.model, self.resolved.mode)
+            gaps = [(series[n].mean() - mode[n]) / (self.errors[n] or np.inf) for n in points]
+            errors["the curve, with the mode"] = float(np.sqrt(np.mean(np.square(gaps)))) / 4
         name = max(errors, key=lambda name: np.nan_to_num(errors[name], nan=np.inf))
         self.statistics["monte_carlo_error"] = errors[name]
         self.complaint = None if errors[name] <= allowed else f"the chains disagree on {name}"
