@@ -42,7 +42,8 @@ def test_a_pole_or_a_turning_point_within_reach(table, method):
     assert fit.interval()["b"][0] < 0 < fit.interval()["b"][1]
     for text in "1/b", "a/b", "log(abs(b))":
         result = fit.derive(text)
-        assert np.isinf(ends(result)).any() and "no end" in result.notes[0]
+        assert np.isinf(ends(result)).any()
+        assert "no end" in result.notes[0]
     assert_allclose(ends(fit.derive("b^2")), [0, np.square(fit.interval()["b"]).max()], atol=1e-12)
 
 

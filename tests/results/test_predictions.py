@@ -154,7 +154,8 @@ def test_several_solutions_and_none_are_said():
     assert np.isnan(result.estimate).all()
     assert_allclose(result.candidate[0], [-2, 2])
     assert_allclose(result.candidate_upper[0, 1], (4 + 0.1 * Z) ** 0.5, rtol=1e-5)
-    assert "No solution" in result.notes[0] and "Several solutions" in result.notes[1]
+    assert "No solution" in result.notes[0]
+    assert "Several solutions" in result.notes[1]
     assert_allclose(fit.predict_true_input(4, within=(0, 9)).estimate, 2)
 
 

@@ -78,7 +78,8 @@ def test_the_first_format_still_opens():
     # The model is rebuilt from the columns, and must still mean what it meant.
     rebuilt = fit.resolved.likelihood().by_row(fit.resolved.mode).sum()
     assert_allclose(rebuilt, fit.log_likelihood, atol=0.01)
-    assert fit.is_posterior and len(fit.population.weights) == 2
+    assert fit.is_posterior
+    assert len(fit.population.weights) == 2
     assert_allclose(fit.predict(3).estimate, np.median(fit.chains["a"] + 3 * fit.chains["b"]))
 
 

@@ -74,7 +74,7 @@ def quantiles(draws: Array, shares: Sequence[float]) -> Array:
     places = np.clip(np.array(shares) * count - 0.5, 0, count - 1)
     below = np.minimum(places.astype(int), count - 2)
     first, second = ordered[..., below], ordered[..., below + 1]
-    return np.moveaxis(first + (second - first) * (places - below), -1, 0)
+    return np.asarray(np.moveaxis(first + (second - first) * (places - below), -1, 0))
 
 
 def correlations(covariance: Array) -> Array:

@@ -17,7 +17,7 @@ from eivppl.results.predictions.points import read_points
 if TYPE_CHECKING:
     from eivppl.results.fit import Fit
 
-MOST_DRAWS, FEWEST_DRAWS, MOST_ITERATES = 8000, 500, 200
+MOST_DRAWS, FEWEST_DRAWS, MOST_ITERATES = 8000, 1000, 200
 # Draws times points. Beyond it the draws are thinned, though never below the fewest.
 BUDGET = 50_000_000
 

@@ -1,6 +1,6 @@
 """A new y from a noisy reading: the model's own simulator, run on evenly spread numbers."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import inf
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +9,11 @@ import xarray as xr
 from scipy.special import expit, logit
 
 from eivppl.model.channel import Channel
-from eivppl.model.density import Model
+from eivppl.model.density import Conditional, Model
 from eivppl.model.readings import pooled_level
 from eivppl.numerics.arrays import Array, total
 from eivppl.numerics.even import EvenGenerator
+from eivppl.numerics.gaussian import dot
 from eivppl.results.intervals import check_level, multiplier
 from eivppl.results.predictions.band import Band, correlations, in_blocks, quantiles
 from eivppl.results.predictions.curve import FittedCurve, on_response_scale, spaced
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from eivppl.results.fit import Fit
 
 # Simulations for each point: as many as the budget allows, within these powers of two.
-FEWEST, MOST, BUDGET = 256, 4096, 16_000_000
+FEWEST, MOST, BUDGET = 1024, 4096, 16_000_000
 STEP = 0.05
 
 
@@ -34,7 +35,7 @@ def _mean_offsets(model: Model, coordinates: Array) -> list[Array]:
             share * part.mean[i]
             for share, part in zip(envelope.shares, envelope.parts, strict=True)
         )
-        + np.zeros(model.rows)
+        + np.zeros((*coordinates.shape[1:-1], model.rows))
         for i in range(len(model.inputs))
     ]
 
@@ -51,34 +52,24 @@ def _from_the_fit(fitted: FittedCurve, model: Model) -> tuple[Array, Array]:
     (centre, shared), own = fitted.spread(x), fitted.value(x)
     shared = shared / np.where(logs, centre, 1.0)[:, None]
     if model.population.inputs:
-        steps = STEP * np.hstack([fit.root, -fit.root])
-        moved = np.array(_mean_offsets(model, (fit.coordinates[:, None] + steps)[..., None]))
-        if moved.ndim == 3:
-            ahead, behind = np.split(moved, 2, axis=1)
-            slopes = curve.slopes(z, fit.coordinates[: len(fit.parameters)])[1]
-            columns = model.at(fit.coordinates).outputs.tilts
-            for j, tilts in enumerate(columns):
-                slopes[j] += np.array(np.broadcast_arrays(*tilts, z[0])[:-1])
-            shared = shared + np.einsum("oip,ikp->okp", slopes, (ahead - behind) / (2 * STEP))
+        steps = fit.coordinates[:, None] + STEP * np.hstack([fit.root, -fit.root])
+        ahead, behind = np.split(np.array(_mean_offsets(model, steps[..., None])), 2, axis=1)
+        conditional = model.at(fit.coordinates)
+        slopes = curve.slopes(z, conditional.theta)[1]
+        for j, tilts in enumerate(conditional.outputs.tilts):
+            for i, tilt in enumerate(tilts):
+                slopes[j, i] += tilt
+        shared = shared + np.einsum("oip,ikp->okp", slopes, (ahead - behind) / (2 * STEP))
     return np.where(logs, np.log(centre / own), centre - own), shared
 
 
 def _from_the_draws(model: Model, draws: Array) -> Array:
     """Return a root of the locations' covariance over posterior draws (size, draws, 1)."""
     conditional, z = model.at(draws), _mean_offsets(model, draws)
-    f = model.curve.value(z, conditional.theta)
+    f = np.array(model.curve.value(z, conditional.theta))
     for j, tilts in enumerate(conditional.outputs.tilts):
-        f = f + np.eye(len(f))[j, :, None, None] * total(
-            t * v for t, v in zip(tilts, z, strict=True)
-        )
+        f[j] += dot(tilts, z)
     return np.asarray(np.nan_to_num(f - f.mean(axis=1, keepdims=True)) / np.sqrt(f.shape[1]))
-
-
-def _weighted_quantiles(values: Array, weights: Array, shares: list[float]) -> Array:
-    order = np.argsort(np.where(weights > 0, values, np.inf), axis=0)
-    passed = np.take_along_axis(weights, order, axis=0).cumsum(axis=0)
-    ranks = np.array([(passed < share).sum(axis=0).clip(max=len(order) - 1) for share in shares])
-    return np.take_along_axis(values, np.take_along_axis(order, ranks, axis=0), axis=0)
 
 
 def _absorbs_input_noise(fit: "Fit") -> bool:
@@ -91,11 +82,46 @@ def _absorbs_input_noise(fit: "Fit") -> bool:
     return all(channel.level and not pooled_level(channel) for channel in channels)
 
 
-def _simulate(fitted: FittedCurve, model: Model, count: int, level: float, absorbed: bool) -> Band:
-    fit, rng, shape = fitted.fit, EvenGenerator(count), (count, model.rows)
+@dataclass(frozen=True)
+class _Simulations:
+    """True inputs z and the curve f there, each (inputs or outputs, simulations, points).
+
+    Attributes
+    ----------
+    weights : array or None
+        Each simulation's share, unless they are equal.
+    shared : array
+        A root of the covariance that the fit's uncertainty gives f.
+    """
+
+    conditional: Conditional
+    z: Array
+    f: Array
+    weights: Array | None
+    shared: Array
+
+    def mean(self, values: Array) -> Array:
+        if self.weights is None:
+            return np.asarray(values.mean(axis=-2))
+        return np.asarray((values * self.weights).sum(axis=-2))
+
+    def quantiles(self, values: Array, shares: list[float]) -> Array:
+        if self.weights is None:
+            return quantiles(np.ascontiguousarray(values.swapaxes(1, 2)), shares)
+        order = np.argsort(values, axis=1)
+        passed = np.take_along_axis(self.weights[None], order, axis=1).cumsum(axis=1)
+        ranks = np.stack([(passed[:, :-1] < share).sum(axis=1) for share in shares], axis=1)
+        chosen = np.take_along_axis(order, ranks, axis=1)
+        return np.take_along_axis(values, chosen, axis=1).swapaxes(0, 1)
+
+
+def _simulate(
+    fitted: FittedCurve, model: Model, rng: EvenGenerator, absorbed: bool
+) -> _Simulations:
+    fit, shape = fitted.fit, (rng.count, model.rows)
     coordinates = fit.coordinates
     if fit.is_posterior and fit.draws is not None:
-        coordinates = spaced(fit.draws, count)[..., None]
+        coordinates = spaced(fit.draws, rng.count)[..., None]
     conditional = model.at(coordinates)
     z = np.empty((0, *shape))
     if model.inputs and absorbed:
@@ -104,55 +130,51 @@ def _simulate(fitted: FittedCurve, model: Model, count: int, level: float, absor
         z = conditional.envelope.draw(shape, rng)
     f = model.curve.value(z, conditional.theta)
     f = np.broadcast_to(f if f.ndim == 3 else f[:, None], (len(f), *shape))
-    binary = fit.problem.response == "binary"
     if coordinates.ndim > 1:
-        shared = _from_the_draws(model, coordinates[:, :: max(count // 1024, 1)])
+        shared = _from_the_draws(model, coordinates[:, :: max(rng.count // FEWEST, 1)])
     else:
         shift, shared = _from_the_fit(fitted, model)
-        errors = np.linalg.norm(shared, axis=1)[:, None] * (not binary)
-        f = f + shift[:, None] + errors * rng.standard_normal((len(f), count, 1))
+        f = f + shift[:, None]
+        # A probability keeps the fit's uncertainty for its interval, and is not blurred by it.
+        if fit.problem.response != "binary":
+            errors = np.linalg.norm(shared, axis=1)[:, None]
+            f += errors * rng.standard_normal((len(f), rng.count, 1))
     # As in the likelihood, no true input lies where the curve is undefined.
     defined = np.isfinite(f).all(axis=0)
-    plain = model.normal_inputs and defined.all()
-    weights = np.full((count, 1), 1 / count)
-    if not plain:
-        weights = np.where(defined, np.exp(conditional.envelope_excess(z)), 0.0)
-        weights, f = weights / weights.sum(axis=0), np.where(defined, f, 0.0)
+    if model.normal_inputs and defined.all():
+        return _Simulations(conditional, z, f, None, shared)
+    weights = np.where(defined, np.exp(conditional.envelope_excess(z)), 0.0)
+    return _Simulations(conditional, z, np.where(defined, f, 0.0), weights / weights.sum(0), shared)
 
-    def mean(values: Array) -> Array:
-        return np.asarray(values.mean(axis=-2) if plain else (values * weights).sum(axis=-2))
 
-    if binary:
-        chances = expit(f)
-        chance = mean(chances)
-        gain = np.nan_to_num(mean(chances * (1 - chances)) / (chance * (1 - chance)), nan=1.0)
-        band = Band.of_root(logit(chance), shared * gain[:, None], multiplier(level, inf))
-        return on_response_scale(fit, band)
-    y = np.array(conditional.outputs.simulate(f, z, rng))
-    shares = [(1 - level) / 2, 0.5, (1 + level) / 2]
-    if plain:
-        ends = quantiles(np.ascontiguousarray(y.swapaxes(1, 2)), shares)
-    else:
-        ends = np.stack([_weighted_quantiles(values, weights, shares) for values in y], axis=1)
+def _probability(fit: "Fit", runs: _Simulations, level: float) -> Band:
+    chances = expit(runs.f)
+    chance = runs.mean(chances)
+    gain = np.nan_to_num(runs.mean(chances * (1 - chances)) / (chance * (1 - chance)), nan=1.0)
+    band = Band.of_root(logit(chance), runs.shared * gain[:, None], multiplier(level, inf))
+    return on_response_scale(fit, band)
+
+
+def _measurement(fit: "Fit", runs: _Simulations, level: float, rng: EvenGenerator) -> Band:
+    model = runs.conditional.model
+    channels = model.outputs.channels
+    y = np.array(runs.conditional.outputs.simulate(runs.f, runs.z, rng))
+    lower, middle, upper = runs.quantiles(y, [(1 - level) / 2, 0.5, (1 + level) / 2])
     if fit.problem.response == "count":
-        centre = mean(np.exp(f))
-        ends, gains = np.array([np.floor(ends[0]), np.ceil(ends[2])]), centre
+        centre = gains = runs.mean(np.exp(runs.f))
+        lower, upper = np.floor(lower), np.ceil(upper)
     else:
+        # The noise levels are held at their estimates, and Student's t makes up for that.
         wider = 1.0 if fit.is_posterior else multiplier(level, fit.freedom) / multiplier(level, inf)
-        ends = ends[1] + wider * (ends[::2] - ends[1])
-        channels = model.outputs.channels
-        centre, ends = (
-            _in_units(channels, mean(y)),
-            np.array([_in_units(channels, e) for e in ends]),
-        )
-        y = _in_units(channels, y)
+        lower, upper = (_in_units(channels, middle + wider * (e - middle)) for e in (lower, upper))
+        centre, y = _in_units(channels, runs.mean(y)), _in_units(channels, y)
         gains = np.where(np.array(model.curve.log_outputs)[:, None], centre, 1.0)
-    y = y - mean(y)[:, None]
-    whole = np.array([[mean(first * second) for second in y] for first in y])
-    shared = shared * gains[:, None]
+    y = y - runs.mean(y)[:, None]
+    whole = np.array([[runs.mean(first * second) for second in y] for first in y])
+    shared, missing = runs.shared * gains[:, None], 0 * centre
     own = correlations(whole - np.einsum("akp,bkp->abp", shared, shared))
-    lower, upper = ends + 0 * centre
-    return Band(centre, np.sqrt(np.einsum("oop->op", whole)), lower, upper, shared, own)
+    stderr = np.sqrt(np.einsum("oop->op", whole))
+    return Band(centre, stderr, lower + missing, upper + missing, shared, own)
 
 
 def _in_units(channels: tuple[Channel, ...], values: Array) -> Array:
@@ -170,10 +192,14 @@ def predict_new_y(
     model = new_rows(fitted, points, sx, sy, rho)
     # Each tail needs a few simulations of its own.
     wanted = max(min(BUDGET // points.rows, MOST), FEWEST, min(int(24 / (1 - level)), 1 << 18))
-    count, absorbed = 1 << wanted.bit_length() - 1, sy is None and _absorbs_input_noise(fit)
+    count, absorbed = 2 ** (wanted.bit_length() - 1), sy is None and _absorbs_input_noise(fit)
 
     def compute(rows: slice) -> Band:
-        return _simulate(fitted, model.take(rows), count, level, absorbed)
+        rng = EvenGenerator(count)
+        runs = _simulate(fitted, model.take(rows), rng, absorbed)
+        if fit.problem.response == "binary":
+            return _probability(fit, runs, level)
+        return _measurement(fit, runs, level, rng)
 
     band, notes = in_blocks(compute, points.rows, count, covariance), []
     if absorbed and fit.problem.noisy_inputs:

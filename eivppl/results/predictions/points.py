@@ -70,9 +70,8 @@ class Points:
 
     def _channel(self, name: str, noise: Any, option: str) -> Channel:
         fit, reading = self.fit, self.fit.problem.readings[name]
-        fitted = {c.name: c for c in (*fit.problem.channels.values(), *fit.model.outputs.channels)}[
-            name
-        ]
+        # Only the fit's own model knows whether an output was given scatter.
+        fitted = (fit.problem.channels | {c.name: c for c in fit.model.outputs.channels})[name]
         values = self.columns.get(name)
         if fitted.logarithmic and values is not None:
             self.sources.refuse(values <= 0, f"{name} has relative errors but is not positive")
