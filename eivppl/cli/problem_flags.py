@@ -28,7 +28,7 @@ _NOISE_FLAGS = {
         "Asymmetric(LOWER, UPPER), Berkson(S) or GammaPrecision(S, SHAPE); "
         "NAME=S for each of several inputs",
     ),
-    "sy": ("S", "sd of the output noise, written like --sx; estimated if not given"),
+    "sy": ("S", "sd of the output noise: a number, a column, Relative or Asymmetric; or estimated"),
     "rho": ("R", "correlation of the x and y errors: a number, a column, or NAME,NAME=R"),
     "limit": ("COLUMN", "column that marks y as an upper or lower limit, or NAME=COLUMN"),
     "response": ("KIND", "normal (default), student-t, StudentT(4), binary or count"),

@@ -9,7 +9,17 @@ from matplotlib.ticker import MaxNLocator
 
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array, Indices
-from eivppl.report.figures import ALERT, GREY, HALF, INK, PALETTE, SMALL, embed, new_axes
+from eivppl.report.figures import (
+    ALERT,
+    GREY,
+    HALF,
+    INK,
+    PALETTE,
+    SMALL,
+    embed,
+    legend_below,
+    new_axes,
+)
 from eivppl.report.page import Image
 from eivppl.results.fit import Fit
 from eivppl.study.quantities import curve_band
@@ -19,7 +29,7 @@ MOST_BARS = 400
 MOST_PANELS = 12
 BINS = 12
 GRID = 200
-WIDE = (8.4, 4.6)
+TALL = (HALF[0], 4.0)
 
 _DASHES = ("--", "-.", ":", (0, (6, 2)), (0, (3, 1, 1, 1, 1, 1)))
 # Triangles point to where the value lies: (axis, side) -> marker.
@@ -48,7 +58,7 @@ def curve_images(
     pairs = panels(problem)
     images: list[Image] = []
     for x, y in pairs:
-        axes = new_axes(WIDE if len(pairs) == 1 else HALF, xlabel=x, ylabel=y)
+        axes = new_axes(TALL if len(pairs) == 1 else HALF, xlabel=x, ylabel=y)
         values, j = problem.columns[y], problem.curve.outputs.index(y)
         rows = np.arange(problem.rows) if problem.response == "binary" else shown_rows(problem)
         values = values[rows]
@@ -61,15 +71,21 @@ def curve_images(
         else:
             _points(axes, problem, (x, y), rows, values, np.asarray(outliers)[rows])
         low, high = axes.get_ylim()
-        _curves(axes, problem, fits, main, colours, (x, j))
+        grid = np.linspace(problem.columns[x].min(), problem.columns[x].max(), GRID)
+        bands = {
+            name: curve_band(fit, _slice(problem, x, grid))[:, j] for name, fit in fits.items()
+        }
+        _curves(axes, grid, bands, main, colours)
         # A curve that runs off to infinity must not flatten the data.
         margin, (bottom, top) = (high - low) / 4, axes.get_ylim()
         axes.set_ylim(max(bottom, low - margin), min(top, high + margin))
-        if len(pairs) == 1:
-            axes.figure.legend(loc="outside right upper")
-        elif not images:
-            axes.legend(fontsize=7)
+        if not images:
+            legend_below(axes, columns=int(np.clip(56 // max(map(len, ["95% band", *fits])), 1, 3)))
         images.append(embed(axes, f"{y} against {x}, with the fitted curves"))
+        if len(pairs) == 1 and len(fits) > 1 and main is not None:
+            apart = new_axes(TALL, xlabel=x, ylabel=f"difference in {y}")
+            _curves(apart, grid, {n: b - bands[main][0] for n, b in bands.items()}, main, colours)
+            images.append(embed(apart, f"Each curve's difference from that of {main}"))
     return images
 
 
@@ -94,16 +110,14 @@ def _moved_to_medians(fit: Fit, x: str, j: int, rows: Indices) -> Array:
 
 def _curves(
     axes: Axes,
-    problem: Problem,
-    fits: Mapping[str, Fit],
+    grid: Array,
+    bands: Mapping[str, Array],
     main: str | None,
     colours: Mapping[str, str],
-    place: tuple[str, int],
 ) -> None:
-    x, j = place
-    grid = np.linspace(problem.columns[x].min(), problem.columns[x].max(), GRID)
-    for (name, fit), dashes in zip(fits.items(), cycle(_DASHES), strict=False):
-        estimate, lower, upper = curve_band(fit, _slice(problem, x, grid))[:, j]
+    for (name, (estimate, lower, upper)), dashes in zip(
+        bands.items(), cycle(_DASHES), strict=False
+    ):
         if name == main:
             axes.plot(grid, estimate, color=colours[name], label=name, linewidth=2, zorder=3)
             axes.fill_between(

@@ -21,6 +21,10 @@ from eivppl.study.compare import AGREEMENT, Comparison
 MOST_NAMED = 5
 # Standard errors that differ by less than this factor are not worth a remark.
 SIMILAR_ERRORS = 1.15
+_OUTLIER_TREATMENT = {
+    "normal": " Such rows count in full; Student-t noise would give them less weight.",
+    "student-t": " Student-t noise gives such rows less weight.",
+}
 
 
 def findings(comparison: Comparison) -> list[str]:
@@ -56,20 +60,27 @@ def noise_effect(comparison: Comparison) -> list[str]:
         return []
     name, distance = comparison.farthest(naive)
     ours, theirs = comparison.quantities[comparison.reference], comparison.quantities[naive]
-    opening = f"Ignoring the noise in {join_words(noisy)}"
+    ignored = f"the noise in {join_words(noisy)}"
+    if has_scatter(comparison.fits[comparison.reference]):
+        ignored += ", and the intrinsic scatter,"
     if abs(distance) <= AGREEMENT:
-        text = f"{opening} would move no estimate by more than {_errors(distance)}."
+        text = f"Ignoring {ignored} would move no estimate by more than {_errors(distance)}."
     else:
+        wrong, right = (number_beside(q[name].estimate, ours[name].stderr) for q in (theirs, ours))
         text = (
-            f"{opening} would put {name} at "
-            f"{number_beside(theirs[name].estimate, ours[name].stderr)} instead of "
-            f"{number_beside(ours[name].estimate, ours[name].stderr)}: {_errors(distance)} too "
-            f"{'high' if distance > 0 else 'low'}."
+            f"Ignoring {ignored} would give {name} = {wrong} instead of {right}: "
+            f"{_errors(distance)} too {'high' if distance > 0 else 'low'}."
         )
     if 0 < theirs[name].stderr * SIMILAR_ERRORS < ours[name].stderr:
-        share = theirs[name].stderr / ours[name].stderr
-        text += f" It would make the standard error of {name} {1 - share:.0%} too small."
+        short = 1 - theirs[name].stderr / ours[name].stderr
+        whose = "Its" if abs(distance) > AGREEMENT else f"For {name}, the"
+        text += f" {whose} standard error would be {short:.0%} too small."
     return [text]
+
+
+def has_scatter(fit: Fit) -> bool:
+    """Say whether a fit estimated intrinsic scatter."""
+    return any(channel.scatter for channel in fit.model.outputs.channels)
 
 
 def _errors(distance: float) -> str:
@@ -119,19 +130,17 @@ def _troubles(comparison: Comparison) -> list[str]:
 
 
 def remarks(fit: Fit) -> list[str]:
-    """Say what the reader should know of the data: extra scatter, and outlying rows."""
-    found = []
-    scatter = [channel.scatter for channel in fit.model.outputs.channels if channel.scatter]
-    if scatter and fit.problem.scatter is None:
+    """Say what the reader should know of the data: how they were read, scatter and outliers."""
+    found = list(fit.problem.notes)
+    if has_scatter(fit) and fit.problem.scatter is None:
         found.append(
             "The data scatter more than their stated errors allow, so intrinsic scatter was "
             "estimated too."
         )
     if len(flagged := fit.problem.row_numbers[fit.restored["outlier"].values]):
         rows = fit.problem.sources.table.row_labels(flagged)
-        treatment = "They count for less" if fit.problem.response == "student-t" else None
-        treatment = treatment or "They count in full; Student-t noise would give them less weight"
-        found.append(f"Flagged as {counted(len(flagged), 'outlier')}: {rows}. {treatment}.")
+        treatment = _OUTLIER_TREATMENT.get(fit.problem.response, "")
+        found.append(f"Flagged as {counted(len(flagged), 'outlier')}: {rows}.{treatment}")
     return found
 
 

@@ -9,14 +9,15 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
-from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import LogFormatter
 from PIL import Image as Bitmap
 
+from eivppl.numerics.arrays import Array
 from eivppl.report.page import Image
 
 # Sizes in inches. A page is three SMALL, two HALF or one FULL wide.
@@ -40,6 +41,7 @@ _METHOD_ORDER = (
 
 _CSS_PIXELS_PER_INCH = 96
 _DOTS_PER_INCH = 168
+_SHADES, _EXACT_COLOURS = 128, 16
 _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.edgecolor": GREY,
@@ -87,6 +89,15 @@ def new_axes(size: tuple[float, float] = HALF, **labels: Any) -> Axes:
     return axes
 
 
+def legend_below(axes: Axes, columns: int) -> None:
+    """Make the figure taller, and put the legend there: beside it, a phone would hide it."""
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    lines = -(-len(axes.get_legend_handles_labels()[1]) // columns)
+    figure.set_figheight(figure.get_figheight() + 0.2 * lines + 0.1)
+    figure.legend(loc="outside lower center", ncols=columns)
+
+
 def plain_log_axis(axis: Axis) -> None:
     """Label a logarithmic axis with plain numbers, since the style has no mathtext."""
     axis.set_major_formatter("{x:g}")
@@ -118,16 +129,29 @@ def embed(drawing: Figure | Axes, description: str) -> Image:
     figure.set_dpi(_DOTS_PER_INCH)
     canvas: Any = FigureCanvasAgg(figure)
     canvas.draw()
-    bitmap = Bitmap.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-    # Plots have few colours: a palette makes the file a quarter of the size.
-    paletted = bitmap.quantize(128, Bitmap.Quantize.FASTOCTREE)
-    # The background comes out as the mean of the near-whites, which would show on a white page.
-    paletted.putpalette([255 if level > 252 else level for level in paletted.getpalette() or []])
+    paletted = _paletted(np.asarray(canvas.buffer_rgba()))
     stream = io.BytesIO()
     paletted.save(stream, "webp", lossless=True, method=2)
     width, height = np.rint(figure.get_size_inches() * _CSS_PIXELS_PER_INCH)
     source = "data:image/webp;base64," + base64.b64encode(stream.getvalue()).decode("ascii")
     return Image(source, int(width), int(height), description)
+
+
+def _paletted(rgba: Array) -> Bitmap.Image:
+    """Reduce a plot to a palette, which makes its file a quarter of the size."""
+    rough = Bitmap.fromarray(rgba).convert("RGB").quantize(_SHADES, Bitmap.Quantize.FASTOCTREE)
+    indices, palette = np.array(rough), np.zeros((256, 3), np.uint8)
+    shades = np.reshape(rough.getpalette() or [], (-1, 3))
+    palette[: len(shades)] = shades
+    # The octree merges pale bands with the background, so the commonest colours are kept exact.
+    packed = rgba.view(np.uint32)[..., 0]
+    colours, counts = np.unique(packed[::3, ::3], return_counts=True)
+    for index, colour in enumerate(colours[np.argsort(-counts)[:_EXACT_COLOURS]], start=_SHADES):
+        indices[packed == colour] = index
+        palette[index] = np.array([colour]).view(np.uint8)[:3]
+    paletted = Bitmap.fromarray(indices)
+    paletted.putpalette(palette.tobytes())
+    return paletted
 
 
 def embed_arviz(collection: Any, description: str, size: tuple[float, float] = HALF) -> Image:

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from eivppl.report.data_plots import MOST_PANELS
-from eivppl.report.figures import GREY, HALF, INK, embed, new_axes
+from eivppl.report.figures import GREY, HALF, INK, embed, legend_below, new_axes
 from eivppl.report.page import Image, number
 from eivppl.study.compare import AGREEMENT, Comparison
 
@@ -46,7 +46,7 @@ def distance_image(comparison: Comparison, colours: Mapping[str, str]) -> Image:
     """Draw each method's distance from the reference, with a marker for each quantity."""
     methods = [name for name in comparison.distances if name != comparison.reference]
     names = list(comparison.distances[comparison.reference or ""])
-    axes = row_axes(methods, 7.6, xlabel=f"estimate − {comparison.reference}, in standard errors")
+    axes = row_axes(methods, xlabel=f"estimate − {comparison.reference}, in standard errors")
     axes.axvspan(-AGREEMENT, AGREEMENT, color="#dcefe4", linewidth=0)
     axes.axvline(0, color=GREY, linewidth=1)
     for index, name in enumerate(names):
@@ -55,11 +55,11 @@ def distance_image(comparison: Comparison, colours: Mapping[str, str]) -> Image:
         rows = np.arange(len(methods)) + 0.4 * ((index + 0.5) / len(names) - 0.5)
         axes.scatter(values, rows, 26, [colours[m] for m in methods], marker=marker, zorder=3)
         axes.plot([], [], marker, color=INK, label=name)
-    if len(names) <= min(len(_MARKERS), len(methods) + 3):
-        axes.figure.legend(loc="outside right upper")
+    if len(names) <= len(_MARKERS):
+        legend_below(axes, columns=4)
     reach = max(1.0, *np.abs(axes.get_xlim()))
     axes.set_xlim(-reach, reach)
-    axes.xaxis.set_major_locator(MaxNLocator(8, symmetric=True))
+    axes.xaxis.set_major_locator(MaxNLocator(6, symmetric=True))
     return embed(axes, "Each method's distance from the reference")
 
 

@@ -54,9 +54,11 @@ def curve_gallery(
         caption.append("Triangles are limits, and point to where the value lies.")
     if main is not None:
         caption.append(
-            f"Curves are of the true input, with the band of {main}. They need not follow the "
-            "middle of the points, which input noise spreads sideways."
+            "Curves are of the true input, so they need not follow the middle of the points, which "
+            f"input noise spreads sideways. The band belongs to {main}."
         )
+    if len(fits) > 1 and len(data_plots.panels(problem)) == 1:
+        caption.append("The second figure shows each curve less that one.")
     if main is not None and len(curve.inputs) > 1:
         caption.append(
             "Each panel holds the other inputs at their medians, and moves the points there along "

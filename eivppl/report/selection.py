@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from eivppl.report import sections
-from eivppl.report.estimates import wrapped
+from eivppl.report.estimates import has_scatter, wrapped
 from eivppl.report.figures import GREY, embed, figure_style, method_colours
 from eivppl.report.forest import row_axes
 from eivppl.report.page import (
@@ -68,7 +68,6 @@ def selection_table(selection: Selection) -> Table:
     header = ("Curve", "Size", "Scatter", "log p(y|x)", "AIC", "BIC", "elpd", "Behind", "Weight")
     rows: list[Sequence[str | Cell]] = []
     for label, score in selection.scores.items():
-        scattered = any(channel.scatter for channel in score.fit.model.outputs.channels)
         totals = (score.log_likelihood, score.aic, score.bic, score.elpd)
         gap = plus_minus(-score.difference, score.difference_error)
         behind = Cell(gap, "warn" if is_behind(score) else "")
@@ -76,7 +75,7 @@ def selection_table(selection: Selection) -> Table:
             [
                 label,
                 str(score.size),
-                "added" if scattered else MISSING,
+                "added" if has_scatter(score.fit) else MISSING,
                 *(number_beside(total, 1.0) for total in totals),
                 Cell("best", "good") if label == selection.best else behind,
                 f"{score.weight:.2f}",
@@ -105,7 +104,7 @@ def selection_section(selection: Selection) -> Section:
     """Show the table, the curves over the data, and how far each is behind the best."""
     fits = {label: score.fit for label, score in selection.scores.items()}
     colours = method_colours(list(fits))
-    axes = row_axes(list(fits), 7.6, xlabel="elpd less the best curve's")
+    axes = row_axes(list(fits), 5.8, xlabel="elpd less the best curve's")
     axes.axvline(0, color=GREY, linewidth=1, linestyle="--")
     for row, (label, score) in enumerate(selection.scores.items()):
         error = 2 * score.difference_error

@@ -121,9 +121,12 @@ def prior_sensitivity(fit: Fit) -> dict[str, dict[str, Any]]:
     thinned = replace(fit, draws=draws[None])
     series = thinned.chains or {}
     names = [name for name in series if not name.startswith(("mean of true ", "sd of true "))]
+    # Priors are stated for the noise levels, not their logarithms, so take out the Jacobian.
+    stated = [i for i, name in enumerate(fit.model.names) if name in resolved.priors]
+    jacobian = draws[:, [i for i in stated if i >= len(fit.parameters)]].sum(axis=1)
     groups = {
         "posterior": {safe_name(name): series[name] for name in names},
-        "log_prior": {"all": resolved.posterior.log_prior(draws.T)[None]},
+        "log_prior": {"all": (resolved.posterior.log_prior(draws.T) - jacobian)[None]},
         "log_likelihood": {"all": pointwise_log_likelihood(thinned).sum(axis=-1)},
     }
     with quiet_arviz():

@@ -1,8 +1,13 @@
+import base64
+import io
 from math import inf, nan
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from eivppl.report import page
+from eivppl.report.figures import embed, figure_style, new_axes
 from eivppl.report.page import (
     Bullets,
     Cell,
@@ -49,3 +54,14 @@ def test_a_table_as_text_is_aligned():
         "odr            1.25",
         "a long name  Failed",
     ]
+
+
+def test_a_pale_band_and_the_background_keep_their_colours():
+    with figure_style():
+        axes = new_axes()
+        axes.axhspan(0, 1, color="#f4f4f6")
+        axes.plot(np.random.default_rng(0).random((200, 8)))
+        source = embed(axes, "noise").source
+    bitmap = Image.open(io.BytesIO(base64.b64decode(source.partition(",")[2]))).convert("RGB")
+    commonest = [colour for _, colour in sorted(bitmap.getcolors(), reverse=True)[:10]]
+    assert {(255, 255, 255), (0xF4, 0xF4, 0xF6)} <= set(commonest)

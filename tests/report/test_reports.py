@@ -99,7 +99,7 @@ def test_a_fit_report_says_what_the_input_noise_did():
     fit = ev.fit("y ~ a + b*x", data, sx=0.8, sy=0.3, population="normal")
     slope = np.polyfit(data["x"], Y, 1)[0]
     text = words(fit_page(fit))
-    assert f"would put b at {slope:.2f} instead of {fit.estimates['b']:.2f}" in text
+    assert f"would give b = {slope:.2f} instead of {fit.estimates['b']:.2f}" in text
     assert "too low" in text
 
 
