@@ -7,7 +7,7 @@ import numpy as np
 
 from eivppl.marginal.likelihood import Likelihood
 from eivppl.marginal.louis import Derivatives, louis
-from eivppl.marginal.valley import Valley
+from eivppl.marginal.valley import Valley, level_linear
 from eivppl.model.posterior import Posterior
 from eivppl.numerics.arrays import Array
 
@@ -184,6 +184,8 @@ def maximise(
         if iteration and point.log_likelihood + 4 * quadratic.gain + 0.5 < to_beat:
             break
         step, length, promised = quadratic.step(radius)
+        if radius < np.inf:
+            step = level_linear(posterior.model, point.coordinates, step, quadratic.held)
         # A gain this small can be lost in the rule's own error, so it is not insisted on.
         slack = 0.01 if quadratic.gain < 0.02 and stumbles < 2 else 0.0
         memory = likelihood.memory.copy()

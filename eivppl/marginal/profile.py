@@ -4,12 +4,15 @@ import numpy as np
 
 from eivppl.marginal.likelihood import Likelihood
 from eivppl.marginal.mode import Point, advance, evaluate, local_model, maximise
+from eivppl.marginal.valley import level_linear
 from eivppl.model.posterior import Posterior
 from eivppl.numerics.arrays import Array
 
 # A correction shorter than this, in standard errors, is trusted without another look.
 TRUSTED = 0.25
 MOST_STEPS = 25
+# A path on which a parameter changes by this share of itself is unlikely to be straight.
+CURVED = 0.3
 # A log noise level that can go this far can go all the way.
 OPEN_ENDED = 25.0
 
@@ -30,10 +33,17 @@ def profile_limit(
         return float(bound)
     origin, distance = mode.coordinates, min(abs(depth) * error, wall)
     tangent = root @ root[index] / error**2
+    count = len(posterior.basis)
+    curved = (np.abs(tangent * distance) > CURVED * np.abs(origin))[:count].any()
     for _ in range(MOST_STEPS):
         target = bound if distance == wall else centre + side * distance
         start = (origin + tangent * (target - origin[index])).clip(*posterior.box)
         start[index] = target
+        if curved:
+            start = (origin + level_linear(posterior.model, origin, start - origin, [index])).clip(
+                *posterior.box
+            )
+            start[index] = target
         point, value, slope = _on_profile(posterior, likelihood, start, origin, index)
         height = np.sqrt(2 * max(mode.value - value, 0.0))
         if height < abs(depth):

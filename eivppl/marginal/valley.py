@@ -1,10 +1,14 @@
-"""Following the curved valleys in a network's weights."""
+"""Following the curved valleys along which parameters trade off."""
+
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
 from eivppl.marginal.likelihood import representative_rows
 from eivppl.model.density import Model
-from eivppl.numerics.arrays import Array
+from eivppl.numerics.arrays import Array, finite_or
+from eivppl.numerics.least_squares import Linearisation, gauss_newton_step
 
 ROWS_PER_PARAMETER = 3
 CORRECTIONS = 2
@@ -48,3 +52,25 @@ class Valley:
     def _linearise(self, theta: Array) -> tuple[Array, Array]:
         f, jacobian = self.sample.curve.jacobian(self.z, theta)
         return f.ravel(), jacobian.swapaxes(0, 1).reshape(self.count, -1)
+
+
+def level_linear(model: Model, coordinates: Array, step: Array, held: Collection[int]) -> Array:
+    """Bend a step in an identified curve, by solving exactly for its free linear parameters.
+
+    In A·exp(−E/x), say, A must grow exponentially with E to leave the curve where it is.
+    """
+    curve = model.curve
+    linear = [i for i, at in enumerate(curve.free) if at in curve.curve.linear and i not in held]
+    count = len(curve.parameters)
+    if not linear or set(curve.free) <= set(curve.curve.linear):
+        return step
+    sample = model.take(representative_rows(model, 10 * count)).curve
+    sample = replace(sample, log_outputs=(False,) * len(curve.log_outputs))
+    z, theta = np.zeros(len(model.inputs)), coordinates[:count]
+    f, jacobian = sample.jacobian(z, theta)
+    values, moved = sample.jacobian(z, theta + step[:count])
+    miss = finite_or(f + step[:count] @ jacobian - values, 0.0).reshape(1, -1)
+    columns = finite_or(moved[:, linear], 0.0).swapaxes(0, 1).reshape(1, len(linear), -1)
+    bent = step.copy()
+    bent[linear] += gauss_newton_step(Linearisation(np.zeros(1), miss, columns))[0][0]
+    return bent if np.isfinite(bent).all() else step

@@ -27,8 +27,8 @@ MOST_TAILS = 5
 MOST_PARETO_K = 0.7
 # Importance sampling aims at this share of the draws as its ESS, within so many points per draw.
 WANTED_SHARE, POINTS_PER_DRAW = 0.5, 6
-MOST_R_HAT = 1.01
-CHAINS, MOST_THINNING = 40, 32
+MOST_R_HAT, FAILING_R_HAT = 1.01, 1.05
+CHAINS, MOST_THINNING = 40, 64
 
 
 class _Density:
@@ -101,13 +101,13 @@ def sample_posterior(
             break
         trials, tolerance = np.hstack([trials, checks]), tolerance / 2
     fit = posterior_fit(problem, resolved, density.coordinates(points), statistics=statistics)
-    name, r_hat = worst(fit.diagnostics, "r_hat")
     if not error < 2.5 * RULE_ERROR:
         return replace(fit, failure="the integrals did not meet their error check; use nuts")
     if "thinning" not in statistics:
         return fit
     note = "Importance sampling was not reliable here, so the draws were made by MCMC."
-    failure = None if r_hat < 1.05 else f"MCMC did not converge: R-hat of {name} is {r_hat:.2f}"
+    r_hat = statistics["r_hat"]
+    failure = None if r_hat < FAILING_R_HAT else f"MCMC did not converge: R-hat is {r_hat:.2f}"
     return replace(fit, notes=(note,), failure=failure)
 
 
@@ -164,17 +164,17 @@ def _draw(
         chosen = sampler.points[resample(normalised(log_weights), draws - draws % 4, rng)]
         return chosen.reshape(4, -1, model.size), statistics
     chosen = sampler.points[resample(tempered(log_weights, 10 * CHAINS), 25 * CHAINS, rng)]
-    points, thinning = _by_mcmc(
+    points, thinning, r_hat = _by_mcmc(
         density, Ensemble(density, sampler.proposal, chosen, CHAINS), draws, rng, progress
     )
-    return points, statistics | {"thinning": float(thinning)}
+    return points, statistics | {"thinning": float(thinning), "r_hat": r_hat}
 
 
 def _by_mcmc(
     density: _Density, ensemble: Ensemble, draws: int, rng: np.random.Generator, progress: Progress
-) -> tuple[Array, int]:
-    """Warm up, then double the run until R-hat is small. Return thinned draws and the thinning."""
-    length = max(draws // CHAINS, 25)
+) -> tuple[Array, int, float]:
+    """Warm up, then double the run until R-hat is small. Return draws, thinning and R-hat."""
+    length = max(draws // CHAINS, min(draws // 4, 100))
     for _ in range(2):
         ensemble.adapt(ensemble.run(100, rng)[:, 30:])
     visited, thinning = ensemble.run(2 * length, rng), 2
@@ -184,6 +184,6 @@ def _by_mcmc(
         progress(thinning, MOST_THINNING)
         # Short chains leave R-hat above 1 by chance alone.
         if r_hat < MOST_R_HAT + 1 / length or thinning >= MOST_THINNING:
-            return points, thinning
+            return points[: draws // length], thinning, r_hat
         visited = np.concatenate([visited, ensemble.run(visited.shape[1], rng)], axis=1)
         thinning *= 2

@@ -43,7 +43,7 @@ class Sources:
         return np.asarray(values[np.isfinite(values).argmax(axis=0), np.arange(self.rows)])
 
     def column(self, name: str) -> Array:
-        if name not in self.used:
+        if name not in self.used or self.used[name].dtype.kind != "f":
             values = self.table.numbers(name)
             self.refuse(np.isinf(values), f"column {name!r} is infinite")
             self.used[name] = values
@@ -71,8 +71,8 @@ class Sources:
     def text(self, given: Any, what: str) -> Array:
         """Return a column or an array as text, empty where a value is missing."""
         if isinstance(given, str):
-            self.used[given] = self.table.text(given)
-            return self.used[given]
+            self.used.setdefault(given, text := self.table.text(given))
+            return text
         values = np.asarray(given, dtype=object)
         self._check_length(values, what)
         return np.array(["" if value is None or value != value else str(value) for value in values])

@@ -15,8 +15,8 @@ from eivppl.resolve.mixture import most_parts, population_start
 
 # Enough to tell one choice from another, in log posterior.
 CHOICE_TOLERANCE = 0.05
-# In standard errors.
-NOTABLE_MOVE = 0.1
+# In log-likelihood, and in standard errors.
+NEAR_MISS, NOTABLE_MOVE = 2.0, 0.1
 SCATTER_LEVEL = 0.05
 # A log scatter known this well is over three standard errors from none: no test is needed.
 CERTAIN_SCATTER = 0.15
@@ -57,7 +57,7 @@ class Candidate:
 def grow_mixture(current: Candidate, parts: int | None, flat: bool) -> Candidate:
     """Go to the stated number of `parts`, or else add parts for as long as they matter.
 
-    A part matters if it improves AIC, or if it gains 1 in log-likelihood and moves θ. AIC alone
+    A part matters if it improves AIC, or if it nearly does and it moves θ. AIC alone
     stops too soon where θ hangs on a thin tail of the population, and leaves it biased.
     """
     population = current.model.population
@@ -70,12 +70,11 @@ def grow_mixture(current: Candidate, parts: int | None, flat: bool) -> Candidate
         model = with_parts(current.model, size, flat)
         named = current.point.coordinates[: len(model.names)]
         start = np.concatenate([named, population_start(model.population, mean, sd**2)])
-        larger = current.variant(
-            model, start, -np.inf if parts else current.point.log_likelihood + 1
-        )
-        gain = larger.point.log_likelihood - current.point.log_likelihood
-        moved = gain > 1 and _distance(current, larger) > NOTABLE_MOVE
-        if not (parts or gain > population.part_size + 1 or moved):
+        even = current.point.log_likelihood + population.part_size + 1
+        larger = current.variant(model, start, -np.inf if parts else even - NEAR_MISS)
+        gain = larger.point.log_likelihood - even
+        moved = gain > -NEAR_MISS and _distance(current, larger) > NOTABLE_MOVE
+        if not (parts or gain > 0 or moved):
             break
         current = larger
     return current

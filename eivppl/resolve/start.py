@@ -15,6 +15,7 @@ from eivppl.resolve.trial import Trial
 
 SEARCH_ROWS = 160
 FLEXIBLE_ROWS = 1000
+POLISH_ROWS = 4000
 # Optima within this deviance of the best could overtake it once input noise is allowed for.
 RIVAL_DEVIANCE = 12.0
 MOST_RIVALS = 3
@@ -77,7 +78,13 @@ class Search:
             wider = self._candidates(1500 * min(len(self.others), 3), periodic or self._opaque)
             more = self._descend(self._mutated(wider), 24, 80)
             theta, cost = np.vstack([theta, more[0]]), np.concatenate([cost, more[1]])
-        return self._rivals(theta, cost)
+        rivals = self._rivals(theta, cost)
+        if self.problem.rows < 2 * self.trial.model.rows:
+            return rivals
+        # What a few rows leave open, more of them may settle.
+        more_rows = Trial(self.problem.model, POLISH_ROWS, self.trial.priors)
+        solution = minimise(lambda t, _: more_rows.linearise(t), rivals, self.box, 1e-2, 60)
+        return self._rivals(solution.theta, solution.cost)
 
     @np.errstate(all="ignore")
     def subset_fits(self, theta: Array, count: int) -> Array:

@@ -46,7 +46,7 @@ def _resolve(problem: Problem) -> Resolved:
     began, tally = perf_counter(), problem.model.curve.tally
     counted = tally.count
     whole = with_parts(problem.model, 1, problem.constraints.flat)
-    most = CHOICE_ROWS // max(len(whole.inputs), 1) ** 2
+    most = CHOICE_ROWS // max(len(whole.inputs), 1)
     chosen = None if whole.rows <= 2 * most else representative_rows(whole, most)
     plain = whole if chosen is None else whole.take(chosen)
 

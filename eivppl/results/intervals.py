@@ -1,5 +1,6 @@
 """Intervals for a fit's estimates."""
 
+from functools import partial
 from math import inf, log1p, sqrt
 from numbers import Real
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ type Intervals = dict[str, tuple[float, float]]
 
 # With this many rows for each coordinate, a profile is a parabola unless a bound cuts it.
 AMPLE_ROWS = 3000
+SLIGHT_SKEW = 0.01
 
 
 def check_level(level: float) -> float:
@@ -81,7 +83,8 @@ def _profile(fit: "Fit", level: float, ends: Array) -> None:
         scale = abs(fit.coordinates[index]) if index < len(fit.parameters) else 1.0
         if ample and error < 0.02 * scale:
             continue
-        ends[index] = [
-            profile_limit(posterior, likelihood, resolved.point, fit.root, index, side * depth)
-            for side in (-1, 1)
-        ]
+        limit = partial(profile_limit, posterior, likelihood, resolved.point, fit.root, index)
+        lower, reach = limit(-depth), depth * error
+        # A slight skew shifts both ends alike, so one of them tells where the other is.
+        straight = abs(lower + reach - fit.coordinates[index]) < SLIGHT_SKEW * reach
+        ends[index] = lower, lower + 2 * reach if straight else limit(depth)
