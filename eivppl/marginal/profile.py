@@ -10,7 +10,8 @@ from eivppl.numerics.arrays import Array
 
 # A correction shorter than this, in standard errors, is trusted without another look.
 TRUSTED = 0.25
-MOST_STEPS = 25
+MOST_STEPS = 40
+SHORT_STEP = 0.02
 # A path on which a parameter changes by this share of itself is unlikely to be straight.
 CURVED = 0.3
 # A log noise level that can go this far can go all the way.
@@ -47,11 +48,15 @@ def profile_limit(
         point, value, slope = _on_profile(posterior, likelihood, start, origin, index)
         height = np.sqrt(2 * max(mode.value - value, 0.0))
         if height < abs(depth):
-            if distance == wall or (index >= len(posterior.basis) and distance > OPEN_ENDED):
+            if distance == wall or (index >= count and distance > OPEN_ENDED):
                 return float(bound)
             inside = distance
-        else:
+        elif point is not None or distance - inside < SHORT_STEP * distance:
             outside = distance
+        else:
+            # The path was lost on a long step, which says nothing of the profile; go half as far.
+            distance = (inside + distance) / 2
+            continue
         falling = -side * slope
         proposal = distance + (abs(depth) - height) * height / falling if falling > 0 else np.nan
         if abs(abs(depth) - height) < TRUSTED and 0.5 * distance < proposal < 1.5 * distance:
@@ -61,16 +66,17 @@ def profile_limit(
         if outside - inside < 1e-3 * inside:
             break
         distance = min(proposal, wall)
-        if point is not None:
+        # A point far outside may lie past a pole, and is no guide to the path.
+        if point is not None and height < abs(depth) + 1:
             tangent = (point - origin) / (point[index] - origin[index] or np.inf)
             origin = point
-    return float(centre + side * (inside + outside) / 2)
+    return float(np.clip(centre + side * (inside + outside) / 2, *sorted([centre, bound])))
 
 
 def _on_profile(
     posterior: Posterior, likelihood: Likelihood, start: Array, origin: Array, index: int
 ) -> tuple[Array | None, float, float]:
-    """Maximise over the other coordinates. Return the point, the profile and its slope."""
+    """Maximise over the rest. Return the point if found, the profile and its slope."""
     point = evaluate(posterior, likelihood, start, fine=False, curved=False)
     if point.value == -np.inf:
         # The straight path has left the curve's domain; move the one coordinate alone.
@@ -90,4 +96,5 @@ def _on_profile(
     path = directions[index] / (directions[index] @ directions[index])
     if len(quadratic.held) > 1:
         path = np.linalg.pinv(directions[list(quadratic.held)])[:, 0]
-    return advance(posterior, point.coordinates, step), point.value + gain, float(gradient @ path)
+    found = advance(posterior, point.coordinates, step) if quadratic.gain < 1 else None
+    return found, point.value + gain * (found is not None), float(gradient @ path)

@@ -15,6 +15,7 @@ from eivppl.model.density import Model
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.resolve import Resolved
+from eivppl.resolve.trial import output_spread
 from eivppl.results.diagnostics import curve_points, diagnose, watched
 from eivppl.results.fit import Fit
 
@@ -165,6 +166,10 @@ def mode_fit(problem: Problem, resolved: Resolved) -> Fit:
     failure = not_identified(resolved.tangled)
     if not failure and not resolved.point.converged:
         failure = "the search for the mode did not converge; try start=, bounds= or priors="
+        values = resolved.values(resolved.mode)
+        for channel in resolved.model.outputs.channels:
+            if channel.level and values[channel.level] < 1e-8 * output_spread(channel):
+                failure = f"the curve fits {channel.name} exactly, so its noise is unknown; give sy"
     return Fit(
         problem,
         resolved.model,

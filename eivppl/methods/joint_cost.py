@@ -12,6 +12,7 @@ from eivppl.numerics.gaussian import Gaussian, cholesky, dot, solve_lower
 from eivppl.numerics.least_squares import Linearisation
 
 INNER_ITERATIONS = 30
+STUCK = 1e-4
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class Projection:
     ----------
     influence : array
         Of shape (batch, inputs, outputs, rows): the best z is this times the residuals.
+    anchor : array or None
+        The z of rows that cannot move, and 0 in the others.
+    slack : array
+        What moving z alone would still gain.
     """
 
     z: Array
@@ -29,6 +34,8 @@ class Projection:
     residual: Array
     jacobian: Array
     influence: Array | None = None
+    anchor: Array | None = None
+    slack: Array | float = 0.0
 
 
 class JointCost:
@@ -54,7 +61,7 @@ class JointCost:
         point = self.linearisation(theta, projection)
         keeping_up = point.slack < 0.3 * (before - point.cost) + 1e-12 * point.cost
         if len(z) and projection.influence is not None and not keeping_up.all():
-            projection = self.project(conditional, self.solved(conditional, z))
+            projection = self.project(conditional, self.solved(conditional, z), solved=True)
             point = self.linearisation(theta, projection)
         for i, member in enumerate(starts):
             if point.cost[i] < before[i]:
@@ -62,9 +69,10 @@ class JointCost:
         return point
 
     def linearisation(self, theta: Array, projection: Projection) -> Linearisation:
-        residual = projection.residual
-        point = self.book.penalised(theta, projection.cost, residual, projection.jacobian)
-        point.slack = np.maximum(projection.cost - np.einsum("bn,bn->b", residual, residual), 0.0)
+        point = self.book.penalised(
+            theta, projection.cost, projection.residual, projection.jacobian
+        )
+        point.slack = projection.slack
         return point
 
     def predicted(self, member: int, theta: Array) -> Array:
@@ -76,7 +84,8 @@ class JointCost:
             return np.asarray(projection.z[i])
         residual = projection.residual[i] - (theta - old) @ projection.jacobian[i]
         influence = projection.influence[i]
-        return np.asarray((influence * residual.reshape(influence.shape[1:])).sum(axis=1))
+        z = (influence * residual.reshape(influence.shape[1:])).sum(axis=1)
+        return np.asarray(z if projection.anchor is None else z + projection.anchor[i])
 
     def solved(self, conditional: Conditional, z: Array) -> Array:
         sds = [np.sqrt(law.least_precision) for law in conditional.input_laws]
@@ -86,7 +95,7 @@ class JointCost:
         z = np.where(conditional.log_density(z) >= conditional.log_density(home), z, home)
         return conditional_mode(conditional, base, z, 1e-9, INNER_ITERATIONS)[0]
 
-    def project(self, conditional: Conditional, z: Array) -> Projection:
+    def project(self, conditional: Conditional, z: Array, solved: bool = False) -> Projection:
         curve, outputs = self.model.curve, conditional.outputs
         f, slopes = curve.slopes(z, conditional.theta)
         locations, columns = outputs.locate(f, z), outputs.slopes(finite_or(slopes, 0.0))
@@ -101,6 +110,21 @@ class JointCost:
             [column[j] * (root * spread) for column, spread in zip(columns, spreads, strict=True)]
             for j, root in enumerate(roots)
         ]
+        anchor = None
+        if solved:
+            # A solved row that is still pulled on sits at a kink, or where the curve's domain ends.
+            pulls = [
+                dot(misses, [own[i] for own in gains]) - value for i, value in enumerate(inputs)
+            ]
+            steepness = 1 + total(dot(own, own) for own in gains)
+            stuck = dot(pulls, pulls) > STUCK * steepness
+            gains = [[np.where(stuck, 0.0, gain) for gain in own] for own in gains]
+            anchor, inputs = (z * stuck).swapaxes(0, 1), [value * ~stuck for value in inputs]
+        movable = (
+            total(np.einsum("bn,bn->b", part, part) for part in (*inputs, *misses))
+            if solved
+            else cost
+        )
         factor = cholesky(
             [[dot(own, gains[k]) + (k == j) for k in range(j + 1)] for j, own in enumerate(gains)]
         )
@@ -111,7 +135,8 @@ class JointCost:
             for j, gain in enumerate(solve_lower(factor, [own[i] for own in gains])):
                 np.multiply(gain, spread, out=influence[:, i, j])
         residual, jacobian = stack_outputs(solve_lower(factor, misses), weighted)
-        return Projection(z.swapaxes(0, 1), cost, residual, jacobian, influence)
+        slack = np.maximum(movable - np.einsum("bn,bn->b", residual, residual), 0.0)
+        return Projection(z.swapaxes(0, 1), cost, residual, jacobian, influence, anchor, slack)
 
     def at_solution(self, theta: Array) -> tuple[Linearisation, Array]:
         """Return the linearisation at θ, (1, parameters), and z with its sd given θ."""
@@ -120,7 +145,7 @@ class JointCost:
         projection = self.project(conditional, self.predicted(nearest, theta[0])[:, None])
         if nearest in self.best and not projection.cost[0] <= self.best[nearest][0] * (1 + 1e-9):
             _, _, last, i = self.best[nearest]
-            projection = self.project(conditional, last.z[i][:, None])
+            projection = self.project(conditional, last.z[i][:, None], solved=True)
         z = projection.z[0]
         variance = np.empty(z.shape)
         for i, law in enumerate(conditional.input_laws):
@@ -148,9 +173,9 @@ class CorrelatedRowsCost(JointCost):
             unit = np.where(scale > 0, scale, 1.0)
             self.correlations.append(covariance(channel.name, scale) / np.outer(unit, unit))
 
-    def project(self, conditional: Conditional, z: Array) -> Projection:
-        solved = [self._one(theta, z[:, b]) for b, theta in enumerate(conditional.theta[..., 0].T)]
-        return Projection(*map(np.array, zip(*solved, strict=True)))
+    def project(self, conditional: Conditional, z: Array, solved: bool = False) -> Projection:
+        each = [self._one(theta, z[:, b]) for b, theta in enumerate(conditional.theta[..., 0].T)]
+        return Projection(*map(np.array, zip(*each, strict=True)))
 
     def _one(self, theta: Array, z: Array) -> tuple[Array, float, Array, Array]:
         from scipy.linalg import cho_solve, solve_triangular

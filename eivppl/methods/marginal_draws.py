@@ -108,6 +108,8 @@ def sample_posterior(
     note = "Importance sampling was not reliable here, so the draws were made by MCMC."
     r_hat = statistics["r_hat"]
     failure = None if r_hat < FAILING_R_HAT else f"MCMC did not converge: R-hat is {r_hat:.2f}"
+    if failure and resolved.model.curve.flexible_features:
+        failure += "; nuts copes better with a network's weights"
     return replace(fit, notes=(note,), failure=failure)
 
 

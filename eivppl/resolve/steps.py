@@ -26,6 +26,8 @@ MODE_TOLERANCE = 1e-3
 # Residuals this many standard errors too large make scatter the likelier starting point.
 LIKELY_SCATTER = 4.0
 WORST_ROW_ERROR = 1e-2
+# In sds of the input.
+FARTHEST_OFFSET = 8.0
 
 
 def resolve(problem: Problem) -> Resolved:
@@ -99,6 +101,8 @@ def _starts(problem: Problem) -> list[Array]:
 def _first_fit(problem: Problem, plain: Model, theta: Array) -> tuple[Candidate, Array, Expansion]:
     """Fit with one Gaussian for a learned population, from a least-squares θ."""
     expansion = Expansion(plain, theta)
+    if not expansion.usable.all():
+        _check_defined(problem, plain, theta)
     scattered = problem.scatter
     if scattered is None:
         scattered = problem.response == "normal" and expansion.misfit() > LIKELY_SCATTER
@@ -121,12 +125,31 @@ def _on_all_rows(current: Candidate, whole: Model) -> Candidate:
     return Candidate.climb(posterior, likelihood, current.point.coordinates)
 
 
+def _check_defined(problem: Problem, model: Model, theta: Array) -> None:
+    """Fail on rows so far outside the curve's domain that they would drag the whole fit."""
+    count = len(model.inputs)
+    z = np.linspace(-FARTHEST_OFFSET, FARTHEST_OFFSET, 9)[:, None] * np.ones((count, 1, 1))
+    z = np.hstack([z, z * (-1.0) ** np.arange(count)[:, None, None]]) if count else z
+    defined = (
+        np.isfinite(model.curve.value(z, theta)).all(axis=0).reshape(-1, model.rows).any(axis=0)
+    )
+    for channel in model.inputs:
+        if channel.side is not None:
+            defined |= channel.side != 0
+    if not defined.all():
+        raise FitError(_undefined(problem, model.labels[~defined]))
+
+
+def _undefined(problem: Problem, rows: Array) -> str:
+    where = problem.sources.table.row_labels(np.sort(rows))
+    return f"the curve is undefined at every plausible input of {where}"
+
+
 def _impossible_rows(problem: Problem, current: Candidate, start: Array) -> str:
     impossible = ~np.isfinite(current.likelihood.by_row(start))
     if not impossible.any():
         return "the likelihood has no finite derivatives at the start values; give start="
-    where = problem.sources.table.row_labels(np.sort(current.model.labels[impossible]))
-    return f"the curve is undefined at every plausible input of {where}"
+    return _undefined(problem, current.model.labels[impossible])
 
 
 def _notes(problem: Problem, model: Model, mode: Array) -> list[str]:

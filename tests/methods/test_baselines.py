@@ -116,3 +116,18 @@ def test_odr_with_standards_diluted_from_one_parent():
 def test_a_method_says_what_it_cannot_honour(line, method, options, part):
     with pytest.raises(ev.InputError, match=part):
         ev.fit(LINE, line, method=method, **{"sx": 0.5, "sy": 0.3} | options)
+
+
+def test_odr_with_rows_pressed_against_the_edge_of_the_domain():
+    rng = np.random.default_rng(0)
+    root = rng.uniform(0, 1, 100)
+    x, y = rng.normal(root**2, 0.05), rng.normal(2 * root, 0.1)
+    grid = np.linspace(0, 1.3, 4001)
+
+    def cost(a):
+        misses = ((x[:, None] - grid**2) / 0.05) ** 2 + ((y[:, None] - a * grid) / 0.1) ** 2
+        return misses.min(axis=1).sum()
+
+    fit = ev.fit("y ~ a*sqrt(x)", {"x": x, "y": y}, sx=0.05, sy=0.1, method="odr")
+    expected = optimize.minimize_scalar(cost, bounds=(1.5, 2.5)).x
+    assert fit.estimates["a"] == pytest.approx(expected, abs=0.05 * fit.stderr["a"])

@@ -85,3 +85,29 @@ def test_the_displays_show_the_result_and_keep_names_as_text():
     assert "Inputs: <b>. Parameters: a, b." in str(fit)
     assert f"{fit.estimates['b']:.4f}" in str(fit)
     assert "<b>" not in fit._repr_html_()
+
+
+def test_an_interval_runs_far_out_where_the_curve_levels_off():
+    x = np.linspace(0.02, 1, 50)
+    y = x / (1 + 0.1 * x) + 0.1 * (-1.0) ** np.arange(50)
+    fit = ev.fit("y ~ a*x/(b + x)", {"x": x, "y": y}, sx=0, sy=0.1)
+
+    def excess(b):
+        shape = x / (b + x)
+        return np.sum((y - shape * (shape @ y) / (shape @ shape)) ** 2) / 0.01
+
+    best = excess(fit.estimates["b"])
+    lower = optimize.brentq(lambda b: excess(b) - best - 3.841, 0.5, fit.estimates["b"])
+    assert fit.interval()["b"][0] == pytest.approx(lower, rel=0.02)
+    assert fit.interval()["b"][1] > 100 * fit.estimates["b"]
+
+
+def test_a_row_far_outside_the_curves_domain_is_named():
+    data = {"x": [1, 2, 3, -50], "y": [0, 0.7, 1.1, 1]}
+    with pytest.raises(ev.FitError, match="undefined at every plausible input of row 4"):
+        ev.fit("y ~ a*log(x)", data, sx=0.05, sy=0.1)
+
+
+def test_an_exact_fit_asks_for_sy():
+    with pytest.raises(ev.FitError, match="fits y exactly"):
+        ev.fit(LINE, {"x": [1, 2, 3, 4, 5], "y": [3, 5, 7, 9, 11]}, sx=0)
