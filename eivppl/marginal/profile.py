@@ -25,29 +25,27 @@ def profile_limit(
 
     `root` is a square root of the covariance at the mode. The search is Newton's method on the
     signed root of the profile, which is nearly straight, within a bracket that it maintains.
+    Distances are measured outward from the mode.
     """
-    side, error = np.sign(depth), float(np.linalg.norm(root[index]))
+    side, depth, error = np.sign(depth), abs(depth), float(np.linalg.norm(root[index]))
     centre, bound = mode.coordinates[index], posterior.box[int(side > 0)][index]
-    # Distances are measured outward from the mode.
-    inside, outside, wall = 0.0, np.inf, side * (bound - centre)
+    inside, outside, wall, count = 0.0, np.inf, side * (bound - centre), len(posterior.basis)
     if wall <= 0:
         return float(bound)
-    origin, distance = mode.coordinates, min(abs(depth) * error, wall)
-    tangent = root @ root[index] / error**2
-    count = len(posterior.basis)
+    stops = [*_approach(posterior, index, -side * centre, error), wall]
+    origin, tangent, distance = mode.coordinates, root @ root[index] / error**2, depth * error
     curved = (np.abs(tangent * distance) > CURVED * np.abs(origin))[:count].any()
     for _ in range(MOST_STEPS):
+        distance = min(distance, *(stop for stop in stops if stop > inside))
         target = bound if distance == wall else centre + side * distance
-        start = (origin + tangent * (target - origin[index])).clip(*posterior.box)
-        start[index] = target
+        step = tangent * (target - origin[index])
         if curved:
-            start = (origin + level_linear(posterior.model, origin, start - origin, [index])).clip(
-                *posterior.box
-            )
-            start[index] = target
+            step = level_linear(posterior.model, origin, step, [index])
+        start = (origin + step).clip(*posterior.box)
+        start[index] = target
         point, value, slope = _on_profile(posterior, likelihood, start, origin, index)
         height = np.sqrt(2 * max(mode.value - value, 0.0))
-        if height < abs(depth):
+        if height < depth:
             if distance == wall or (index >= count and distance > OPEN_ENDED):
                 return float(bound)
             inside = distance
@@ -58,19 +56,32 @@ def profile_limit(
             distance = (inside + distance) / 2
             continue
         falling = -side * slope
-        proposal = distance + (abs(depth) - height) * height / falling if falling > 0 else np.nan
-        if abs(abs(depth) - height) < TRUSTED and 0.5 * distance < proposal < 1.5 * distance:
+        proposal = distance + (depth - height) * height / falling if falling > 0 else np.nan
+        if abs(depth - height) < TRUSTED and 0.5 * distance < proposal < 1.5 * distance:
             return float(centre + side * min(proposal, wall))
-        if not inside < proposal < min(outside, 3 * distance):
-            proposal = 3 * distance if outside == np.inf else (inside + outside) / 2
         if outside - inside < 1e-3 * inside:
             break
-        distance = min(proposal, wall)
+        farthest = max(3 * distance, depth * error)
+        if not inside < proposal < min(outside, farthest):
+            proposal = farthest if outside == np.inf else (inside + outside) / 2
+        distance = proposal
         # A point far outside may lie past a pole, and is no guide to the path.
-        if point is not None and height < abs(depth) + 1:
+        if point is not None and height < depth + 1:
             tangent = (point - origin) / (point[index] - origin[index] or np.inf)
             origin = point
-    return float(np.clip(centre + side * (inside + outside) / 2, *sorted([centre, bound])))
+    return float(centre + side * min((inside + outside) / 2, wall))
+
+
+def _approach(posterior: Posterior, index: int, to_zero: float, error: float) -> list[float]:
+    """Return distances to pause at on the way to zero, where a rate or a scale often has a pole.
+
+    One long step could clear the pole, and land on another branch that fits just as well.
+    """
+    curve = posterior.model.curve
+    nonlinear = index < len(curve.free) and curve.free[index] not in curve.curve.linear
+    return [share * to_zero for share in (0.6, 0.85, 0.96)] * (
+        nonlinear and bool(to_zero > 0.02 * error)
+    )
 
 
 def _on_profile(
