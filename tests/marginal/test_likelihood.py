@@ -155,3 +155,24 @@ def test_a_curved_ridge_matches_a_dense_grid(sy):
     assert exact
     errors = Likelihood(problem.model, effort).by_row(np.ones(1)) - np.log(expected)
     assert np.sqrt(np.mean(errors**2)) < 0.012
+
+
+def test_no_crossing_of_a_wiggly_curve_is_missed():
+    rng = np.random.default_rng(0)
+
+    def curve(x):
+        return np.sin(3 * x) + 0.6 * np.sin(7 * x + 1) + 0.4 * x
+
+    true = rng.uniform(-3, 3, 1000)
+    x, y = rng.normal(true, 0.25), rng.normal(curve(true), 0.02)
+    problem = ev.Problem(
+        "y ~ a*(sin(3*x) + 0.6*sin(7*x + 1) + 0.4*x)",
+        {"x": x, "y": y},
+        sx=0.25,
+        sy=0.02,
+        population="flat",
+    )
+    grid, step = np.linspace(-6, 6, 12_001, retstep=True)
+    dense = np.exp(normal(x[:, None], grid, 0.25) + normal(y[:, None], curve(grid), 0.02))
+    expected = np.log(dense.sum(axis=1) * step)
+    np.testing.assert_allclose(Likelihood(problem.model).by_row(np.ones(1)), expected, 0, 1e-5)
