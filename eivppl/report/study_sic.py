@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from eivppl.report.figures import INK, PALETTE, SMALL, new_axes, plain_log_axis
+from eivppl.report.figures import INK, PALETTE, new_axes, plain_log_axis
 from eivppl.report.page import (
     Block,
     Cell,
@@ -23,6 +23,7 @@ from eivppl.study.results import StudyResults
 from eivppl.study.sic import CriterionJob
 
 COLOURS = dict(zip(("corrected-sic", "sic", "leave-one-out", "plug-in-sic"), PALETTE, strict=False))
+QUARTER = (2.55, 2.5)
 LEFT_OF_BIAS = 0.2
 REGRETS = {
     "regret": "the error in the kernel's norm, which SIC estimates",
@@ -112,13 +113,14 @@ def _regret_finding(found: _Findings, measure: str) -> str:
         own = regrets.sel(scenario=scenario)
         gaps = {
             name: measures.mean((own.loc[best] - own.loc[name]).dropna("repeat").values)
-            for name in means.index[1:]
+            for name in found.criteria
+            if name != best
         }
         if better := [name for name, gap in gaps.items() if gap.value > 2 * gap.mcse]:
             beaten.append(f"{scenario} (by {max(better, key=lambda name: gaps[name].value)})")
     others = join_words([f"{number(value)} for {name}" for name, value in means.iloc[1:].items()])
     return (
-        f"In {REGRETS[measure]}, {best} has the least regret over all scenarios: "
+        f"Judged by {REGRETS[measure]}, {best} has the least regret over all scenarios: "
         f"{number(means.iloc[0])}{', against ' + others if others else ''}. "
         + (
             f"It is clearly beaten in {some(beaten, 4)}."
@@ -148,8 +150,9 @@ def _plots(found: _Findings, figures: Figures) -> list[Block]:
 
 
 def _plot(found: _Findings, scenario: str) -> Axes:
-    axes = new_axes(SMALL, title=scenario, xlabel="ridge λ", xscale="log")
+    axes = new_axes(QUARTER, title=scenario, xlabel="ridge λ", xscale="log")
     plain_log_axis(axes.xaxis)
+    axes.locator_params(axis="x", numticks=4)
     shown = [name for name in found.estimators if name != "plug-in-sic"] or found.estimators
     for criterion in shown if found.noisy[scenario] else shown[:1]:
         rows, colour = found.rows[scenario, criterion, "mean"], COLOURS[criterion]

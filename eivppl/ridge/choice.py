@@ -17,7 +17,7 @@ from eivppl.ridge.arguments import (
     read_sds,
 )
 from eivppl.ridge.path import ENTRIES_PER_BLOCK, Noise, Path
-from eivppl.ridge.spectrum import Spectrum, gaussian_kernel
+from eivppl.ridge.spectrum import Spectrum, gaussian_kernel, within_limits
 
 # The first is the default: it has the least regret in studies/sic.toml.
 CRITERIA = ("leave-one-out", "corrected-sic", "sic")
@@ -159,7 +159,7 @@ def kernel_ridge(
     ridge : float or sequence of float, optional
         By default, 50 values from 1e-4 to rows².
     width : float or sequence of float, optional
-        By default, ten values from 0.09 to 2 times the inputs' spread.
+        By default, ten values from 0.09 to 2 times the inputs' spread, as far as the rows allow.
     criterion : {"leave-one-out", "corrected-sic", "sic"}
     """
     if not isinstance(criterion, str) or criterion not in CRITERIA:
@@ -167,10 +167,8 @@ def kernel_ridge(
     points, values = read_rows(x, y)
     if ridge is None:
         ridge = np.geomspace(LEAST_DEFAULT_RIDGE, len(values) ** 2, DEFAULT_RIDGES)
-    if width is None:
-        width = DEFAULT_WIDTHS * (np.sqrt(points.var(axis=0).sum()) or 1.0)
     ridges = read_positive(ridge, "ridge", MAX_RIDGES)
-    widths = read_positive(width, "width", MAX_WIDTHS)
+    widths = _default_widths(points) if width is None else read_positive(width, "width", MAX_WIDTHS)
 
     # Only the latest is kept: one decomposition can take hundreds of megabytes.
     @lru_cache(maxsize=1)
@@ -186,7 +184,7 @@ def kernel_ridge(
             best = min(widths.tolist(), key=lambda width: path_at(width).pilot[0])
             noises["corrected-sic"] = path_at(best).noise(output_sds, input_sds)
 
-    judged = [judge(path_at(width), ridges, noises) for width in widths.tolist()]
+    judged = [_judge(path_at(width), ridges, noises) for width in widths.tolist()]
     scores, choices = {}, {}
     for name in judged[0]:
         scores[name] = np.array([by_name[name][0] for by_name in judged])
@@ -207,7 +205,15 @@ def kernel_ridge(
     )
 
 
-def judge(path: Path, ridges: Array, noises: dict[str, Noise]) -> dict[str, tuple[Array, float]]:
+def _default_widths(points: Array) -> Array:
+    """Scale the default widths, and leave out those that are too narrow for so many rows."""
+    widths: Array = DEFAULT_WIDTHS * (np.sqrt(points.var(axis=0).sum()) or 1.0)
+    while len(widths) > 1 and not within_limits(points, widths[0]):
+        widths = widths[1:]
+    return widths
+
+
+def _judge(path: Path, ridges: Array, noises: dict[str, Noise]) -> dict[str, tuple[Array, float]]:
     """Return each criterion along the path, and its winner's standing among other widths."""
     errors = path.leave_one_out(ridges)
     judged = {"leave-one-out": (errors, float(errors.min()))}

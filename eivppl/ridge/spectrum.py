@@ -60,7 +60,7 @@ class Spectrum:
         """
         rows = len(x)
         dense = rows <= MAX_DENSE_ROWS
-        most = rows // 3 if dense else min(MAX_RANK, MAX_FACTOR_ENTRIES // rows)
+        most = rows // 3 if dense else _most_rank(rows)
         found = _pivoted_cholesky(x, width, most) if rows > FEW_ROWS else None
         if found is not None:
             factor, pivots = found
@@ -88,6 +88,15 @@ class Spectrum:
         for offset in _offsets(self.x, self.centres, self.width):
             first = offset * kernel
             yield first / -self.width, (offset * first - kernel) / self.width / self.width
+
+
+def within_limits(x: Array, width: float) -> bool:
+    """Say whether `Spectrum.of` takes these points at this width."""
+    return len(x) <= MAX_DENSE_ROWS or _pivoted_cholesky(x, width, _most_rank(len(x))) is not None
+
+
+def _most_rank(rows: int) -> int:
+    return min(MAX_RANK, MAX_FACTOR_ENTRIES // rows)
 
 
 def _pivoted_cholesky(x: Array, width: float, most: int) -> tuple[Array, list[int]] | None:

@@ -121,6 +121,16 @@ def test_many_rows_need_no_whole_matrix():
     assert np.abs(fit.predict(x[:99]) - np.sinc(x[:99, 0] / 2)).max() < 0.01
 
 
+def test_default_widths_that_are_too_narrow_for_the_rows_are_left_out(monkeypatch):
+    monkeypatch.setattr("eivppl.ridge.spectrum.MAX_DENSE_ROWS", 200)
+    monkeypatch.setattr("eivppl.ridge.spectrum.MAX_RANK", 40)
+    x, y = sample(300)
+    fit = ev.kernel_ridge(x, y)
+    assert 3 < len(fit.widths) < 10
+    with pytest.raises(ev.InputError, match="too narrow"):
+        ev.kernel_ridge(x, y, width=fit.widths[0] / 2)
+
+
 def test_a_choice_at_the_edge_is_pointed_out():
     fit = ev.kernel_ridge(*sample(50), [10, 100, 1000], 1.0)
     assert "ridge is the smallest" in str(fit)
