@@ -28,11 +28,13 @@ def comparison_page(
     attempted = {name: o.fit for name, o in comparison.outcomes.items() if o.fit is not None}
     checks, warnings = check_section(fits[main] if main else None)
     findings = [
-        *(selection_findings(selection) if selection else []),
         *estimates.findings(comparison),
         *(estimates.remarks(fits[main]) if main else []),
         *warnings,
     ]
+    if selection:
+        chosen = f"The methods are compared on “{selection.best}”."
+        findings = [*selection_findings(selection), chosen, *findings]
     parts = [Section("Findings", [Bullets(findings, lead=True)])]
     if selection:
         parts.append(selection_section(selection))

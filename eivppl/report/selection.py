@@ -44,7 +44,7 @@ def selection_findings(selection: Selection) -> list[str]:
         text += f" The data cannot tell it from {join_words([f'“{label}”' for label in close])}."
         simplest = min([best, *close], key=lambda label: scores[label].size)
         if simplest != best:
-            text += f" The simplest of these is “{simplest}”."
+            text += f" The simplest is “{simplest}”." if close[1:] else " The latter is simpler."
     behind = [
         f"“{label}” (by {plus_minus(-score.difference, score.difference_error)})"
         for label, score in scores.items()

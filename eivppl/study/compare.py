@@ -13,6 +13,7 @@ from typing import Any, Literal
 from eivppl.errors import FitError, InputError
 from eivppl.methods.base import Method, Progress, check_count
 from eivppl.methods.registry import make_method
+from eivppl.model.curves.formula import Formula
 from eivppl.model.problem import Problem
 from eivppl.results.fit import Fit
 from eivppl.study.quantities import Quantity, quantities
@@ -34,6 +35,7 @@ DEFAULT_METHODS: dict[str, tuple[float, str]] = {
     "quadrature": (float("inf"), ""),
     "nuts": (2_000, "it samples every true input as a parameter"),
 }
+UNIDENTIFIED_LIMITS = {"nuts": (200, "it takes tiny steps among weights that are not identified")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,8 +173,10 @@ def compare(
     seed = settled_seed(seed)
     left_out = _too_slow(problem) if methods is None else {}
     labelled = _labelled(list(DEFAULT_METHODS) if methods is None else methods)
+    # Otherwise the first method to need these would be charged for importing them.
+    if isinstance(problem.curve, Formula):
+        import_module("sympy")
     if any(method.random for method in labelled.values()):
-        # Otherwise the first method with chains would be charged for this import.
         import_module("arviz_stats.base")
     outcomes = {
         name: left_out.get(name) or attempt(method, problem, seed, watch(name))
@@ -213,13 +217,14 @@ def attempt(
 
 def _too_slow(problem: Problem) -> dict[str, Outcome]:
     size = problem.rows * max(len(problem.noisy_inputs), 1)
+    limits = DEFAULT_METHODS if problem.curve.identified else DEFAULT_METHODS | UNIDENTIFIED_LIMITS
     return {
         name: Outcome(
             "left out",
             reason=f"{why}, which is slow beyond {most:,} noisy values (here {size:,}); "
             "ask for it by name to run it",
         )
-        for name, (most, why) in DEFAULT_METHODS.items()
+        for name, (most, why) in limits.items()
         if size > most
     }
 
