@@ -43,6 +43,9 @@ def _lobatto(order: int) -> tuple[Array, Array, Array]:
 
 NODES, WEIGHTS, _COEFFICIENTS = _lobatto(ORDER)
 _SUMMARY = np.vstack([WEIGHTS, _COEFFICIENTS])
+_PER_GAP = 1 / np.diff(NODES)[:, None]
+# Eight times what a parabola through three nodes strays from its chords.
+_BEND_MARGIN = np.maximum(np.diff(NODES)[1:], np.diff(NODES)[:-1])[:, None]
 _POSITIONS = np.arange(ORDER, dtype=np.int8)[:, None]
 
 
@@ -209,7 +212,9 @@ class _Search:
         summary = np.abs(summary) / (mass[line] + TINY)
         middle, tail = summary[1] + summary[2], summary[3] + summary[4]
         # The rule is exact up to twice its order, so follow the coefficients' decay that far.
-        error = tail * np.minimum(tail / (middle + TINY), 1.0) ** 3.3
+        # They can dip by chance, so the decay is also judged from the very first of them.
+        decay = np.maximum(tail / (middle + TINY), (tail / (summary[0] + TINY)) ** 0.4)
+        error = tail * np.minimum(decay, 1.0) ** 3.3
         amplification = self._amplification(panels)
         floor = best - self.depth - np.log(amplification)
         hidden, hope = _hidden_peaks(sample, self.bound[line], floor)
@@ -255,32 +260,28 @@ def _hidden_peaks(
 ) -> tuple[tuple[Indices, Indices], Array]:
     """Find the nodes beside which a peak that matters could hide, and how high it could be.
 
-    Those are the local maxima of the peaked factor from which it falls away steeply, and
-    the gaps in which it passes through its bound unseen.
+    The signed root of the peaked factor's depth is a residual, which is smooth however narrow the
+    peaks are. Between nodes it may come nearer to zero by as much as it bends, or change sign.
     """
     smooth, peaked, side = sample
-    rise = peaked[1:] - peaked[:-1]
-    summit = np.empty(peaked.shape, dtype=bool)
-    summit[0], summit[-1] = rise[0] < 0, rise[-1] > 0
-    np.logical_and(rise[:-1] >= 0, rise[1:] < 0, out=summit[1:-1])
-    node, panel = np.divmod(np.flatnonzero(summit), peaked.shape[1])
-    before, after = np.maximum(node - 1, 0), np.minimum(node + 1, ORDER - 1)
-    top = peaked[node, panel]
-    drop = top - np.minimum(peaked[before, panel], peaked[after, panel])
-    room = np.minimum(4 * drop, bound[panel] - top)
-    hope = np.maximum(smooth[before, panel], smooth[after, panel]) + top + room
-    suspect = (drop > 4) & (room > 1) & (hope > floor[panel])
-    node, panel, hope = node[suspect], panel[suspect], hope[suspect]
-    if side is None:
-        return (node, panel), hope
-    gap, crossed = np.divmod(np.flatnonzero(side[1:] != side[:-1]), peaked.shape[1])
-    ends = np.array([gap, gap + 1]), crossed
-    top, sure = peaked[ends], smooth[ends].max(axis=0) + bound[crossed]
-    unseen = (top.max(axis=0) < bound[crossed] - 1) & (top.min(axis=0) > -np.inf)
-    unseen &= sure > floor[crossed]
-    nearer = gap + (top[1] > top[0])
-    found = np.concatenate([node, nearer[unseen]]), np.concatenate([panel, crossed[unseen]])
-    return found, np.concatenate([hope, sure[unseen]])
+    size = np.sqrt(np.abs(bound - peaked))
+    residual = size if side is None else np.copysign(size, side - 0.5)
+    slopes = (residual[1:] - residual[:-1]) * _PER_GAP
+    margin = np.abs(slopes[1:] - slopes[:-1]) * _BEND_MARGIN
+    nearest = np.minimum(np.minimum(size[:-2], size[2:]), size[1:-1])
+    suspect = (margin * nearest > 0.5) & (margin < np.inf)
+    if side is not None:
+        crossed = side[1:] != side[:-1]
+        crossed &= np.isfinite(slopes)
+        crossed = crossed[1:] | crossed[:-1]
+        margin[crossed] = np.inf
+        suspect |= crossed
+    node, panel = np.divmod(np.flatnonzero(suspect), peaked.shape[1])
+    seen = nearest[node, panel]
+    least = np.maximum(seen - margin[node, panel], 0.0) ** 2
+    hope = np.maximum(smooth[node, panel], smooth[node + 2, panel]) + bound[panel] - least
+    hidden = (seen**2 - least > 1) & (hope > floor[panel])
+    return (node[hidden] + 1, panel[hidden]), hope[hidden]
 
 
 def _domain_edges(density: Array, best: Array, share: Array, error: Array) -> Array:
