@@ -126,8 +126,8 @@ def _as_table(predicted: "xr.Dataset") -> Any:
 
 
 def _write_csv(table: Any, target: Any) -> None:
-    from eivppl.study.results import _inert
+    from eivppl.files import inert
 
     if "output" in table:
-        table = table.assign(output=table["output"].map(_inert))
-    table.rename(columns=_inert).to_csv(target, index=False)
+        table = table.assign(output=table["output"].map(inert))
+    table.rename(columns=inert).to_csv(target, index=False)

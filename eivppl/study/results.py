@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from eivppl.errors import InputError
-from eivppl.files import atomic_path
+from eivppl.files import atomic_path, inert
 from eivppl.numerics.arrays import Array
 from eivppl.study.cells import Status
 from eivppl.study.spec import Study
@@ -58,7 +58,7 @@ class StudyResults:
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write the summary, with no cell that a spreadsheet would run as a formula."""
         with atomic_path(path) as temporary:
-            self.summary.map(_inert).rename(columns=_inert).to_csv(temporary, index=False)
+            self.summary.map(inert).rename(columns=inert).to_csv(temporary, index=False)
 
     def to_html(self, path: str | os.PathLike[str], *, figures: str | None = None) -> None:
         """Write the report and, with `figures` "pdf" or "svg", a folder of them beside it."""
@@ -137,9 +137,3 @@ def load_results(path: str | os.PathLike[str]) -> "xr.Dataset":
     if found != FORMAT_VERSION:
         raise InputError(f"{file} has format version {found}; this eivppl reads {FORMAT_VERSION}.")
     return dataset
-
-
-def _inert(value: Any) -> Any:
-    if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
-        return f"'{value}"
-    return value
