@@ -90,9 +90,7 @@ def problem_options(options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def read_curve(curve: Any, folder: Path) -> Any:
-    """Return a formula as it is, or the function or flexible curve that the text names."""
-    if isinstance(curve, str) and curve.strip().startswith(("Network(", "Kernel(", "Spline(")):
-        return parse_option(curve)
+    """Return the function that `module:name` names, and any other curve as it is."""
     if not is_reference(curve):
         return curve
     function = load(curve, folder)
