@@ -8,7 +8,7 @@ from eivppl.cli.common import Subparsers, add_command, check_outputs, print_json
 from eivppl.cli.derived import PARTS, add_derive_flag, derive_all, derived_text
 from eivppl.cli.problem_flags import read_flag, read_range
 from eivppl.errors import InputError
-from eivppl.files import atomic_path
+from eivppl.files import atomic_path, inert
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -126,8 +126,6 @@ def _as_table(predicted: "xr.Dataset") -> Any:
 
 
 def _write_csv(table: Any, target: Any) -> None:
-    from eivppl.files import inert
-
     if "output" in table:
         table = table.assign(output=table["output"].map(inert))
     table.rename(columns=inert).to_csv(target, index=False)

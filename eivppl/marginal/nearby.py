@@ -7,6 +7,7 @@ Each row gets the cheapest rule that agrees with the adaptive one at some trial 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -51,29 +52,52 @@ class FrozenRule:
 
     def by_draw(self, draws: Array) -> Iterator[Array]:
         """Yield the rows' log-likelihoods, (draws, rows), for runs of draws (size, draws)."""
-        rule, run = self.rule, max(POINTS_PER_BATCH // self.rule.log_weights.size, 1)
-        # Dividing by the integral at the mode keeps exponentials in range with no running maximum.
-        log_weights = (rule.log_weights - rule.per_column(rule.log_integral))[:, None]
+        rule, population = self.rule, self.model.population
+        mixture = population.size > 2 and population.part_size == 2 and len(rule.z) == 1
+        still = self.motion is None and not any(channel.level for channel in self.model.inputs)
+        terms = self._mixture_terms if mixture and still else self._terms
+        run = max(POINTS_PER_BATCH // rule.log_weights.size, 1)
         for start in range(0, draws.shape[1], run):
-            chosen = draws[:, start : start + run]
-            conditional, z = self.columns.at(chosen[..., None]), rule.z[:, :, None]
-            extra = log_weights
-            if self.motion is not None:
-                mean, slopes = self.motion
-                shift, stretch = (chosen.T - self.mode) @ slopes
-                z = (z - mean[:, None, None]) * np.exp(stretch)[:, None] + (shift + mean[:, None])[
-                    :, None
-                ]
-                extra = extra + stretch.sum(axis=0)
-            density = conditional.output_density(z).reshape(len(log_weights), chosen.shape[1], -1)
-            if self.model.population.inputs:
-                density += self.columns.population.log_density(z, conditional.population)
-            density += conditional.measurement_density(z) + extra
-            sums = np.exp(density, out=density).sum(axis=0)
+            chosen = draws[:, start : start + run, None]
+            conditional = self.columns.at(chosen)
+            sums = terms(conditional).sum(axis=0)
             if rule.starts is not None:
-                sums = np.add.reduceat(sums, rule.starts, axis=-1)
-            remainder = self.model.at(chosen[..., None]) if rule.starts is not None else conditional
-            yield np.log(sums) + (rule.log_integral + remainder.log_remainder)
+                sums, conditional = np.add.reduceat(sums, rule.starts, -1), self.model.at(chosen)
+            yield np.log(sums) + (rule.log_integral + conditional.log_remainder)
+
+    @cached_property
+    def _log_weights(self) -> Array:
+        """Divided by the integral at the mode, which keeps exponentials in range."""
+        return np.asarray(self.rule.log_weights - self.rule.per_column(self.rule.log_integral))
+
+    def _terms(self, conditional: Conditional) -> Array:
+        """Return weight × integrand, of shape (nodes, draws, columns)."""
+        z, log_weights = self.rule.z[:, :, None], self._log_weights[:, None]
+        if self.motion is not None:
+            mean, slopes = self.motion[0][:, None, None], self.motion[1]
+            shift, stretch = (conditional.coordinates[..., 0].T - self.mode) @ slopes
+            z = (z - mean) * np.exp(stretch)[:, None] + (mean + shift[:, None])
+            log_weights = log_weights + stretch.sum(axis=0)
+        density = conditional.output_density(z).reshape(len(log_weights), -1, log_weights.shape[-1])
+        if self.model.population.inputs:
+            density += self.columns.population.log_density(z, conditional.population)
+        density += conditional.measurement_density(z) + log_weights
+        return np.asarray(np.exp(density, out=density))
+
+    @cached_property
+    def _factors(self) -> tuple[Array, Array]:
+        """The outputs' greatest log density at the mode, and the log weights that make up for it."""
+        at_mode, z = self.columns.at(self.mode), self.rule.z
+        level = at_mode.output_density(z).max(axis=0)
+        return level, level + self._log_weights + at_mode.measurement_density(z)
+
+    def _mixture_terms(self, conditional: Conditional) -> Array:
+        """Return the same as `_terms`, several times sooner, where only θ and a mixture vary."""
+        (level, log_weights), z = self._factors, self.rule.z
+        terms = np.exp(conditional.output_density(z[:, :, None]) - level)
+        parameters = conditional.population[..., 0]
+        terms *= self.columns.population.weighted_density(z, parameters, log_weights)
+        return np.asarray(terms)
 
 
 class _Block:

@@ -52,7 +52,7 @@ class SIMEX(Method):
             return naive
         model, count = book.model, solution.theta.shape[1]
         basis, size = naive.root[:count, :count], max(POINTS_PER_BATCH // model.rows // 2, 1)
-        shift, influence = np.zeros(count), np.zeros((count, model.rows))
+        shift, influence, start = np.zeros(count), np.zeros((count, model.rows)), solution.theta
         for level, (variance, weight) in enumerate(
             zip(ADDED_VARIANCES, EXTRAPOLATION, strict=True)
         ):
@@ -63,9 +63,10 @@ class SIMEX(Method):
                 )
                 z = np.sqrt(variance) * np.concatenate([noise, -noise], axis=1)
                 evaluate = book.known_inputs(z)
-                refits = book.solve(evaluate, solution.theta.repeat(z.shape[1], axis=0), 1e-4)
+                refits = book.solve(evaluate, start.repeat(z.shape[1], axis=0), 1e-2)
                 if not refits.converged.all():
                     return replace(naive, failure="least squares failed once more noise was added")
+                start = refits.theta.mean(axis=0, keepdims=True)
                 point = evaluate(refits.theta, np.arange(z.shape[1]))
                 gram = normal_equations(point.jacobian, point.residual, basis, point.penalty)[0]
                 scores = basis.T @ point.jacobian * point.residual[:, None]

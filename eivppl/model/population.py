@@ -113,6 +113,23 @@ class Population(PerRow):
         terms = self.part_terms(self.standardise(z), self.complete(parameters))
         return log_sum_exp([density for density, _ in terms])
 
+    def weighted_density(self, z: Array, parameters: Array, log_weights: Array) -> Array:
+        """Return the density times weights at fixed points (nodes, rows), for many parameters.
+
+        For a mixture over one input and no covariates. Each part's log density is a quadratic in
+        v, so a single matrix product does the work. The result is (nodes, draws, rows).
+        """
+        v = self.standardise(z)[0]
+        means, log_sds = parameters[0 : 2 * self.parts : 2], parameters[1 : 2 * self.parts : 2]
+        precisions = np.exp(-2 * log_sds)
+        heights = np.array(self.log_weights(parameters)) - log_sds + self.log_unit
+        constants = heights - 0.5 * precisions * means**2
+        coefficients = np.array([constants, precisions * means, -0.5 * precisions, 1 + 0 * means])
+        features = np.array([np.ones(v.shape), v, v * v, log_weights]).reshape(4, -1)
+        terms = coefficients.reshape(4, -1).T @ features
+        summed = np.exp(terms, out=terms).reshape(self.parts, -1, *v.shape).sum(axis=0)
+        return np.asarray(summed.swapaxes(0, 1))
+
     def times_gaussian(
         self, parameters: Array, precisions: Sequence[Values], log_height: Values
     ) -> GaussianSum:

@@ -18,6 +18,8 @@ CHOICE_TOLERANCE = 0.05
 # In log-likelihood, and in standard errors.
 NEAR_MISS, NOTABLE_MOVE = 2.0, 0.1
 SCATTER_LEVEL = 0.05
+# In standard errors, of the 1.64 that the test asks for.
+HOPELESS_SCORE = 0.4
 # A log scatter known this well is over three standard errors from none: no test is needed.
 CERTAIN_SCATTER = 0.15
 
@@ -108,11 +110,16 @@ def settle_scatter(current: Candidate, plain: Model, levels: dict[str, float]) -
         without = current.variant(plain, current.carried_to(plain, levels), needed)
         return without if without.point.log_likelihood > needed else current
     needed = current.point.log_likelihood + margin
-    trace = {name: level / 5 for name, level in levels.items()}
-    probe = current.likelihood.like(scattered).by_row(current.carried_to(scattered, trace), False)
-    # If a trace of scatter lowers the likelihood, its maximum is on the boundary.
-    base = current.likelihood.by_row(current.point.coordinates, fine=False)
-    if len(added) == 1 and probe.sum() <= base.sum():
-        return current
+    share = min(0.2, plain.rows**-0.25)
+    trace = {name: share * level for name, level in levels.items()}
+    if len(added) == 1:
+        # A score test, from each row's gain with a trace of scatter, spares most of the fits.
+        probe = current.carried_to(scattered, trace)
+        gains = current.likelihood.like(scattered).by_row(probe, fine=False)
+        gains -= current.likelihood.by_row(current.point.coordinates, fine=False)
+        if gains.sum() <= HOPELESS_SCORE * np.linalg.norm(gains):
+            return current
+        growth = np.sqrt(max(gains.sum() / (gains @ gains), 1.0))
+        levels = {name: growth * level for name, level in trace.items()}
     more = current.variant(scattered, current.carried_to(scattered, levels), needed)
     return more if more.point.log_likelihood > needed else current

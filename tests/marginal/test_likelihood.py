@@ -6,6 +6,8 @@ from scipy import integrate, stats
 
 import eivppl as ev
 from eivppl.marginal.likelihood import Likelihood, choose_effort
+from eivppl.marginal.nearby import NearbyLikelihood
+from eivppl.resolve import resolve
 
 CURVES = {
     "a*x + b": lambda x, a, b: a * x + b,
@@ -176,3 +178,19 @@ def test_no_crossing_of_a_wiggly_curve_is_missed():
     dense = np.exp(normal(x[:, None], grid, 0.25) + normal(y[:, None], curve(grid), 0.02))
     expected = np.log(dense.sum(axis=1) * step)
     np.testing.assert_allclose(Likelihood(problem.model).by_row(np.ones(1)), expected, 0, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "options", [{"population": ev.Mixture(3)}, {"sy": None}, {"sx": 0}], ids=str
+)
+def test_the_quick_rules_match_the_adaptive_one_near_the_mode(options):
+    data = "studies/data/decay.csv"
+    resolved = resolve(ev.Problem("y ~ a*exp(-b*x)", data, **{"sx": 0.05, "sy": 0.1} | options))
+    rng, likelihood = np.random.default_rng(0), resolved.likelihood()
+    trials, others = resolved.mode[:, None] + resolved.root @ rng.normal(
+        0, 0.7, (2, len(resolved.mode), 30)
+    )
+    with np.errstate(all="ignore"):
+        nearby = NearbyLikelihood(resolved.posterior, likelihood, resolved.mode, trials, 0.005)
+        errors = nearby.total(others) - [likelihood.by_row(point).sum() for point in others.T]
+    assert np.median(np.abs(errors)) < 0.005
