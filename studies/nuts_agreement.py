@@ -1,9 +1,11 @@
 """Check quadrature's posterior, and SEM, against NUTS. Prints the tables of docs/validation.md.
 
-python studies/nuts_agreement.py [designs] [features]
+python studies/nuts_agreement.py [features] [DESIGN ...]
 """
 
 import sys
+from contextlib import nullcontext
+from unittest.mock import patch
 
 import numpy as np
 from arviz_stats.base import array_stats
@@ -123,19 +125,22 @@ def dense_summaries(fit, function, sx, sy):
     return summaries, 1 / (weights**2).sum()
 
 
-def check_designs():
+def check_designs(names):
     header("Design", "Reference", "Quantity", "Mean", "Sd", "Δ mean", "Δ sd", "Δ 2.5%", "Δ 97.5%")
     remarks = []
-    for seed, (name, design) in enumerate(DESIGNS.items()):
-        formula, function, truth, draw_inputs, sx, sy, given = design
-        rng = np.random.default_rng(seed)
+    for name in names:
+        formula, function, truth, draw_inputs, sx, sy, given = DESIGNS[name]
+        rng = np.random.default_rng(list(DESIGNS).index(name))
         true = draw_inputs(rng)
         data = {"x": rng.normal(true, sx), "y": rng.normal(function(true, *truth), sy)}
         problem = ev.Problem(formula, data, sx=sx, sy=sy if given else None)
         parts = ev.Quadrature().fit(problem).model.population.parts
         # Large mixtures are drawn by MCMC, which is slow.
         ours = attempt(ev.Quadrature(draws=QUADRATURE_DRAWS // (8 if parts > 3 else 1)), problem)
-        nuts = attempt(ev.NUTS(draws=NUTS_DRAWS, tune=800), problem)
+        # Where the dense sum decides anyway, NUTS gets one run and no longer ones.
+        one_run = patch("eivppl.methods.reference.nuts.BUDGET", 0)
+        with one_run if name in ALWAYS_DENSE else nullcontext():
+            nuts = attempt(ev.NUTS(draws=NUTS_DRAWS, tune=800), problem)
         references = {"NUTS": chain_summaries(nuts)} if nuts.converged else {}
         dense_ess = "not run"
         if name in ALWAYS_DENSE or not nuts.converged:
@@ -184,6 +189,8 @@ def check_features():
 
 
 if __name__ == "__main__":
-    checks = {"designs": check_designs, "features": check_features}
-    for part in sys.argv[1:] or checks:
-        checks[part]()
+    wanted = sys.argv[1:] or [*DESIGNS, "features"]
+    if designs := [name for name in wanted if name != "features"]:
+        check_designs(designs)
+    if "features" in wanted:
+        check_features()
