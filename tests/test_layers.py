@@ -15,6 +15,8 @@ LAYERS = [
     {"report"},
     {"cli", "__main__", "__init__"},
 ]
+# A result shows itself by asking the report layer, at the moment that it is shown.
+DISPLAYS = ("to_html", "__repr__")
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
 
 
@@ -34,7 +36,7 @@ def test_imports_point_downward():
     upward = [
         (str(path), ".".join(module))
         for path, module, function in imports()
-        if module[0] == "eivppl" and len(module) > 1 and function != "to_html"
+        if module[0] == "eivppl" and len(module) > 1 and function not in DISPLAYS
         if HEIGHTS[module[1]] > HEIGHTS[path.parts[0].removesuffix(".py")]
     ]
     assert upward == []

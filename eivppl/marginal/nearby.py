@@ -86,7 +86,7 @@ class FrozenRule:
 
     @cached_property
     def _factors(self) -> tuple[Array, Array]:
-        """The outputs' greatest log density at the mode, and the log weights that make up for it."""
+        """The outputs' peak log density at the mode, and log weights that make up for it."""
         at_mode, z = self.columns.at(self.mode), self.rule.z
         level = at_mode.output_density(z).max(axis=0)
         return level, level + self._log_weights + at_mode.measurement_density(z)

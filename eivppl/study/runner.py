@@ -124,7 +124,7 @@ def _cluster(address: str) -> Iterator[None]:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("A scheduler needs Dask: pip install 'eivppl[dask]'.") from None
+        raise InputError("A scheduler needs Dask: install eivppl with its dask extra.") from None
     try:
         client = Client(address, timeout=10)
     except (OSError, ValueError) as error:
