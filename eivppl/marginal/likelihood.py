@@ -68,21 +68,21 @@ class Likelihood:
         blocks = self.blocks(coordinates, fine)
         return np.concatenate([rule.log_integral + block.log_remainder for block, rule in blocks])
 
-    @np.errstate(all="ignore")
-    def by_draw(self, draws: Array, tolerance: float = COARSE) -> Iterator[Array]:
+    def by_draw(self, draws: Array) -> Iterator[Array]:
         """Yield the rows' log-likelihoods, (draws, rows), for runs of draws (size, draws)."""
         rows = self.model.rows
         run = self.block_rows // rows
         if run < 2:
             for draw in draws.T:
-                yield self.by_row(draw)[None]
+                # A fresh memory makes each start cold.
+                yield Likelihood(self.model, self.effort).by_row(draw, fine=False)[None]
             return
         for start in range(0, draws.shape[1], run):
             chosen = draws[:, start : start + run]
             tiled = self.model.take(np.tile(np.arange(rows), chosen.shape[1]))
             conditional = tiled.at(np.repeat(chosen, rows, axis=1))
             with np.errstate(all="ignore"):
-                values = self.rule(conditional, tolerance).log_integral + conditional.log_remainder
+                values = self.rule(conditional, COARSE).log_integral + conditional.log_remainder
             yield values.reshape(-1, rows)
 
 

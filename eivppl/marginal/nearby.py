@@ -183,16 +183,16 @@ class NearbyLikelihood:
     def _exact(self, trials: Array) -> tuple[Array, Array]:
         """Return the rows' log-likelihoods (trials, rows), and how much each trial counts."""
         points = np.column_stack([trials, self.mode])
-        exact = np.vstack(list(self.likelihood.by_draw(points, tolerance=1e-5)))
+        exact = np.vstack(list(self.likelihood.by_draw(points)))
         density = exact.sum(axis=1) + self.posterior.log_prior(points)
         # A typical draw lies size / 2 below the mode.
         below = np.nan_to_num(density[-1] - density[:-1] - len(self.mode) / 2, nan=np.inf)
         return exact[:-1], np.exp(-below.clip(0, 100) / 3)
 
-    def error(self, trials: Array) -> float:
-        """Return the root mean square error at other points, or a third of the largest."""
+    def error(self, trials: Array, rough: Array) -> float:
+        """Return the root mean square error of `rough` values, or a third of the largest."""
         exact, emphasis = self._exact(trials)
-        errors = _relative(self.total(trials), exact.sum(axis=1))
+        errors = _relative(rough, exact.sum(axis=1))
         errors = emphasis * (errors - np.median(errors))
         return float(max(np.sqrt(np.mean(errors**2)), np.abs(errors).max() / 3))
 

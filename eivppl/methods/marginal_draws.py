@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from eivppl.marginal.nearby import NearbyLikelihood
+from eivppl.marginal.quick import QuickPosterior
 from eivppl.methods.base import Progress, posterior_fit
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
@@ -22,8 +22,7 @@ from eivppl.results.fit import Fit
 
 # The sd allowed to the error in the log-likelihood. It bounds the error of a mean, in sds.
 RULE_ERROR, PILOT_ERROR = 0.02, 0.3
-TRIALS = 10
-MOST_TAILS = 5
+TYPICAL_POINTS = 200
 MOST_PARETO_K = 0.7
 # Importance sampling aims at this share of the draws as its ESS, within so many points per draw.
 WANTED_SHARE, POINTS_PER_DRAW = 0.5, 6
@@ -31,75 +30,28 @@ MOST_R_HAT, FAILING_R_HAT = 1.01, 1.05
 CHAINS, MOST_THINNING = 40, 64
 
 
-class _Density:
-    """The log posterior of points u, where the coordinates are mode + root × u."""
-
-    def __init__(self, resolved: Resolved) -> None:
-        self.resolved, self.posterior, self.model = resolved, resolved.posterior, resolved.model
-        self.likelihood = resolved.likelihood()
-
-    def coordinates(self, points: Array) -> Array:
-        return np.asarray(self.resolved.mode + points @ self.resolved.root.T)
-
-    def allowed(self, coordinates: Array) -> Array:
-        """Keep to the bounds, and to one numbering of a mixture's parts."""
-        lower, upper = self.posterior.box
-        inside = ((coordinates >= lower) & (coordinates <= upper)).all(axis=1)
-        population, named = self.model.population, len(self.model.names)
-        if population.size:
-            firsts = named + population.part_size * np.arange(population.parts)
-            inside &= (np.diff(coordinates[:, firsts], axis=1) > 0).all(axis=1)
-        return np.asarray(inside)
-
-    def trials(self, points: Array, tails: Array) -> Array:
-        """Return the coordinates, (size, count), of a few of the points and of all the tails."""
-        bulk, ends = self.coordinates(points), self.coordinates(tails)
-        return np.vstack(
-            [bulk[self.allowed(bulk)][:TRIALS], ends[self.allowed(ends)], self.resolved.mode]
-        ).T
-
-    def tune(self, trials: Array, tolerance: float) -> None:
-        mode = self.resolved.mode
-        self.nearby = NearbyLikelihood(self.posterior, self.likelihood, mode, trials, tolerance)
-
-    def beyond(self, points: Array, reach: float) -> Array:
-        """Return points past the extremes of each parameter and noise level.
-
-        A rule that lost a tail would keep the draws out of it, and so pass any check at the draws.
-        """
-        values = points @ self.resolved.root[: min(len(self.model.names), MOST_TAILS)].T
-        ranks = np.argsort(values, axis=0)
-        # The 2% points show a tail that is cut short, and the extremes one that is missing.
-        edge = len(points) // 50
-        return np.asarray(reach * points[ranks[[0, edge, -1 - edge, -1]].ravel()])
-
-    def __call__(self, points: Array) -> Array:
-        coordinates, values = self.coordinates(points), np.full(len(points), -np.inf)
-        inside = self.allowed(coordinates)
-        if inside.any():
-            chosen = np.ascontiguousarray(coordinates[inside].T)
-            values[inside] = self.nearby.total(chosen) + self.posterior.log_prior(chosen)
-        return np.where(np.isnan(values), -np.inf, values)
-
-
 def sample_posterior(
     problem: Problem, resolved: Resolved, draws: int, rng: np.random.Generator, progress: Progress
 ) -> Fit:
     """Draw from the posterior, then check the quick rules against the adaptive one at the draws."""
-    density, size = _Density(resolved), resolved.model.size
+    density = QuickPosterior(
+        resolved.posterior, resolved.likelihood(), resolved.mode, resolved.root
+    )
     proposal, typical = _first_proposal(density, rng)
     # Few rows, or a mixture, make long tails that a handful of trial points can miss.
-    tolerance = RULE_ERROR * min(problem.rows / 100, 1) / resolved.model.population.parts
-    trials = density.trials(typical, density.beyond(typical, 1.1))
-    for _ in range(3):
+    tolerance = RULE_ERROR * min(problem.rows / 300, 1) / resolved.model.population.parts
+    trials = density.trials(typical)
+    for attempt in range(3):
         density.tune(trials, tolerance)
+        if not attempt:
+            density.interpolate(draws, RULE_ERROR, rng)
         points, statistics = _draw(density, proposal, draws, rng, progress)
-        flat = rng.permutation(points.reshape(-1, size))
-        checks = density.trials(flat, density.beyond(flat, 1.1))
-        statistics["log_likelihood_error"] = error = density.nearby.error(checks)
+        flat = rng.permutation(points.reshape(-1, points.shape[-1]))
+        checks = density.trials(flat)
+        statistics["log_likelihood_error"] = error = density.error(checks)
         if error < 2.5 * RULE_ERROR:
             break
-        trials, tolerance = np.hstack([trials, checks]), tolerance / 2
+        trials, tolerance = np.vstack([trials, checks]), tolerance / 2
     fit = posterior_fit(problem, resolved, density.coordinates(points), statistics=statistics)
     if not error < 2.5 * RULE_ERROR:
         return replace(fit, failure="the integrals did not meet their error check; use nuts")
@@ -113,28 +65,30 @@ def sample_posterior(
     return replace(fit, notes=(note,), failure=failure)
 
 
-def _first_proposal(density: _Density, rng: np.random.Generator) -> tuple[StudentMixture, Array]:
+def _first_proposal(
+    density: QuickPosterior, rng: np.random.Generator
+) -> tuple[StudentMixture, Array]:
     """Return a proposal, and points that are typical of the posterior."""
     model = density.model
-    trials = 1.1 * rng.standard_normal((20 * TRIALS, model.size))
+    trials = 1.1 * rng.standard_normal((TYPICAL_POINTS, model.size))
     if model.population.parts == 1 or not model.population.size:
         # The fewer rows there are for each coordinate, the heavier the tails.
         nu = float(np.clip(model.rows / model.size, 5, 30))
         return StudentMixture.standard(model.size, nu), trials
     # A mixture's posterior is far from normal, so its shape is learned first, on rough rules.
-    density.tune(density.trials(trials, trials[:0]), PILOT_ERROR)
+    density.tune(density.trials(0.8 * trials), PILOT_ERROR)
     pilot = ImportanceSampler(density, StudentMixture.standard(model.size, 7.0))
     for count in (30, 30, 60, 120, 240):
         pilot.add(count * model.size, rng)
         pilot.adapt()
         if pilot.effective_size > max(0.3 * len(pilot.points), 20 * model.size):
             break
-    weights = tempered(pilot.log_weights, 20 * TRIALS)
-    return pilot.proposal, rng.permutation(pilot.points[resample(weights, 20 * TRIALS, rng)])
+    weights = tempered(pilot.log_weights, TYPICAL_POINTS)
+    return pilot.proposal, rng.permutation(pilot.points[resample(weights, TYPICAL_POINTS, rng)])
 
 
 def _draw(
-    density: _Density,
+    density: QuickPosterior,
     proposal: StudentMixture,
     draws: int,
     rng: np.random.Generator,
@@ -143,7 +97,8 @@ def _draw(
     from arviz_stats.base import array_stats
 
     model, sampler = density.model, ImportanceSampler(density, proposal)
-    wanted, count = max(WANTED_SHARE * draws, 400), max(draws // 8, 40 * model.size)
+    wanted = max((1 if density.stand_in else WANTED_SHARE) * draws, 400)
+    count = max(draws // 8, 40 * model.size)
     budget = POINTS_PER_DRAW * max(draws, 2000)
     while True:
         sampler.add(count, rng)
@@ -162,7 +117,7 @@ def _draw(
         missing = max((wanted - effective) * done / effective, draws - done, done // 4)
         count = int(min(missing, done if effective < 0.5 * done else np.inf, budget - done))
     statistics = {"pareto_k": pareto_k, "importance_ess": effective, "proposals": float(done)}
-    if pareto_k < MOST_PARETO_K and effective >= wanted / 2:
+    if pareto_k < MOST_PARETO_K and effective >= draws / 4:
         chosen = sampler.points[resample(normalised(log_weights), draws - draws % 4, rng)]
         return chosen.reshape(4, -1, model.size), statistics
     chosen = sampler.points[resample(tempered(log_weights, 10 * CHAINS), 25 * CHAINS, rng)]
@@ -173,7 +128,11 @@ def _draw(
 
 
 def _by_mcmc(
-    density: _Density, ensemble: Ensemble, draws: int, rng: np.random.Generator, progress: Progress
+    density: QuickPosterior,
+    ensemble: Ensemble,
+    draws: int,
+    rng: np.random.Generator,
+    progress: Progress,
 ) -> tuple[Array, int, float]:
     """Warm up, then double the run until R-hat is small. Return draws, thinning and R-hat."""
     length = max(draws // CHAINS, min(draws // 4, 100))

@@ -1,0 +1,85 @@
+"""The log posterior as samplers need it: at very many points, and to a checked accuracy."""
+
+import numpy as np
+
+from eivppl.marginal.likelihood import Likelihood
+from eivppl.marginal.nearby import NearbyLikelihood
+from eivppl.model.posterior import Posterior
+from eivppl.numerics.arrays import Array
+from eivppl.numerics.importance import LogDensity
+from eivppl.numerics.interpolant import interpolated, points_needed
+
+BULK_TRIALS = 8
+MOST_TAILS = 5
+# With fewer rows than this for each coordinate, tails can be long and uneven.
+MANY_ROWS = 20
+
+
+class QuickPosterior:
+    """The log posterior of points u, (count, size), where the coordinates are mode + root × u.
+
+    Call `tune` first.
+    """
+
+    def __init__(
+        self, posterior: Posterior, likelihood: Likelihood, mode: Array, root: Array
+    ) -> None:
+        self.posterior, self.likelihood, self.mode, self.root = posterior, likelihood, mode, root
+        self.model = posterior.model
+        self.stand_in: LogDensity | None = None
+
+    def coordinates(self, points: Array) -> Array:
+        return np.asarray(self.mode + points @ self.root.T)
+
+    def allowed(self, points: Array) -> Array:
+        """Keep to the bounds, and to one numbering of a mixture's parts."""
+        coordinates, (lower, upper) = self.coordinates(points), self.posterior.box
+        inside = ((coordinates >= lower) & (coordinates <= upper)).all(axis=1)
+        population, named = self.model.population, len(self.model.names)
+        if population.size:
+            firsts = named + population.part_size * np.arange(population.parts)
+            inside &= (np.diff(coordinates[:, firsts], axis=1) > 0).all(axis=1)
+        return np.asarray(inside)
+
+    def trials(self, points: Array) -> Array:
+        """Choose a few of these points, and some just past the extremes of θ and the noise levels.
+
+        A rule that lost a tail would keep the draws out of it, and so pass any check at the draws.
+        """
+        values = points @ self.root[: min(len(self.model.names), MOST_TAILS)].T
+        # The extremes show a tail that is missing, and the 2% points one that is cut short.
+        edge, many = len(points) // 50, self.model.rows >= MANY_ROWS * self.model.size
+        ranks = np.argsort(values, axis=0)[[0, -1] if many else [0, edge, -1 - edge, -1]]
+        tails = 1.1 * points[np.unique(ranks)]
+        bulk = points[self.allowed(points)][:BULK_TRIALS]
+        return np.vstack([bulk if len(bulk) else 0 * points[:1], tails[self.allowed(tails)]])
+
+    def tune(self, trials: Array, tolerance: float) -> None:
+        """Choose rules that are accurate at these points."""
+        chosen = self.coordinates(trials).T
+        self.nearby = NearbyLikelihood(
+            self.posterior, self.likelihood, self.mode, chosen, tolerance
+        )
+        self.stand_in = None
+
+    def interpolate(self, count: int, tolerance: float, rng: np.random.Generator) -> None:
+        """Let a polynomial stand in for the bulk, if it is accurate and `count` points repay it."""
+        if 3 * points_needed(self.model.size) < min(count, 6000):
+            self.stand_in = interpolated(self._by_rules, self.model.size, tolerance, rng)
+
+    def error(self, trials: Array) -> float:
+        """Return the size of the error at these points, against the adaptive rule."""
+        chosen = self.coordinates(trials).T
+        return self.nearby.error(chosen, self(trials) - self.posterior.log_prior(chosen))
+
+    def __call__(self, points: Array) -> Array:
+        if self.stand_in is None:
+            return self._by_rules(points)
+        return np.where(self.allowed(points), self.stand_in(points), -np.inf)
+
+    def _by_rules(self, points: Array) -> Array:
+        values, inside = np.full(len(points), -np.inf), self.allowed(points)
+        if inside.any():
+            chosen = np.ascontiguousarray(self.coordinates(points[inside]).T)
+            values[inside] = self.nearby.total(chosen) + self.posterior.log_prior(chosen)
+        return np.where(np.isnan(values), -np.inf, values)

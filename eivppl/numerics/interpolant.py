@@ -1,0 +1,63 @@
+"""A stand-in for a costly log density that is smooth and roughly standard normal."""
+
+from math import comb
+
+import numpy as np
+
+from eivppl.numerics.arrays import Array
+from eivppl.numerics.importance import LogDensity
+
+DEGREE = 4
+POINTS_PER_TERM = 3
+# The polynomial is fitted a little beyond where it is used, which is the bulk of the mass.
+SPREAD = 1.3
+
+
+def points_needed(size: int) -> int:
+    return POINTS_PER_TERM * comb(size + DEGREE, DEGREE)
+
+
+def _monomials(points: Array) -> Array:
+    """Return every product of up to `DEGREE` coordinates, of shape (terms, points)."""
+    columns = np.ascontiguousarray(points.T)
+    latest = [(0, np.ones(len(points)))]
+    terms = [latest[0][1]]
+    for _ in range(DEGREE):
+        latest = [(j, term * columns[j]) for i, term in latest for j in range(i, len(columns))]
+        terms += [term for _, term in latest]
+    return np.array(terms)
+
+
+def interpolated(
+    log_density: LogDensity, size: int, tolerance: float, rng: np.random.Generator
+) -> LogDensity | None:
+    """Return the density with a quartic standing in for it near the origin, if that is accurate.
+
+    Accuracy is the root mean square of the leave-one-out errors, where the quartic would be used.
+    The tails are always left to the density itself.
+    """
+    reach = size + 3 * np.sqrt(2 * size)
+    points = SPREAD * rng.standard_normal((points_needed(size), size))
+    values = log_density(points)
+    if not np.isfinite(values).all():
+        return None
+    peak = values.max()
+    emphasis = np.exp((values - peak).clip(-60) / 5)
+    design = _monomials(points) * emphasis
+    solver = np.linalg.solve(design @ design.T, design)
+    coefficients = solver @ ((values - peak) * emphasis)
+    misses = coefficients @ design / emphasis - (values - peak)
+    misses /= 1 - np.einsum("tn,tn->n", design, solver)
+    squares = np.einsum("ns,ns->n", points, points)
+    mass = np.exp(values - peak + 0.5 * squares / SPREAD**2) * (squares < reach)
+    if not mass @ misses**2 < tolerance**2 * mass.sum():
+        return None
+
+    def stand_in(points: Array) -> Array:
+        values = coefficients @ _monomials(points) + peak
+        far = np.einsum("ns,ns->n", points, points) >= reach
+        if far.any():
+            values[far] = log_density(points[far])
+        return np.asarray(values)
+
+    return stand_in
