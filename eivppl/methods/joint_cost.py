@@ -7,12 +7,13 @@ import numpy as np
 from eivppl.marginal.laplace import conditional_mode
 from eivppl.methods.textbook import Textbook, stack_outputs
 from eivppl.model.density import Conditional, Model
-from eivppl.numerics.arrays import Array, Indices, finite_or, total
+from eivppl.numerics.arrays import Array, Indices, Mask, finite_or, total
 from eivppl.numerics.gaussian import Gaussian, cholesky, dot, solve_lower
 from eivppl.numerics.least_squares import Linearisation
 
 INNER_ITERATIONS = 30
 STUCK = 1e-4
+MANY_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,21 @@ class Projection:
     slack: Array | float = 0.0
 
 
+def _squares(parts: list[Array]) -> Array:
+    return np.asarray(total([np.vecdot(part, part) for part in parts]))
+
+
+def _lagging(projection: Projection) -> Mask:
+    """Return the rows worth solving for: all of a few, or those furthest from their best z."""
+    assert projection.influence is not None
+    batch, _, outputs, rows = projection.influence.shape
+    if rows < MANY_ROWS:
+        return np.ones(rows, dtype=bool)
+    best = (projection.influence * projection.residual.reshape(batch, 1, outputs, rows)).sum(axis=2)
+    gaps = ((best - projection.z) ** 2).sum(axis=1).max(axis=0)
+    return np.asarray(~(gaps < np.mean(finite_or(gaps, 0.0))))
+
+
 class JointCost:
     """Evaluates the cost for `minimise`, and carries each start's true inputs along with its θ.
 
@@ -61,7 +77,10 @@ class JointCost:
         point = self.linearisation(theta, projection)
         keeping_up = point.slack < 0.3 * (before - point.cost) + 1e-12 * point.cost
         if len(z) and projection.influence is not None and not keeping_up.all():
-            projection = self.project(conditional, self.solved(conditional, z), solved=True)
+            lagging = _lagging(projection)
+            rows = np.flatnonzero(lagging)
+            z[..., rows] = self.solved(conditional.take(rows), z[..., rows])
+            projection = self.project(conditional, z, lagging)
             point = self.linearisation(theta, projection)
         for i, member in enumerate(starts):
             if point.cost[i] < before[i]:
@@ -95,7 +114,7 @@ class JointCost:
         z = np.where(conditional.log_density(z) >= conditional.log_density(home), z, home)
         return conditional_mode(conditional, base, z, 1e-9, INNER_ITERATIONS)[0]
 
-    def project(self, conditional: Conditional, z: Array, solved: bool = False) -> Projection:
+    def project(self, conditional: Conditional, z: Array, solved: Mask | None = None) -> Projection:
         curve, outputs = self.model.curve, conditional.outputs
         f, slopes = curve.slopes(z, conditional.theta)
         locations, columns = outputs.locate(f, z), outputs.slopes(finite_or(slopes, 0.0))
@@ -104,27 +123,24 @@ class JointCost:
         inputs = [z[i] / spread for i, spread in enumerate(spreads)]
         roots = [np.sqrt(law.weight(locations[j])) for j, law in enumerate(outputs.laws)]
         misses = [(law.observed - locations[j]) * roots[j] for j, law in enumerate(outputs.laws)]
-        cost = total(np.einsum("bn,bn->b", part, part) for part in (*inputs, *misses))
+        cost = _squares([*inputs, *misses])
         # Eliminating z leaves each row's residuals with the covariance I + G Gᵀ.
         gains = [
             [column[j] * (root * spread) for column, spread in zip(columns, spreads, strict=True)]
             for j, root in enumerate(roots)
         ]
-        anchor = None
-        if solved:
+        anchor, movable = None, cost
+        if solved is not None:
             # A solved row that is still pulled on sits at a kink, or where the curve's domain ends.
             pulls = [
                 dot(misses, [own[i] for own in gains]) - value for i, value in enumerate(inputs)
             ]
             steepness = 1 + total(dot(own, own) for own in gains)
             stuck = dot(pulls, pulls) > STUCK * steepness
+            stuck &= solved
             gains = [[np.where(stuck, 0.0, gain) for gain in own] for own in gains]
             anchor, inputs = (z * stuck).swapaxes(0, 1), [value * ~stuck for value in inputs]
-        movable = (
-            total(np.einsum("bn,bn->b", part, part) for part in (*inputs, *misses))
-            if solved
-            else cost
-        )
+            movable = _squares([*inputs, *misses])
         factor = cholesky(
             [[dot(own, gains[k]) + (k == j) for k in range(j + 1)] for j, own in enumerate(gains)]
         )
@@ -135,7 +151,7 @@ class JointCost:
             for j, gain in enumerate(solve_lower(factor, [own[i] for own in gains])):
                 np.multiply(gain, spread, out=influence[:, i, j])
         residual, jacobian = stack_outputs(solve_lower(factor, misses), weighted)
-        slack = np.maximum(movable - np.einsum("bn,bn->b", residual, residual), 0.0)
+        slack = np.maximum(movable - _squares([residual]), 0.0)
         return Projection(z.swapaxes(0, 1), cost, residual, jacobian, influence, anchor, slack)
 
     def at_solution(self, theta: Array) -> tuple[Linearisation, Array]:
@@ -145,7 +161,9 @@ class JointCost:
         projection = self.project(conditional, self.predicted(nearest, theta[0])[:, None])
         if nearest in self.best and not projection.cost[0] <= self.best[nearest][0] * (1 + 1e-9):
             _, _, last, i = self.best[nearest]
-            projection = self.project(conditional, last.z[i][:, None], solved=True)
+            projection = self.project(
+                conditional, last.z[i][:, None], np.ones(self.model.rows, dtype=bool)
+            )
         z = projection.z[0]
         variance = np.empty(z.shape)
         for i, law in enumerate(conditional.input_laws):
@@ -173,7 +191,7 @@ class CorrelatedRowsCost(JointCost):
             unit = np.where(scale > 0, scale, 1.0)
             self.correlations.append(covariance(channel.name, scale) / np.outer(unit, unit))
 
-    def project(self, conditional: Conditional, z: Array, solved: bool = False) -> Projection:
+    def project(self, conditional: Conditional, z: Array, solved: Mask | None = None) -> Projection:
         each = [self._one(theta, z[:, b]) for b, theta in enumerate(conditional.theta[..., 0].T)]
         return Projection(*map(np.array, zip(*each, strict=True)))
 
