@@ -16,7 +16,7 @@ from eivppl.methods.quadrature import Quadrature
 from eivppl.methods.regression_calibration import RegressionCalibration
 from eivppl.methods.sem import SEM
 from eivppl.methods.simex import SIMEX
-from eivppl.model.problem import OPTIONS, Problem
+from eivppl.model.problem import Problem, check_options
 from eivppl.resolve import resolve
 from eivppl.results.fit import Fit
 from eivppl.samplers.accept_reject import AcceptReject
@@ -55,8 +55,11 @@ def make_method(name: str | Method, **settings: Any) -> Method:
     """Return the method of this name. A sampler's settings go with SEM's: `proposal="paper"`."""
     if isinstance(name, Method):
         return name
-    if not isinstance(name, str) or name not in METHODS:
+    if isinstance(name, type) and issubclass(name, Method):
+        raise InputError(f"call the class to make a method: {name.__name__}()")
+    if not isinstance(name, str) or name.lower() not in METHODS:
         raise InputError(f"there is no method {name!r}; choose from {', '.join(METHODS)}")
+    name = name.lower()
     kind = METHODS[name]()
     allowed = [field.name for field in fields(kind)]
     sampler = SAMPLERS.get("sem:one-step" if name == "sem" and "sampler" not in settings else name)
@@ -89,8 +92,6 @@ def fit(
     --------
     >>> fit("y ~ a*exp(-b*x)", "decay.csv", sx=0.05, sy=0.1).interval(0.95)["b"]  # doctest: +SKIP
     """
-    for key in options:
-        if key not in OPTIONS:
-            raise InputError(f"there is no option {key!r}; choose from {', '.join(OPTIONS)}")
+    check_options(options)
     chosen = make_method(method)
     return chosen.fit(Problem(curve, data, **options), seed)

@@ -47,8 +47,8 @@ def input_noise(curve: Curve, sx: Any, replicated: Sequence[str]) -> dict[str, A
         example = ", ".join(f'"{name}": ...' for name in curve.inputs)
         raise InputError(
             f"the curve's inputs are the columns {', '.join(curve.inputs)}, so sx must name each: "
-            f"sx={{{example}}}, with 0 for an exact one. If one of them is meant as a parameter, "
-            "say so with parameters=."
+            f"sx={{{example}}} (or --sx NAME=S for each), with 0 for an exact one. If one of them "
+            "is meant as a parameter, say so with parameters=."
         )
     return {name: given.get(name) for name in curve.inputs}
 
@@ -117,6 +117,11 @@ def standardised_input(channel: Channel, prior: Prior | None) -> tuple[Channel, 
     """Return a noisy input's channel in units of z, and the size of that unit in each row."""
     if channel.level is not None:
         level = pooled_level(channel) or (prior and prior.typical)
+        if not level and np.any(channel.replicates > 1):
+            raise InputError(
+                f"the replicates of {channel.name} are identical in every row, so they do not show "
+                "its noise. Give its sd as sx (0 if it is exact)."
+            )
         if not level or level < 0:
             raise InputError(
                 f"the noise on {channel.name} is never guessed. Give its sd as sx (0 if it is "
@@ -139,14 +144,17 @@ def output_noise(
     channels = [*inputs, *outputs]
     names = [channel.name for channel in channels]
     if not isinstance(rho, Mapping):
-        if len(inputs) > 1 or len(outputs) > 1 or not inputs:
+        if not inputs and len(outputs) == 1:
+            raise InputError("an exact input has no error for rho to correlate; leave rho out")
+        if len(inputs) > 1 or len(outputs) > 1:
             raise InputError(
                 'rho must name the two noisy variables that it correlates, as in {"x,y": 0.3}'
             )
         rho = {tuple(names): rho}
     matrix: list[list[Values]] = [[*[0.0] * i, 1.0] for i in range(len(names))]
     for key, given in rho.items():
-        pair = [name.strip() for name in key.split(",")] if isinstance(key, str) else list(key)
+        parts = key if isinstance(key, tuple) else str(key).split(",")
+        pair = [str(name).strip() for name in parts]
         if len(pair) == 1 and len(outputs) == 1:
             pair.append(outputs[0].name)
         positions = sorted({names.index(name) for name in pair if name in names})
@@ -168,6 +176,7 @@ def output_noise(
         bad = ~(np.abs(value) < 1)
         if bad.ndim:
             bad &= np.isin(np.arange(sources.rows), units.rows)
+        sources.refuse(bad & np.isnan(value), "rho is missing", "Write 0 for no correlation.")
         sources.refuse(bad, "rho is not strictly between −1 and 1")
         matrix[positions[1]][positions[0]] = units.pick(value)
     with np.errstate(invalid="ignore", divide="ignore"):

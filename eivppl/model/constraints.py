@@ -9,6 +9,9 @@ from eivppl.errors import InputError
 from eivppl.model.assemble import check_names
 from eivppl.model.priors import Prior
 
+STATED_BY = {"sx": "sx as sx=", "sy": "sy as sy=", "nu": "nu as response=StudentT(nu)"}
+ESTIMATED = "parameter or noise level that is estimated"
+
 
 @dataclass(frozen=True)
 class Constraints:
@@ -20,9 +23,16 @@ class Constraints:
     start: dict[str, float]
 
 
-def read_values(given: Any, allowed: Sequence[str], option: str) -> dict[str, float]:
-    """Read a dictionary of finite numbers."""
-    values = check_names(given, allowed, option, "parameter")
+def read_fixed(given: Any, parameters: Sequence[str]) -> dict[str, float]:
+    """Read the parameters that are held still."""
+    for name in given if isinstance(given, Mapping) else ():
+        if name in STATED_BY and name not in parameters:
+            raise InputError(f"fixed is for the curve's parameters; state {STATED_BY[name]}")
+    return _read_values(given, parameters, "fixed", "parameter")
+
+
+def _read_values(given: Any, allowed: Sequence[str], option: str, kind: str) -> dict[str, float]:
+    values = check_names(given, allowed, option, kind)
     numbers = {name: _number(value, f"{option} for {name}") for name, value in values.items()}
     for name, number in numbers.items():
         if not isfinite(number):
@@ -41,10 +51,13 @@ def read_constraints(
     flat = isinstance(options["priors"], str) and options["priors"] == "flat"
     if not (flat or isinstance(options["priors"], Mapping | None)):
         raise InputError(f'priors must be "flat" or a dictionary, not {options["priors"]!r}')
-    priors = check_names(None if flat else options["priors"], names, "priors", "parameter")
+    priors = check_names(None if flat else options["priors"], names, "priors", ESTIMATED)
     priors = {**noise_priors, **priors}
-    stated = check_names(options["bounds"], names, "bounds", "parameter")
+    stated = check_names(options["bounds"], names, "bounds", ESTIMATED)
     bounds = {name: _interval(pair, name) for name, pair in stated.items()}
+    for name, (lower, upper) in bounds.items():
+        if lower > upper:
+            raise InputError(f"the bounds of {name} leave it no room: give the lower one first")
     for name, prior in priors.items():
         if not isinstance(prior, Prior):
             raise InputError(f"the prior for {name} must be such as Normal(0, 1), not {prior!r}")
@@ -55,7 +68,7 @@ def read_constraints(
             raise InputError(
                 f"the bounds and prior of {name} leave it no room. To hold it still, use fixed=."
             )
-    start = read_values(options["start"], names, "start")
+    start = _read_values(options["start"], names, "start", ESTIMATED)
     for name, value in start.items():
         lower, upper = bounds.get(name, (-inf, inf))
         if not lower <= value <= upper or (name in levels and value <= 0):
@@ -64,7 +77,7 @@ def read_constraints(
 
 
 def _interval(pair: Any, name: str) -> tuple[float, float]:
-    if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
+    if isinstance(pair, str | set | Mapping) or not hasattr(pair, "__len__") or len(pair) != 2:
         raise InputError(f"the bounds of {name} must be (lower, upper), with None for no bound")
     lower, upper = pair
     what = f"a bound of {name}"

@@ -1,14 +1,16 @@
 """How users describe noise and populations, in Python or as text."""
 
 import ast
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 from eivppl.errors import InputError
 from eivppl.model.curves.shapes import Kernel, Network, Spline
 from eivppl.model.priors import Gamma, GammaPrecision, HalfNormal, LogNormal, Normal, Uniform
+from eivppl.model.tables.values import real
 
 MOST_PARTS = 10
 
@@ -48,7 +50,7 @@ class StudentT:
     nu: float | None = None
 
     def __post_init__(self) -> None:
-        if self.nu is not None and not (isinstance(self.nu, Real) and 0 < self.nu < 1e6):
+        if self.nu is not None and not 0 < real(self.nu) < 1e6:
             raise InputError(f"StudentT: nu must be between 0 and a million, not {self.nu!r}")
 
 
@@ -88,6 +90,15 @@ class FixedPopulation:
     weights: Any = None
 
 
+def snapshot(option: Any) -> Any:
+    """Return an option that stays as it is if the user goes on to change the arrays in it."""
+    if isinstance(option, Mapping):
+        return {key: snapshot(value) for key, value in option.items()}
+    if isinstance(option, Relative | Asymmetric | Berkson | FixedPopulation):
+        return type(option)(**snapshot(vars(option)))
+    return option.copy() if hasattr(option, "copy") and not isinstance(option, type) else option
+
+
 OPTION_TYPES: dict[str, type] = {
     kind.__name__: kind
     for kind in (
@@ -97,13 +108,17 @@ OPTION_TYPES: dict[str, type] = {
     )
 }
 LONGEST_OPTION = 2000
+_QUOTED = re.compile(r"`([^`]*)`")
 
 
 def parse_option(text: str) -> Any:
     """Read a number, or a call such as `Relative(0.02)`. Any other text is returned as it is.
 
-    Nothing is evaluated. Within a call, a bare word is the name of a column.
+    Nothing is evaluated. Within a call, a bare word is the name of a column, and so is anything
+    in backticks.
     """
+    if quoted := _QUOTED.fullmatch(text):
+        return quoted[1]
     try:
         return float(text)
     except ValueError:
@@ -113,7 +128,8 @@ def parse_option(text: str) -> Any:
     if len(text) > LONGEST_OPTION:
         raise InputError(f"an option is limited to {LONGEST_OPTION} characters")
     try:
-        return _read(ast.parse(text.strip(), mode="eval").body)
+        call = _QUOTED.sub(lambda column: repr(column[1]), text.strip())
+        return _read(ast.parse(call, mode="eval").body)
     except InputError:
         raise
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:

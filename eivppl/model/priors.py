@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
-from math import exp, inf, isfinite, lgamma, log
-from numbers import Real
+from math import exp, inf, lgamma, log
 from typing import Any, ClassVar
 
 import numpy as np
 
 from eivppl.errors import InputError
+from eivppl.model.tables.values import real
 from eivppl.numerics.arrays import LOG_ROOT_2PI, Values
 
 
@@ -22,7 +22,7 @@ class Prior(ABC):
         for field in fields(self):
             value = getattr(self, field.name)
             least = 0 if field.name in self.positive else -inf
-            if not (isinstance(value, Real) and isfinite(value) and float(value) > least):
+            if not least < real(value) < inf:
                 wanted = "a positive" if least == 0 else "a finite"
                 raise InputError(
                     f"{type(self).__name__}: {field.name} must be {wanted} number, not {value!r}"

@@ -1,6 +1,6 @@
 """A problem: data, a curve and a description of the noise, which together fix one posterior."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,11 +10,12 @@ import numpy as np
 from eivppl.errors import InputError
 from eivppl.model import assemble
 from eivppl.model.channel import Channel
-from eivppl.model.constraints import read_constraints, read_values
+from eivppl.model.constraints import read_constraints, read_fixed
 from eivppl.model.curves.base import Curve
 from eivppl.model.curves.build import build_curve
 from eivppl.model.density import Model, admits_scatter, scatter_name
 from eivppl.model.latent import LatentCurve
+from eivppl.model.options import snapshot
 from eivppl.model.readings import Reading, Units, read_variable, reduce_reading
 from eivppl.model.row_covariance import read_covariance
 from eivppl.model.simulate import measure
@@ -70,7 +71,7 @@ class Problem:
     channels : dict
         Each input's and output's measurements, one for each row or group that is used.
     options : dict
-        The keyword arguments as they were given.
+        Copies of the keyword arguments as they were given.
     """
 
     def __init__(
@@ -96,7 +97,7 @@ class Problem:
         start: Mapping[str, float] | None = None,
     ) -> None:
         given = locals()
-        self.options: dict[str, Any] = {name: given[name] for name in OPTIONS}
+        self.options: dict[str, Any] = {name: snapshot(given[name]) for name in OPTIONS}
         if scatter is not None and not isinstance(scatter, bool | np.bool_):
             raise InputError(f"scatter must be True, False or None, not {scatter!r}")
         self.scatter = None if scatter is None else bool(scatter)
@@ -165,7 +166,7 @@ class Problem:
         return replace(channel, nu=self._nu + suffix if isinstance(self._nu, str) else self._nu)
 
     def _constrain(self) -> None:
-        self.fixed = read_values(self.options["fixed"], self.curve.parameters, "fixed")
+        self.fixed = read_fixed(self.options["fixed"], self.curve.parameters)
         free = [name for name in self.curve.parameters if name not in self.fixed]
         levels = [n for c in self.channels.values() for n in (c.level, c.nu) if isinstance(n, str)]
         outputs = [self.channels[name] for name in self.curve.outputs]
@@ -303,6 +304,7 @@ class Problem:
     def with_options(self, **changes: Any) -> "Problem":
         """Return the problem with some arguments changed, `curve` and `data` among them."""
         arguments = {"curve": self.stated_curve, "data": self.sources.table, **self.options}
+        check_options(changes.keys() - {"curve", "data"})
         return Problem(**arguments | changes)
 
     def redraw(self, values: Mapping[str, float], rng: np.random.Generator) -> dict[str, Array]:
@@ -325,3 +327,9 @@ class Problem:
 
 
 OPTIONS = tuple(Problem.__init__.__kwdefaults__ or ())
+
+
+def check_options(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in OPTIONS:
+            raise InputError(f"there is no option {name!r}; choose from {', '.join(OPTIONS)}")

@@ -12,6 +12,9 @@ from eivppl.model.priors import Prior
 from eivppl.model.sources import Sources
 from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, Mask, Values
 
+# Beyond this an sd's square, or its reciprocal, overflows.
+LARGEST_SD = 1e150
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -58,6 +61,8 @@ def read_variable(sources: Sources, name: str, noise: Any, limit: Any, option: s
         what = f"{option} (the sd of {name})"
         sd = sources.per_row(given, what)
         sources.refuse(sd < 0, f"{what} is negative")
+        extreme = (sd > LARGEST_SD) | ((sd > 0) & (sd < 1 / LARGEST_SD) & (not may_be_zero))
+        sources.refuse(extreme, f"{what} is outside 1e-150 to 1e150", "Use other units.")
         if not may_be_zero:
             advice = "Only an input with symmetric errors can be exact."
             sources.refuse(
@@ -167,12 +172,18 @@ def _pool(
     first = values[seen.argmax(axis=0)[source], source]
     first[units.add(seen) == 0] = np.nan
     gaps = np.where(seen, values - first[units.unit], 0.0)
-    if reading.exact or (len(values) == 1 and not gaps.any()):
+    if reading.exact or reading.berkson or (len(values) == 1 and not gaps.any()):
+        kind = "a set point" if reading.berkson else "exact"
         differs = np.zeros(sources.rows, dtype=bool)
         differs[units.rows] = gaps.any(axis=0)
-        sources.refuse(differs, f"{reading.name} is exact, but differs within its group")
+        sources.refuse(differs, f"{reading.name} is {kind}, but differs among its replicates")
         # A value repeated down the rows of every group is one measurement, not several.
         own = replace(units, first=units.rows[source])
+        if reading.side is not None:
+            differs[units.rows] = reading.side[units.rows] != reading.side[own.first][units.unit]
+            sources.refuse(
+                differs & reading.seen, f"the limit on {reading.name} differs within its group"
+            )
         return replace(
             channel,
             observed=first,

@@ -1,16 +1,20 @@
 """Looking up what a problem's options refer to: columns, arrays and numbers."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from eivppl.errors import InputError
 from eivppl.model.tables import Table, as_numbers
+from eivppl.model.tables.objects import reordered
+from eivppl.model.tables.values import as_array, as_text
 from eivppl.numerics.arrays import Array, Mask
 
 LIMIT_SIDES = {"upper": -1, "<": -1, "<=": -1, "lower": 1, ">": 1, ">=": 1}
 NO_LIMIT = ("", "none", "nan", "=", "measured")
+_NUMBER_AS_TEXT = re.compile(r"[\d\s.,]*\d\s*%?")
 
 
 class Sources:
@@ -28,8 +32,11 @@ class Sources:
         self.table = table
         self.replicates = dict(replicates or {})
         for name, columns in self.replicates.items():
-            if isinstance(columns, str) or len(set(columns)) < max(2, len(columns)):
-                raise InputError(f"the replicates of {name} must be two or more different columns")
+            named = isinstance(columns, Collection) and all(isinstance(c, str) for c in columns)
+            if not named or isinstance(columns, str) or len(set(columns)) < max(2, len(columns)):
+                raise InputError(
+                    f"the replicates of {name} must be the names of two or more different columns"
+                )
         self.names = (*table.names, *(name for name in self.replicates if name not in table.names))
         self.rows = table.rows
         self.used: dict[str, Array] = {}
@@ -58,13 +65,20 @@ class Sources:
     def per_row(self, given: Any, what: str) -> Array:
         """Return a number (with no axes), an array with a value for each row, or a column."""
         if isinstance(given, str):
+            if _NUMBER_AS_TEXT.fullmatch(given) and given not in self.table:
+                raise InputError(
+                    f"{what} is the text {given!r}, which is no column. Give a plain number such "
+                    "as 0.05, or Relative(0.05) for 5%."
+                )
             return self.column(given)
+        if isinstance(given, bool | np.bool_):
+            raise InputError(f"{what} must be a number, an array or a column, not {given}")
         values = as_numbers(given, what)
         if values.size == 1:
             if not np.isfinite(values).all():
                 raise InputError(f"{what} must be a finite number, not {given!r}")
             return values.reshape(())
-        self._check_length(values, what)
+        values = self._by_row(given, values, what)
         self.refuse(np.isinf(values), f"{what} is infinite")
         return values
 
@@ -73,9 +87,7 @@ class Sources:
         if isinstance(given, str):
             self.used.setdefault(given, text := self.table.text(given))
             return text
-        values = np.asarray(given, dtype=object)
-        self._check_length(values, what)
-        return np.array(["" if value is None or value != value else str(value) for value in values])
+        return as_text(self._by_row(given, as_array(given, what), what))
 
     def sides(self, given: Any, name: str) -> Array:
         """Return −1 where a variable is an upper limit, 1 where it is a lower one, otherwise 0."""
@@ -85,11 +97,14 @@ class Sources:
             sides[words == word] = side
         unknown = (sides == 0) & ~np.isin(words, NO_LIMIT)
         if unknown.any():
+            # Of yes-or-no flags, show one that marks a limit.
+            word = str(max(words[unknown]))
             self.refuse(
-                unknown,
-                f"the limit on {name} is {str(words[unknown][0])!r}",
+                words == word,
+                f"the limit on {name} is {word!r}",
                 f'Write "upper" or "<" where the measurement lay below the value in {name}, '
-                '"lower" or ">" where it lay above, and leave other rows empty.',
+                '"lower" or ">" where it lay above, and leave other rows empty. A flag of true or '
+                '1 does not say which: use np.where(flag, "upper", "").',
             )
         return sides
 
@@ -100,9 +115,16 @@ class Sources:
             where = f" in {self.table.row_labels(rows)}" if bad.ndim else ""
             raise InputError(f"{fault}{where}. {advice}".strip())
 
-    def _check_length(self, values: Array, what: str) -> None:
-        if values.shape != (self.rows,):
+    def _by_row(self, given: Any, values: Array, what: str) -> Array:
+        """Return `values`, read from `given`, once they are known to pair with the rows."""
+        if reordered(given, self.table.index):
+            raise InputError(
+                f"{what} is a Series with the data's labels in another order. Make it a column of "
+                "the data to pair them by label, or pass its .to_numpy() to pair them by position."
+            )
+        if values.shape not in ((self.rows,), (self.rows, 1)):
             raise InputError(
                 f"{what} must have one value for each of the {self.rows} rows, "
                 f"but has {' × '.join(map(str, values.shape)) or 1}"
             )
+        return values.reshape(-1)

@@ -2,7 +2,6 @@
 
 from functools import partial
 from math import inf, log1p, sqrt
-from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +11,7 @@ from eivppl.errors import InputError
 from eivppl.marginal.profile import profile_limit
 from eivppl.model.density import Model
 from eivppl.model.problem import Problem
+from eivppl.model.tables.values import real
 from eivppl.numerics.arrays import Array
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ SLIGHT_SKEW = 0.01
 
 
 def check_level(level: float) -> float:
-    if not (isinstance(level, Real) and 0 < level < 1):
+    if not 0 < real(level) < 1:
         raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
     return float(level)
 

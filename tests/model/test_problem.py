@@ -1,4 +1,7 @@
+from decimal import Decimal
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -60,12 +63,83 @@ DATA = {
         ),
         ({"method": "best"}, "choose from auto"),
         ({"sigma": 1}, "no option 'sigma'"),
-        ({"seed": -1}, "seed must be"),
+        ({"seed": -1}, "seed must be a whole number from 0 up,"),
+        ({"method": ev.ODR}, r"ODR\(\)"),
+        ({"sx": True}, "not True"),
+        ({"sx": "5%"}, r"Relative\(0.05\)"),
+        ({"sx": 1e300}, "other units"),
+        ({"sy": 1e-300}, "other units"),
+        ({"limit": [False] * 5 + [True]}, "'true' in row 6 .* np.where"),
+        ({"rho": [0, 0, None, 0, 0, 0]}, "rho is missing in row 3"),
+        ({"rho": {1: 0.3}}, "must pair an output"),
+        ({"rho": 0.3, "sx": 0}, "exact input has no error"),
+        ({"replicates": {"x": 2}}, "two or more"),
+        ({"fixed": {"sy": 1}, "sy": None}, "as sy="),
+        ({"fixed": {"a": 1}, "start": {"a": 1}}, "that is estimated; choose from b"),
+        ({"sx": ev.Berkson(0.1), "group": list("aabbcc")}, "set point, but differs"),
+        (
+            {"data": DATA | {"u": DATA["x"]}, "replicates": {"x": ["x", "u"]}, "sx": None},
+            "identical in every row",
+        ),
+        (
+            {
+                "data": {"x": [1, 1, 2, 3], "y": [2, 2, 4, 7]},
+                "group": list("aabc"),
+                "limit": ["", "<", "", ""],
+            },
+            "limit on y differs within its group in row 2",
+        ),
     ],
 )
 def test_bad_input_is_named(options, message):
     with pytest.raises(ev.InputError, match=message):
         ev.fit(**{"curve": LINE, "data": DATA, "sx": 0.1, "sy": 0.2} | options)
+
+
+@pytest.mark.parametrize(
+    ("option", "values"),
+    [("sx", np.linspace(0.1, 0.6, 6)), ("limit", ["<"] + [""] * 5), ("group", list("aabcde"))],
+)
+def test_a_series_is_never_paired_with_the_wrong_rows(option, values):
+    frame = pd.DataFrame(DATA, index=[10, 3, 7, 1, 5, 2])
+    series, options = pd.Series(values, index=frame.index), {"sx": 0.1, "sy": 0.2}
+    by_label = ev.fit(LINE, frame, **options | {option: series})
+    assert by_label.estimates == ev.fit(LINE, DATA, **options | {option: values}).estimates
+    for data in (frame, dict(frame)):
+        with pytest.raises(ev.InputError, match="another order"):
+            ev.Problem(LINE, data, **options | {option: series.sort_index()})
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        pd.array(["<", None, "", "", "", ""], dtype="string"),
+        np.ma.array(["<", ">", "", "", "", ""], mask=[0, 1, 0, 0, 0, 0]),
+        np.array([[b"<"], [b""], [b""], [b""], [b""], [b""]]),
+    ],
+)
+def test_a_missing_flag_is_no_limit(flags):
+    problem = ev.Problem(LINE, DATA, sx=0.1, sy=0.2, limit=flags)
+    assert problem.limits["y"].tolist() == [-1, 0, 0, 0, 0, 0]
+
+
+def test_a_problem_keeps_its_values_when_the_arrays_change(tmp_path):
+    y, sx = np.array(DATA["y"]), np.full(6, 0.1)
+    fit = ev.fit(LINE, {"x": DATA["x"], "y": y}, sx=ev.Berkson(sx), sy=0.2)
+    y *= 2
+    sx *= 5
+    fit.save(tmp_path / "fit.nc")
+    for problem in (fit.problem.with_options(sy=1), ev.load(tmp_path / "fit.nc").problem):
+        assert problem.columns["y"].tolist() == DATA["y"]
+        np.testing.assert_allclose(problem.sds["x"], 0.1)
+
+
+def test_decimals_serve_wherever_floats_do():
+    def interval(number):
+        options = {"priors": {"a": ev.Normal(number(1), 2)}, "response": ev.StudentT(number(4))}
+        return ev.fit(LINE, DATA, sx=0, sy=0.2, **options).interval(number("0.9"))
+
+    assert interval(Decimal) == interval(float)
 
 
 def test_replicates_as_columns_or_groups_give_the_likelihood_of_every_measurement():

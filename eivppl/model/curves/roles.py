@@ -48,7 +48,7 @@ def assign_roles(
     if not found:
         raise InputError(
             f"The curve has no input: none of its names ({listed(names)}) is a column. "
-            f"The columns are: {listed(table.names)}."
+            f"The columns are: {listed(table.names)}. For a constant, write 'y ~ a + 0*x'."
         )
     check_columns(table, found, outputs)
     if not parameters:

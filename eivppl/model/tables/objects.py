@@ -16,7 +16,8 @@ type Named = list[tuple[object, Any]]
 
 def table_from_object(data: object) -> Table:
     """Return a data frame, Dataset, structured array, dict or list of dicts as a table."""
-    arrays = [(name, _column(name, values)) for name, values in _columns(data)]
+    named = _columns(data)
+    arrays = [(name, _column(name, values)) for name, values in named]
     lengths = {name: len(array) for name, array in arrays if array.ndim}
     if len(set(lengths.values())) > 1:
         counts = listed([f"{name} has {length}" for name, length in lengths.items()])
@@ -28,7 +29,15 @@ def table_from_object(data: object) -> Table:
             for name, array in arrays
         ],
         rows,
+        index=next((values.index for _, values in named if hasattr(values, "iloc")), None),
     )
+
+
+def reordered(values: Any, labels: Any) -> bool:
+    """Return whether `values` is a pandas Series that has these labels in another order."""
+    if labels is None or not hasattr(values, "iloc") or len(values) != len(labels):
+        return False
+    return not values.index.equals(labels) and bool(values.index.isin(labels).all())
 
 
 def _column(name: object, values: Any) -> Array:
@@ -105,10 +114,10 @@ def _from_xarray(dataset: Any) -> Named:
 
 def _check_aligned(columns: Mapping[Any, Any]) -> None:
     """Refuse pandas Series that would pair up differently by label and by position."""
-    labelled = [(name, series.index) for name, series in columns.items() if hasattr(series, "iloc")]
-    for name, index in labelled[1:]:
-        first, labels = labelled[0]
-        if not index.equals(labels) and len(index) == len(labels) and index.isin(labels).all():
+    labelled = [(name, series) for name, series in columns.items() if hasattr(series, "iloc")]
+    for name, series in labelled[1:]:
+        first, other = labelled[0]
+        if reordered(series, other.index):
             raise InputError(
                 f"The Series {first!r} and {name!r} have the same labels in different orders. Pass "
                 "a DataFrame to pair them by label, or their .to_numpy() to pair them by position."

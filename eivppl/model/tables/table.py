@@ -1,14 +1,15 @@
 """Named columns of equal length, converted only when they are asked for."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
 from eivppl.errors import InputError
 from eivppl.model.tables.names import listed, matching, suggestion, tidy
-from eivppl.model.tables.values import BadCell, Reading, cell_text, read_values
+from eivppl.model.tables.values import BadCell, Reading, as_text, read_values
 from eivppl.numerics.arrays import Array
 
 MAX_ROWS = 10_000_000
@@ -37,10 +38,19 @@ class ArrayColumn:
     array: Array
 
     def numbers(self) -> Reading:
-        return read_values(self.array)
+        return replace(self._reading, values=self._reading.values.copy())
 
     def text(self) -> Array:
-        return np.array([cell_text(item) for item in self.array.tolist()], dtype=str)
+        return self._text.copy()
+
+    # Read once, so that a problem keeps its data if the user goes on to change the array.
+    @cached_property
+    def _reading(self) -> Reading:
+        return read_values(self.array)
+
+    @cached_property
+    def _text(self) -> Array:
+        return as_text(self.array)
 
 
 class Table:
@@ -53,6 +63,8 @@ class Table:
     ----------
     names : tuple of str
     rows : int
+    index : pandas Index or None
+        The rows' labels, if the data came with any.
     """
 
     def __init__(
@@ -62,6 +74,7 @@ class Table:
         *,
         lines: Array | None = None,
         notes: Sequence[str] = (),
+        index: Any = None,
     ) -> None:
         self._columns: dict[str, list[Column]] = {}
         for name, column in columns:
@@ -70,6 +83,7 @@ class Table:
             raise InputError("The data have no rows.")
         self.names = tuple(self._columns)
         self.rows = rows
+        self.index = index
         self._lines = lines
         self._notes = dict.fromkeys(notes)
 

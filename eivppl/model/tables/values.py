@@ -2,6 +2,8 @@
 
 import datetime as dt
 from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -49,6 +51,11 @@ def as_numbers(value: object, what: str) -> Array:
         raise InputError(f"{what}{place} is {bad}.") from None
 
 
+def real(value: object) -> float:
+    """Return one real number of any type as a float, and anything else as NaN."""
+    return float(value) if isinstance(value, Real | Decimal) else np.nan
+
+
 def as_array(value: Any, what: str) -> Array:
     """Return `value` as a plain or masked array, whatever its elements are."""
     if isinstance(value, np.ma.MaskedArray):
@@ -82,6 +89,11 @@ def read_values(array: Array) -> Reading:
         case "m":
             return Reading(array / _DAY, "holds durations, read as days")
     return _objects(array.tolist())
+
+
+def as_text(array: Array) -> Array:
+    """Return a one-dimensional array as str, empty where a value is missing or masked."""
+    return np.array([cell_text(item) for item in array.tolist()], dtype=str)
 
 
 def cell_text(value: object) -> str:
