@@ -16,6 +16,7 @@ from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.resolve import Resolved
 from eivppl.resolve.trial import output_spread
+from eivppl.results.cautions import cautions
 from eivppl.results.diagnostics import curve_points, diagnose, watched
 from eivppl.results.fit import Fit
 
@@ -56,7 +57,8 @@ def check_count(value: Any, name: str, least: int, most: int) -> None:
         or not isinstance(value, Integral)
         or not least <= int(value) <= most
     ):
-        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
+        span = f"to {most:,}" if most < 2**63 else "up"
+        raise InputError(f"{name} must be a whole number from {least} {span}, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ class Method(ABC):
             evaluations=fit.evaluations or evaluations,
             notes=(*problem.notes, *(fit.resolved.notes if fit.resolved else ()), *fit.notes),
         )
-        fit = replace(fit, notes=(*fit.notes, *_active_bounds(fit)))
+        fit = replace(fit, notes=(*fit.notes, *cautions(fit)))
         if fit.failure:
             raise FitError(f"{fit.method}: {fit.failure}", fit)
         return fit
@@ -134,18 +136,6 @@ class Method(ABC):
 
 def _ignore(done: int, total: int) -> None:
     pass
-
-
-def _active_bounds(fit: Fit) -> list[str]:
-    return [
-        f"{name} is at its {side} bound, {bound:g}: the bound is active, so use the interval "
-        "rather than the standard error."
-        for name, value in fit.estimates.items()
-        for side, bound in zip(
-            ("lower", "upper"), fit.problem.constraints.bounds.get(name, ()), strict=False
-        )
-        if value == bound or (name not in fit.parameters and np.isclose(value, bound, 1e-12, 0))
-    ]
 
 
 def not_identified(names: tuple[str, ...] | list[str]) -> str | None:

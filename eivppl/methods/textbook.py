@@ -206,7 +206,10 @@ class Textbook:
                 statistics["reduced_chi_square"] = chi_square / self.freedom
         failure = not_identified(tangled_parameters(self.model, jacobian, self.priors))
         if not (failure or solution.converged[0] or not self.problem.curve.identified):
-            failure = "least squares did not converge; try start= or bounds="
+            # Restored inputs can drift apart and hide that the measured ones do not fix θ.
+            measured = finite_or(self.known_inputs()(theta[None], np.arange(1)).jacobian[0], 0.0)
+            failure = not_identified(tangled_parameters(self.model, measured, self.priors))
+            failure = failure or "least squares did not converge; try start= or bounds="
         return Fit(
             self.problem,
             self.model,

@@ -111,3 +111,10 @@ def test_the_dilution_trap():
     assert 1.15 < ev.fit(LINE, data, sx=1, population="normal").estimates["b"] < 1.55
     likelihood = ev.fit(LINE, data, sx=1, population="normal", priors="flat")
     assert likelihood.estimates["b"] == pytest.approx(1.375, abs=2e-3)
+
+
+@pytest.mark.parametrize("method", ["auto", "naive", "odr"])
+def test_a_constant_input_does_not_identify_a_line(method):
+    data = {"x": [2] * 6, "y": [3.1, 4.8, 7.2, 8.9, 11.3, 12.8]}
+    with pytest.raises(ev.FitError, match="a and b are not identified"):
+        ev.fit("y ~ a + b*x", data, sx=0.1, sy=0.2, method=method)

@@ -128,5 +128,8 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
     groups = {"estimates": _estimates(fit), "restored": fit.restored, "arrays": encode.arrays}
     tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
     # Built in memory, because HDF5 reports a full disk late and can crash while closing.
-    with tree.to_netcdf(engine="h5netcdf") as content, atomic_path(path) as temporary:
+    with tree.to_netcdf(engine="h5netcdf") as view:
+        # A copy, since a failed write's traceback would keep the view's buffer from closing.
+        content = bytes(view)
+    with atomic_path(path) as temporary:
         temporary.write_bytes(content)
