@@ -2,14 +2,17 @@
 
 import argparse
 import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 from eivppl.errors import FitError, InputError
 
 SUBCOMMANDS = ("fit", "compare", "predict", "study", "sic")
+SIGNED_FLAGS = ("--derive", "--within", "--rho")
 
 FIT_FAILED = 1
 BAD_INPUT = 2
@@ -35,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """
     words = list(sys.argv[1:] if argv is None else argv)
     try:
-        arguments = _parser(words).parse_args(words)
+        arguments = _parser(words).parse_args(_joined(words))
         arguments.command_line = shlex.join(["eivppl", *words])
         status: int = arguments.run(arguments) or 0
         sys.stdout.flush()
@@ -54,6 +57,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
+def _joined(words: list[str]) -> list[str]:
+    """Attach a value such as -5:20 or -a/b to its flag, or argparse would take it for another."""
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1] in SIGNED_FLAGS and re.fullmatch(r"-(?!-|[oh]$).+", word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+class _Version(argparse.Action):
+    """argparse's own action needs the version beforehand, and looking it up slows every start."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *unused: Any, **named: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"eivppl {version('eivppl')}")
+        parser.exit()
+
+
 def _parser(words: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="eivppl",
@@ -61,6 +85,7 @@ def _parser(words: list[str]) -> argparse.ArgumentParser:
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     # A command does not pay for importing the others.
     for name in [word for word in words[:1] if word in SUBCOMMANDS] or SUBCOMMANDS:

@@ -35,7 +35,7 @@ def add_parser(subparsers: Subparsers) -> None:
     parser.add_argument(
         "formulas", metavar="FORMULA", nargs="+", help='such as "y ~ a + b*x"; several are ranked'
     )
-    add_run_flags(parser, "a method to run; repeat it for several", action="append")
+    add_run_flags(parser, "a method to run; repeat it for several")
     add_problem_flags(parser)
     parser.set_defaults(run=run)
 

@@ -13,6 +13,7 @@ from eivppl.cli.problem_flags import (
     read_method,
     repeatable_command,
 )
+from eivppl.errors import InputError
 
 _EXAMPLES = """\
   eivppl fit data.csv "y ~ a*exp(-b*x)" --sx 0.05 --sy 0.1
@@ -40,7 +41,7 @@ def add_parser(subparsers: Subparsers) -> None:
         metavar="FORMULA",
         help='such as "y ~ a + b*x"; or "Spline()", "Kernel()" or "Network(hidden=6)"',
     )
-    add_run_flags(parser, "how to fit; auto unless given", default="auto")
+    add_run_flags(parser, "how to fit; auto unless given")
     parser.add_argument("--save", metavar="FIT.nc", help="save the fit, for `eivppl predict`")
     add_derive_flag(parser)
     add_problem_flags(parser)
@@ -48,13 +49,16 @@ def add_parser(subparsers: Subparsers) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    named, *others = arguments.method or ["auto"]
+    if others:
+        raise InputError("fit runs one --method; `eivppl compare` runs several")
     options = problem_options(arguments)
     outputs = [arguments.output, arguments.save]
     check_outputs(outputs, input_files(arguments.data, options))
 
     from eivppl.model.problem import Problem
 
-    method = read_method(arguments.method)
+    method = read_method(named)
     problem = Problem(arguments.formula, arguments.data, **options)
     check_expressions(problem, arguments.derive)
     with progress_bar(method.name) as progress:

@@ -19,6 +19,8 @@ METHOD_NAMES = (
 )
 
 _ANSWERS = {"yes": True, "true": True, "no": False, "false": False, "auto": None}
+_CONSTANTS = {"yes": True, "true": True, "no": False, "false": False, "none": None}
+_NOT_HTML = (".json", ".csv", ".tsv", ".xlsx", ".parquet", ".nc", ".pdf", ".png", ".svg")
 
 # Each flag's placeholder and help. All of them may be repeated as NAME=VALUE where that fits.
 _NOISE_FLAGS = {
@@ -50,19 +52,29 @@ _MODEL_FLAGS = {
 }
 
 
-def add_run_flags(parser: argparse.ArgumentParser, method_help: str, **method_flag: Any) -> None:
+def add_run_flags(parser: argparse.ArgumentParser, method_help: str) -> None:
     """Add the flags for the method, the seed and the output."""
     parser.add_argument(
         "--method",
         metavar="M",
         help=f'{method_help}. One of {METHOD_NAMES}; settings go in brackets: "nuts(draws=2000)"',
-        **method_flag,
+        action="append",
     )
     parser.add_argument(
         "--seed", type=whole_number(0), metavar="N", help="the same seed gives the same result"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object, not text")
-    parser.add_argument("-o", "--output", metavar="REPORT.html", help="write an HTML report")
+    parser.add_argument(
+        "-o", "--output", type=_report_path, metavar="REPORT.html", help="write an HTML report"
+    )
+
+
+def _report_path(text: str) -> str:
+    if text.lower().endswith(_NOT_HTML):
+        raise argparse.ArgumentTypeError(
+            f"the report is HTML, so {text} would mislead. Name a .html file, or use --json"
+        )
+    return text
 
 
 def add_problem_flags(parser: argparse.ArgumentParser) -> None:
@@ -115,7 +127,7 @@ def read_method(text: str) -> "Method":
     from eivppl.methods.registry import make_method
 
     name, settings = _call(text)
-    return make_method(name.lower(), **settings)
+    return make_method(name, **settings)
 
 
 def _call(text: str) -> tuple[str, dict[str, Any]]:
@@ -128,7 +140,9 @@ def _call(text: str) -> tuple[str, dict[str, Any]]:
     return name, {key: _setting(value) for key, value in settings.items()}
 
 
-def _setting(text: str) -> int | float | str:
+def _setting(text: str) -> int | float | str | None:
+    if text.lower() in _CONSTANTS:
+        return _CONSTANTS[text.lower()]
     for kind in (int, float):
         with suppress(ValueError):
             return kind(text)
@@ -142,7 +156,7 @@ def read_flag(flag: str, texts: list[str]) -> Any:
     if flag == "parameters":
         return _names(",".join(texts))
     readers: dict[str, Callable[[str], Any]] = {
-        **dict.fromkeys(("y", "group", "limit", "covariance"), str),
+        **dict.fromkeys(("y", "group", "limit", "covariance"), _unquoted),
         **dict.fromkeys(("fixed", "start"), _number),
         "bounds": read_range,
         "replicates": _names,
@@ -172,7 +186,9 @@ def _entries(text: str) -> list[tuple[str, str]]:
     pieces = [_split(piece, "=") for piece in _split(text, ",")]
     if not all(len(piece) == 2 for piece in pieces):
         pieces = [_split(text, "=")]
-    return [(piece[0] if piece[1:] else "", "=".join(piece[1:] or piece)) for piece in pieces]
+    return [
+        (_unquoted(piece[0]) if piece[1:] else "", "=".join(piece[1:] or piece)) for piece in pieces
+    ]
 
 
 def _split(text: str, separator: str) -> list[str]:
@@ -186,11 +202,15 @@ def _split(text: str, separator: str) -> list[str]:
             pieces.append("")
         else:
             pieces[-1] += character
-    return [re.sub(r"^`([^`]*)`$", r"\1", piece.strip()) for piece in pieces]
+    return [piece.strip() for piece in pieces]
+
+
+def _unquoted(name: str) -> str:
+    return re.sub(r"^`([^`]*)`$", r"\1", name)
 
 
 def _names(text: str) -> list[str]:
-    return _split(text, ",")
+    return [_unquoted(name) for name in _split(text, ",")]
 
 
 def _number(text: str) -> float:

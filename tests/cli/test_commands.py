@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +71,44 @@ sys.exit(", ".join(loaded("arviz", "pymc", "matplotlib", "xarray", "pandas", "ji
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flag", "text", "expected"),
+    [
+        ("sx", "`2`", "2"),
+        ("sx", "`s=1`", "s=1"),
+        ("sx", "`x, mm`=Relative(`sd (%)`)", {"x, mm": ev.Relative("sd (%)")}),
+        ("group", "`a=b`", "a=b"),
+        ("replicates", "x=`x, 1`,x2", {"x": ["x, 1", "x2"]}),
+    ],
+)
+def test_backticks_always_name_a_column(flag, text, expected):
+    assert problem_flags.read_flag(flag, [text]) == expected
+
+
+def test_a_setting_can_be_false():
+    assert problem_flags.read_method("SEM(accelerate=False)").accelerate is False
+
+
+def test_a_value_may_begin_with_a_minus(run, decay_fit):
+    derived = strict(run(f"{FIT} --derive -a/b --save fit.nc --json")[1])["derived"]
+    a, b = decay_fit.estimates.values()
+    assert derived["-a/b"]["estimate"] == pytest.approx(-a / b)
+    assert run("predict fit.nc data.csv --kind true-input --within -1:3")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"), [("--method odr --method naive", "compare"), ("-o fit.json", "is HTML")]
+)
+def test_fit_refuses_what_it_would_not_do(run, flags, message):
+    status, out, error = run(f"{FIT} {flags}")
+    assert (status, out) == (2, "")
+    assert message in error
+
+
+def test_version(run):
+    assert run("--version")[:2] == (0, f"eivppl {version('eivppl')}\n")
 
 
 def test_help_lists_every_option_and_method(run):
