@@ -66,12 +66,12 @@ def _own_bends(conditional: Conditional, z: Vector, f: Array, weights: Array) ->
 
 def complete_data_terms(
     conditional: Conditional, rule: Rule, basis: Array, curved: bool
-) -> tuple[Array, Array, Array]:
-    """Return the scores (size, nodes, columns), and two sums over the nodes.
+) -> tuple[Array, Array, Array, Array]:
+    """Return the scores (size, nodes, columns), and three sums over the nodes.
 
-    One is −Σ p × Hessian, less Σ p × score scoreᵀ in the population's block. The other is the
-    part of it that Fisher scoring would use for θ. Without `curved`, the curve's own second
-    derivatives are left out, as in Gauss-Newton.
+    One is −Σ p × Hessian, less Σ p × score scoreᵀ in the population's block. The second is the
+    part of it that Fisher scoring would use for θ. The third, the twist, is Σ p × weight × ∂f/∂θ ×
+    ∂²f/∂θ². Without `curved`, the curve's own second derivatives are left out, as in Gauss-Newton.
     """
     model, z, weights = conditional.model, rule.sound_nodes, rule.probabilities
     count, named = len(basis), len(model.names)
@@ -82,12 +82,14 @@ def complete_data_terms(
     f, jacobian = f.reshape(-1, *weights.shape), _turned(raw, basis, weights.shape)
     outputs = conditional.outputs
     scores[:count] = _theta_scores(conditional, z, f, jacobian)
+    twist, weighted = np.zeros((count,) * 3), []
     for law, location, slopes in zip(
         outputs.laws, outputs.locate(f, z), outputs.propagate(jacobian), strict=True
     ):
         flat = slopes.reshape(count, -1)
         weight, bend = law.weight(location), law.curvature(location)
-        expected = (flat * (weights * weight).ravel()) @ flat.T
+        weighted.append(flat * (weights * weight).ravel())
+        expected = weighted[-1] @ flat.T
         fisher += expected
         same = bend is weight
         curvature[:count, :count] += (
@@ -107,6 +109,8 @@ def complete_data_terms(
             moved = model.curve.jacobian(z, conditional.theta + THETA_STEP * direction)[1]
             change = _turned(moved - raw, basis, weights.shape)
             bends[i] = summed(_theta_scores(conditional, z, f, change)) / THETA_STEP
+            for slopes, own in zip(weighted, outputs.propagate(change), strict=True):
+                twist[i] += own.reshape(count, -1) @ slopes.T / THETA_STEP
         curvature[:count, :count] -= (bends + bends.T) / 2
 
     if model.levels:
@@ -137,12 +141,14 @@ def complete_data_terms(
         curvature[named:, named:] = scores_and_curvature(
             model.population, z, conditional.population, weights, scores[named:], rule.part
         )
-    return scores, curvature, fisher
+    return scores, curvature, fisher, twist
 
 
-def louis(conditional: Conditional, rule: Rule, basis: Array, curved: bool) -> Derivatives:
-    """Return the derivatives of a block's log-likelihood. `conditional` has a row per column."""
-    scores, information, fisher = complete_data_terms(conditional, rule, basis, curved)
+def louis(
+    conditional: Conditional, rule: Rule, basis: Array, curved: bool
+) -> tuple[Derivatives, Array]:
+    """Return a block's derivatives and its twist. `conditional` has a row for each column."""
+    scores, information, fisher, twist = complete_data_terms(conditional, rule, basis, curved)
     size, count, named = len(scores), len(basis), len(conditional.model.names)
     weighted = scores[:named] * rule.probabilities
     by_column = np.einsum("skc,kc->sc", scores, rule.probabilities)
@@ -154,4 +160,17 @@ def louis(conditional: Conditional, rule: Rule, basis: Array, curved: bool) -> D
     second = weighted.reshape(named, -1) @ scores.reshape(size, -1).T
     information[:named] -= second
     information[named:, :named] -= second[:, named:].T
-    return Derivatives(by_row.sum(axis=1), information + outer, metric)
+    return Derivatives(by_row.sum(axis=1), information + outer, metric), twist
+
+
+def untwisted(derivatives: Derivatives, twist: Array) -> Derivatives:
+    """Remove from the information what is due only to how the curve's parameters are written.
+
+    That part is proportional to the gradient, so it vanishes at the mode. But for a·exp(−bx) with
+    x a calendar year, it swamps the rest a thousandth of a standard error away.
+    """
+    count = len(twist)
+    step = np.linalg.lstsq(derivatives.metric[:count, :count], derivatives.gradient[:count])[0]
+    part, information = twist @ step, derivatives.information.copy()
+    information[:count, :count] += (part + part.T) / 2
+    return Derivatives(derivatives.gradient, information, derivatives.metric)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eivppl.marginal.likelihood import Likelihood
-from eivppl.marginal.louis import Derivatives, louis
-from eivppl.marginal.valley import Valley, level_linear
+from eivppl.marginal.louis import Derivatives, louis, untwisted
+from eivppl.marginal.valley import Valley, bends_sharply, level_linear
 from eivppl.model.posterior import Posterior
 from eivppl.numerics.arrays import Array
 
@@ -57,7 +57,7 @@ def evaluate(
     metric = np.zeros_like(curvature)
     count = len(posterior.basis)
     metric[:count, :count] = np.abs(curvature[:count, :count].diagonal()) * np.eye(count)
-    derivatives = Derivatives(gradient, curvature, metric)
+    derivatives, twist = Derivatives(gradient, curvature, metric), np.zeros((count,) * 3)
     log_prior, log_likelihood, error = float(posterior.log_prior(coordinates)), 0.0, 0.0
     for conditional, rule in likelihood.blocks(coordinates, fine):
         log_likelihood += float((rule.log_integral + conditional.log_remainder).sum())
@@ -65,9 +65,12 @@ def evaluate(
         whole = conditional.model.rows == posterior.model.rows
         if not log_likelihood > (worth - log_prior if whole else -np.inf):
             return Point(coordinates, -np.inf, -np.inf, derivatives)
-        derivatives += louis(rule.spread(conditional), rule, posterior.basis, curved)
+        block, more = louis(rule.spread(conditional), rule, posterior.basis, curved)
+        derivatives, twist = derivatives + block, twist + more
     if not np.isfinite(derivatives.information.sum() + log_prior):
         return Point(coordinates, -np.inf, -np.inf, derivatives)
+    if twist.any():
+        derivatives = untwisted(derivatives, twist)
     return Point(coordinates, log_likelihood + log_prior, log_likelihood, derivatives, error)
 
 
@@ -253,6 +256,8 @@ def _climb_flexible(
 
 def _finish(posterior: Posterior, point: Point, quadratic: Quadratic, iterations: int) -> Point:
     step, _, gain = quadratic.step(np.inf)
+    if bends_sharply(posterior.model, point.coordinates, quadratic.root):
+        step = level_linear(posterior.model, point.coordinates, step, quadratic.held)
     coordinates = advance(posterior, point.coordinates, step)
     value = point.value + gain
     return replace(

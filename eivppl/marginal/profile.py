@@ -4,7 +4,7 @@ import numpy as np
 
 from eivppl.marginal.likelihood import Likelihood
 from eivppl.marginal.mode import Point, advance, evaluate, local_model, maximise
-from eivppl.marginal.valley import level_linear
+from eivppl.marginal.valley import bends_sharply, level_linear
 from eivppl.model.posterior import Posterior
 from eivppl.numerics.arrays import Array
 
@@ -12,8 +12,7 @@ from eivppl.numerics.arrays import Array
 TRUSTED = 0.25
 MOST_STEPS = 40
 SHORT_STEP = 0.02
-# A path on which a parameter changes by this share of itself is unlikely to be straight.
-CURVED = 0.3
+
 # A log noise level that can go this far can go all the way.
 OPEN_ENDED = 25.0
 
@@ -34,7 +33,7 @@ def profile_limit(
         return float(bound)
     stops = [*_approach(posterior, index, -side * centre, error), wall]
     origin, tangent, distance = mode.coordinates, root @ root[index] / error**2, depth * error
-    curved = (np.abs(tangent * distance) > CURVED * np.abs(origin))[:count].any()
+    curved = bends_sharply(posterior.model, origin, root)
     for _ in range(MOST_STEPS):
         distance = min(distance, *(stop for stop in stops if stop > inside))
         target = bound if distance == wall else centre + side * distance

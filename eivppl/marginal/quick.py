@@ -4,6 +4,7 @@ import numpy as np
 
 from eivppl.marginal.likelihood import Likelihood
 from eivppl.marginal.nearby import NearbyLikelihood
+from eivppl.marginal.valley import error_steps, levelled
 from eivppl.model.posterior import Posterior
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.importance import LogDensity
@@ -13,12 +14,14 @@ BULK_TRIALS = 8
 MOST_TAILS = 5
 # With fewer rows than this for each coordinate, tails can be long and uneven.
 MANY_ROWS = 20
+# How far a straight step of two standard errors may end from the valley, in standard errors.
+MOST_STRAY = 0.8
 
 
 class QuickPosterior:
     """The log posterior of points u, (count, size), where the coordinates are mode + root × u.
 
-    Call `tune` first.
+    Where that straight map would leave a curved valley, it is bent to follow it. Call `tune` first.
     """
 
     def __init__(
@@ -27,13 +30,25 @@ class QuickPosterior:
         self.posterior, self.likelihood, self.mode, self.root = posterior, likelihood, mode, root
         self.model = posterior.model
         self.stand_in: LogDensity | None = None
+        steps = 2 * error_steps(self.model, root)
+        bends = (levelled(self.model, mode, steps)[0] - steps).T
+        strays = np.linalg.norm(np.linalg.solve(root, bends), axis=0)
+        self.bent = self.model.curve.curve.identified and bool(strays.max() > MOST_STRAY)
 
     def coordinates(self, points: Array) -> Array:
-        return np.asarray(self.mode + points @ self.root.T)
+        return self._charted(points.reshape(-1, self.model.size))[0].reshape(points.shape)
 
-    def allowed(self, points: Array) -> Array:
+    def _charted(self, points: Array) -> tuple[Array, Array]:
+        """Return the coordinates of points, and the log Jacobian of that map."""
+        steps = points @ self.root.T
+        if not self.bent:
+            return self.mode + steps, np.zeros(len(points))
+        steps, determinants = levelled(self.model, self.mode, steps)
+        return self.mode + steps, np.log(np.fmax(determinants, 0.0))
+
+    def allowed(self, coordinates: Array) -> Array:
         """Keep to the bounds, and to one numbering of a mixture's parts."""
-        coordinates, (lower, upper) = self.coordinates(points), self.posterior.box
+        lower, upper = self.posterior.box
         inside = ((coordinates >= lower) & (coordinates <= upper)).all(axis=1)
         population, named = self.model.population, len(self.model.names)
         if population.size:
@@ -51,8 +66,9 @@ class QuickPosterior:
         edge, many = len(points) // 50, self.model.rows >= MANY_ROWS * self.model.size
         ranks = np.argsort(values, axis=0)[[0, -1] if many else [0, edge, -1 - edge, -1]]
         tails = 1.1 * points[np.unique(ranks)]
-        bulk = points[self.allowed(points)][:BULK_TRIALS]
-        return np.vstack([bulk if len(bulk) else 0 * points[:1], tails[self.allowed(tails)]])
+        bulk = points[: 10 * BULK_TRIALS]
+        bulk, tails = (some[self.allowed(self.coordinates(some))] for some in (bulk, tails))
+        return np.vstack([bulk[:BULK_TRIALS] if len(bulk) else 0 * points[:1], tails])
 
     def tune(self, trials: Array, tolerance: float) -> None:
         """Choose rules that are accurate at these points."""
@@ -64,22 +80,29 @@ class QuickPosterior:
 
     def interpolate(self, count: int, tolerance: float, rng: np.random.Generator) -> None:
         """Let a polynomial stand in for the bulk, if it is accurate and `count` points repay it."""
-        if 3 * points_needed(self.model.size) < min(count, 6000):
+        if self.model.population.parts == 1 and 3 * points_needed(self.model.size) < min(
+            count, 6000
+        ):
             self.stand_in = interpolated(self._by_rules, self.model.size, tolerance, rng)
 
     def error(self, trials: Array) -> float:
         """Return the size of the error at these points, against the adaptive rule."""
-        chosen = self.coordinates(trials).T
-        return self.nearby.error(chosen, self(trials) - self.posterior.log_prior(chosen))
+        chosen, log_jacobian = self._charted(trials)
+        rough = self(trials) - log_jacobian - self.posterior.log_prior(chosen.T)
+        return self.nearby.error(chosen.T, rough)
 
     def __call__(self, points: Array) -> Array:
         if self.stand_in is None:
             return self._by_rules(points)
-        return np.where(self.allowed(points), self.stand_in(points), -np.inf)
+        if not self.posterior.bounded:
+            return self.stand_in(points)
+        return np.where(self.allowed(self.coordinates(points)), self.stand_in(points), -np.inf)
 
     def _by_rules(self, points: Array) -> Array:
-        values, inside = np.full(len(points), -np.inf), self.allowed(points)
+        coordinates, values = self._charted(points)
+        inside = self.allowed(coordinates)
+        values[~inside] = -np.inf
         if inside.any():
-            chosen = np.ascontiguousarray(self.coordinates(points[inside]).T)
-            values[inside] = self.nearby.total(chosen) + self.posterior.log_prior(chosen)
+            chosen = np.ascontiguousarray(coordinates[inside].T)
+            values[inside] += self.nearby.total(chosen) + self.posterior.log_prior(chosen)
         return np.where(np.isnan(values), -np.inf, values)

@@ -8,7 +8,7 @@ import numpy as np
 from eivppl.marginal.likelihood import representative_rows
 from eivppl.model.density import Model
 from eivppl.numerics.arrays import Array, finite_or
-from eivppl.numerics.least_squares import Linearisation, gauss_newton_step
+from eivppl.numerics.least_squares import principal_axes
 
 ROWS_PER_PARAMETER = 3
 CORRECTIONS = 2
@@ -16,6 +16,8 @@ CORRECTIONS = 2
 SIDES = np.array([[-0.7], [0.7]])
 # The share of the variance carried from the inputs that blurs a change in the curve.
 CARRIED_SHARE = 0.3
+# A standard error, as a share of its estimate.
+UNCERTAIN = 0.15
 
 
 class Valley:
@@ -54,23 +56,66 @@ class Valley:
         return f.ravel(), jacobian.swapaxes(0, 1).reshape(self.count, -1)
 
 
-def level_linear(model: Model, coordinates: Array, step: Array, held: Collection[int]) -> Array:
-    """Bend a step in an identified curve, by solving exactly for its free linear parameters.
-
-    In A·exp(−E/x), say, A must grow exponentially with E to leave the curve where it is.
-    """
+def _linear(model: Model) -> list[int]:
+    """Return the free linear parameters of a curve that also has others."""
     curve = model.curve
-    linear = [i for i, at in enumerate(curve.free) if at in curve.curve.linear and i not in held]
-    count = len(curve.parameters)
-    if not linear or set(curve.free) <= set(curve.curve.linear):
-        return step
-    sample = model.take(representative_rows(model, 10 * count)).curve
-    sample = replace(sample, log_outputs=(False,) * len(curve.log_outputs))
-    z, theta = np.zeros(len(model.inputs)), coordinates[:count]
-    f, jacobian = sample.jacobian(z, theta)
-    values, moved = sample.jacobian(z, theta + step[:count])
-    miss = finite_or(f + step[:count] @ jacobian - values, 0.0).reshape(1, -1)
-    columns = finite_or(moved[:, linear], 0.0).swapaxes(0, 1).reshape(1, len(linear), -1)
-    bent = step.copy()
-    bent[linear] += gauss_newton_step(Linearisation(np.zeros(1), miss, columns))[0][0]
+    linear = [i for i, at in enumerate(curve.free) if at in curve.curve.linear]
+    return linear if len(linear) < len(curve.free) else []
+
+
+def bends_sharply(model: Model, coordinates: Array, root: Array) -> bool:
+    """Say whether a linear parameter is so uncertain that its valley is unlikely to be straight."""
+    linear = _linear(model)
+    return bool(
+        (np.linalg.norm(root[linear], axis=1) > UNCERTAIN * np.abs(coordinates[linear])).any()
+    )
+
+
+def error_steps(model: Model, root: Array) -> Array:
+    """Return, for each of θ, a step of one standard error in which the rest follow it."""
+    rows = root[: len(model.curve.parameters)]
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True) @ root.T)
+
+
+def exponential_tilt(model: Model, coordinates: Array, root: Array) -> float:
+    """Return how many standard errors a valley that widens exponentially moves the posterior."""
+    steps = error_steps(model, root)
+    up, down = (np.log(levelled(model, coordinates, sign * steps)[1]) for sign in (1, -1))
+    tilts = np.abs(up - down) / 2
+    return float(tilts.max(where=np.abs(up + down) < 0.05 * tilts, initial=0.0))
+
+
+def level_linear(model: Model, coordinates: Array, step: Array, held: Collection[int]) -> Array:
+    """Bend one step in an identified curve; see `levelled`."""
+    bent = levelled(model, coordinates, step[None], held)[0][0]
     return bent if np.isfinite(bent).all() else step
+
+
+def levelled(
+    model: Model, coordinates: Array, steps: Array, held: Collection[int] = ()
+) -> tuple[Array, Array]:
+    """Solve for the free linear parameters, so that each step changes the curve as it promised.
+
+    In A·exp(−E/x), say, A must grow exponentially with E to leave the curve where it is. Returned
+    are the bent steps (count, size), and the determinant of the map from the straight ones.
+    """
+    linear, count = [i for i in _linear(model) if i not in held], len(model.curve.parameters)
+    if not linear:
+        return steps, np.ones(len(steps))
+    curve = model.take(representative_rows(model, 10 * count)).curve
+    curve = replace(curve, log_outputs=(False,) * len(curve.log_outputs))
+    z, theta = np.zeros(len(model.inputs)), coordinates[:count]
+    f, jacobian = curve.jacobian(z, theta)
+    f, jacobian = f.ravel(), finite_or(jacobian.swapaxes(0, 1).reshape(count, -1), 0.0)
+    # Solving from zero, not from the straight step, keeps its precision when that is far off.
+    targets = theta + steps[:, :count]
+    targets[:, linear] = 0.0
+    values, moved = curve.jacobian(z, targets.T[..., None])
+    misses = f + steps[:, :count] @ jacobian - values.swapaxes(0, 1).reshape(len(steps), -1)
+    columns = moved[:, linear].transpose(2, 1, 0, 3).reshape(len(steps), len(linear), -1)
+    columns = finite_or(columns * np.isfinite(misses)[:, None], 0.0)
+    axes = principal_axes(columns)
+    solver = axes @ np.linalg.pinv((axes.mT @ columns).mT)
+    bent = steps.copy()
+    bent[:, linear] = (solver @ finite_or(misses, 0.0)[..., None])[..., 0] - theta[linear]
+    return bent, np.linalg.det(solver @ jacobian[linear].T)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from eivppl.errors import FitError, InputError
+from eivppl.marginal.valley import exponential_tilt
 from eivppl.model.density import Model
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
@@ -21,6 +22,9 @@ from eivppl.results.diagnostics import curve_points, diagnose, watched
 from eivppl.results.fit import Fit
 
 type Progress = Callable[[int, int], None]
+
+# In standard errors.
+MOST_TILT = 0.5
 
 
 def _levels(problem: Problem) -> bool:
@@ -169,6 +173,18 @@ def mode_fit(problem: Problem, resolved: Resolved) -> Fit:
         interval_kind="profile" if problem.curve.identified and not failure else "wald",
         log_likelihood=resolved.point.log_likelihood,
         failure=failure,
+    )
+
+
+def tilted(problem: Problem, resolved: Resolved) -> str | None:
+    """Return the failure for a posterior that hangs on the origin of an input, if it does."""
+    if problem.constraints.priors or not problem.curve.identified:
+        return None
+    if exponential_tilt(resolved.model, resolved.mode, resolved.root) < MOST_TILT:
+        return None
+    return (
+        "an amplitude depends exponentially on another parameter, so a wide prior on it biases "
+        "the posterior. Subtract an origin from the input, as in exp(-b*(x - 2000))"
     )
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from eivppl.methods.base import Method, Progress, check_count, mode_fit
+from eivppl.methods.base import Method, Progress, check_count, mode_fit, tilted
 from eivppl.methods.marginal_draws import sample_posterior
 from eivppl.model.problem import Problem
 from eivppl.resolve import resolve
@@ -40,4 +40,6 @@ class Quadrature(Method):
             return replace(fit, failure="the integrals did not meet their error check; use sem")
         if fit.failure or not self.draws:
             return fit
+        if failure := tilted(problem, resolved):
+            return replace(fit, failure=failure)
         return sample_posterior(problem, resolved, self.draws, rng, progress)

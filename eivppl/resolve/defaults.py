@@ -5,6 +5,8 @@ from math import log
 
 import numpy as np
 
+from eivppl.errors import FitError
+from eivppl.marginal.valley import bends_sharply, error_steps, level_linear
 from eivppl.model.density import Model
 from eivppl.model.posterior import Posterior
 from eivppl.model.priors import GammaPrecision, HalfNormal, LogNormal, Normal, Prior
@@ -18,6 +20,9 @@ from eivppl.resolve.trial import output_spread
 
 # One prior sd of a parameter moves the curve by this many sds of y.
 THETA_PRIOR_WIDTH = 10.0
+# In standard errors.
+VALLEY_LENGTH = 4.0
+EXTREME = 1e140
 # 95% of it lies between tails heavier than Cauchy's and nearly normal ones.
 NU_PRIOR = LogNormal(log(6.0), 1.0)
 # A flexible curve's unknown sy is expected at this share of the least-squares residuals.
@@ -34,7 +39,7 @@ def choose_priors(problem: Problem, expansion: Expansion, theta: Array) -> dict[
     stated = {c.nu: NU_PRIOR for c in problem.model.channels if isinstance(c.nu, str)} | stated
     if problem.constraints.flat:
         return stated
-    widths = THETA_PRIOR_WIDTH * expansion.reach()
+    widths = THETA_PRIOR_WIDTH * _reach(problem, expansion, theta)
     priors: dict[str, Prior] = {
         name: Normal(float(centre), float(width))
         for name, centre, width in zip(names, theta, widths, strict=True)
@@ -50,6 +55,25 @@ def choose_priors(problem: Problem, expansion: Expansion, theta: Array) -> dict[
             spread = max(float(channel.observed.std()), pooled_level(channel) or 0.0)
             priors[channel.level] = HalfNormal(2 * spread or 1.0)
     return priors | stated
+
+
+def _reach(problem: Problem, expansion: Expansion, theta: Array) -> Array:
+    """Return how far each parameter could plausibly go, along curved valleys too."""
+    model, reach = expansion.model, expansion.reach()
+    root = (
+        expansion.basis({}, theta, problem.rows) if problem.curve.identified else 0 * np.diag(theta)
+    )
+    if bends_sharply(model, theta, root):
+        steps = VALLEY_LENGTH * error_steps(model, root)
+        for step in np.vstack([steps, -steps]):
+            reach = np.fmax(reach, np.abs(level_linear(model, theta, step, ())))
+    for name, value, extent in zip(model.curve.parameters, theta, reach, strict=True):
+        if not 1 / EXTREME < max(abs(value), extent) < EXTREME:
+            raise FitError(
+                f"{name} is too large or too small for floating point. If the curve is exponential "
+                "in an input far from zero, such as a date, subtract an origin: exp(-b*(x - 2000))"
+            )
+    return reach
 
 
 def _flexible_noise_priors(problem: Problem, expansion: Expansion) -> dict[str, Prior]:

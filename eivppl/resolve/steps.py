@@ -7,7 +7,8 @@ import numpy as np
 
 from eivppl.errors import FitError, InputError
 from eivppl.marginal.likelihood import Likelihood, choose_effort, representative_rows
-from eivppl.marginal.mode import maximise
+from eivppl.marginal.mode import Point, Quadratic, maximise
+from eivppl.marginal.valley import bends_sharply, error_steps, levelled
 from eivppl.model.density import Model
 from eivppl.model.options import Mixture
 from eivppl.model.posterior import Posterior
@@ -26,6 +27,7 @@ MODE_TOLERANCE = 1e-3
 # Residuals this many standard errors too large make scatter the likelier starting point.
 LIKELY_SCATTER = 4.0
 WORST_ROW_ERROR = 1e-2
+SHARP_BEND = 0.25
 # In sds of the input.
 FARTHEST_OFFSET = 8.0
 
@@ -73,6 +75,10 @@ def _resolve(problem: Problem) -> Resolved:
     point = maximise(
         posterior, likelihood, coordinates, MODE_TOLERANCE, fine=True, curved=True, iterations=200
     )
+    if valley_notes := _valley_notes(posterior, point):
+        # In such a valley the information changes within a hundredth of a standard error.
+        closer = maximise(posterior, likelihood, point.coordinates, 1e-7, fine=True, curved=True)
+        point = closer if closer.converged else point
     theta = point.coordinates[: len(posterior.basis)]
     return Resolved(
         posterior=posterior,
@@ -81,7 +87,7 @@ def _resolve(problem: Problem) -> Resolved:
         effort=effort,
         exact=exact and point.error < WORST_ROW_ERROR,
         tangled=tuple(Expansion(plain, theta).tangled(stated_priors(problem))),
-        notes=tuple(_notes(problem, model, point.coordinates)),
+        notes=(*valley_notes, *_notes(problem, model, point.coordinates)),
         seconds=perf_counter() - began,
         evaluations=tally.count - counted,
     )
@@ -150,6 +156,24 @@ def _impossible_rows(problem: Problem, current: Candidate, start: Array) -> str:
     if not impossible.any():
         return "the likelihood has no finite derivatives at the start values; give start="
     return _undefined(problem, current.model.labels[impossible])
+
+
+def _valley_notes(posterior: Posterior, point: Point) -> list[str]:
+    """Name the linear parameters that one standard error in another multiplies severalfold."""
+    model = posterior.model
+    if not (point.converged and model.curve.curve.identified):
+        return []
+    root, here = Quadratic(posterior, point).root, point.coordinates
+    if not bends_sharply(model, here, root):
+        return []
+    steps = error_steps(model, root)
+    bends = np.abs(levelled(model, here, steps)[0] - steps).max(axis=0)
+    return [
+        f"{name} trades off against the others along a sharply curved valley, so use its interval "
+        "and not its standard error. If an input is far from zero, subtract an origin from it."
+        for name, bend, value in zip(model.curve.parameters, bends, here, strict=False)
+        if bend > SHARP_BEND * abs(value)
+    ]
 
 
 def _notes(problem: Problem, model: Model, mode: Array) -> list[str]:

@@ -74,3 +74,27 @@ def test_row_order(method, allowed, seed):
         error = first.stderr[name]
         assert second.estimates[name] == pytest.approx(first.estimates[name], abs=allowed * error)
         assert second.stderr[name] == pytest.approx(error, rel=max(allowed / 2, 0.01))
+
+
+@pytest.mark.parametrize("origin", [100, 2000, -2000])
+def test_an_exponential_in_calendar_years(origin):
+    t = np.arange(25.0)
+    y = np.random.default_rng(1).normal(5 * np.exp(-0.1 * t), 0.1)
+    near, far = (
+        ev.Problem("y ~ a*exp(-b*x)", {"x": t + k, "y": y}, sx=0.1, sy=0.1) for k in (0, origin)
+    )
+    expected, fit = ev.Quadrature().fit(near), ev.Quadrature().fit(far)
+    error = expected.stderr["b"]
+    assert fit.stderr["b"] == pytest.approx(error, rel=0.03)
+    assert fit.interval()["b"] == pytest.approx(expected.interval()["b"], abs=0.03 * error)
+    assert any("subtract an origin" in note for note in fit.notes) == (origin != 100)
+    if origin == 100:
+        drawn = ev.Quadrature(draws=4000).fit(far, seed=0)
+        assert drawn.stderr["b"] == pytest.approx(error, rel=0.05)
+        # A prior that is flat in a tilts b by origin × its variance.
+        tilted = expected.estimates["b"] + origin * error**2
+        assert drawn.estimates["b"] == pytest.approx(tilted, abs=0.12 * error)
+    else:
+        for method in (ev.Quadrature(draws=1000), ev.NUTS()):
+            with pytest.raises(ev.FitError, match="Subtract an origin"):
+                method.fit(far)

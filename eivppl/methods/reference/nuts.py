@@ -15,6 +15,7 @@ from eivppl.methods.base import (
     mode_fit,
     not_identified,
     posterior_fit,
+    tilted,
 )
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
@@ -88,8 +89,9 @@ class NUTS(Method):
         from eivppl.methods.reference.model import offset_names
 
         resolved = resolve(problem)
-        if resolved.tangled and self.model is None:
-            return replace(mode_fit(problem, resolved), failure=not_identified(resolved.tangled))
+        failure = not_identified(resolved.tangled) or tilted(problem, resolved)
+        if failure and self.model is None:
+            return replace(mode_fit(problem, resolved), failure=failure)
         began = perf_counter()
         progress(0, self.chains * (self.tune + self.draws))
         if self.model is None:

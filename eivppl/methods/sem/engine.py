@@ -94,6 +94,8 @@ class SEM(Method):
                 f"sampler must be an object with init and step, such as OneStep(), "
                 f"not {self.sampler!r}"
             )
+        if self.accelerate not in (None, True, False):
+            raise InputError(f"accelerate must be True, False or None, not {self.accelerate!r}")
         if self.start not in ("mode", "naive"):
             raise InputError(f'start must be "mode" or "naive", not {self.start!r}')
         if not (isinstance(self.tolerance, int | float) and self.tolerance > 0):
