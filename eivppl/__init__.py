@@ -35,9 +35,9 @@ if TYPE_CHECKING:
     from eivppl.model.priors import Uniform as Uniform
     from eivppl.model.problem import Problem as Problem
     from eivppl.results.fit import Fit as Fit
+    from eivppl.results.saving import load as load
     from eivppl.ridge import kernel_ridge as kernel_ridge
     from eivppl.ridge import sic as sic
-    from eivppl.results.saving import load as load
     from eivppl.samplers.accept_reject import AcceptReject as AcceptReject
     from eivppl.samplers.base import Report as Report
     from eivppl.samplers.base import State as State
@@ -49,13 +49,13 @@ if TYPE_CHECKING:
     from eivppl.study.checks import prior_sensitivity as prior_sensitivity
     from eivppl.study.compare import Comparison as Comparison
     from eivppl.study.compare import compare as compare
-    from eivppl.study.selection import Selection as Selection
-    from eivppl.study.selection import compare_curves as compare_curves
     from eivppl.study.own_fit import fit_from_estimates as fit_from_estimates
     from eivppl.study.repeat import rerun_repeat as rerun_repeat
     from eivppl.study.repeat import study_from_fit as study_from_fit
     from eivppl.study.results import load_results as load_results
     from eivppl.study.run import run_study as run_study
+    from eivppl.study.selection import Selection as Selection
+    from eivppl.study.selection import compare_curves as compare_curves
 
 # Each module is imported when one of its names is first used, so that start-up stays quick.
 _MODULES = {

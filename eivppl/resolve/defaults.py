@@ -21,7 +21,7 @@ from eivppl.resolve.trial import output_spread
 # One prior sd of a parameter moves the curve by this many sds of y.
 THETA_PRIOR_WIDTH = 10.0
 # In standard errors.
-VALLEY_LENGTH = 4.0
+VALLEY_LENGTH = 6.0
 EXTREME = 1e140
 # 95% of it lies between tails heavier than Cauchy's and nearly normal ones.
 NU_PRIOR = LogNormal(log(6.0), 1.0)

@@ -1,5 +1,6 @@
 """From a problem to one posterior and its mode."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from time import perf_counter
 
@@ -12,6 +13,7 @@ from eivppl.marginal.valley import bends_sharply, error_steps, levelled
 from eivppl.model.density import Model
 from eivppl.model.options import Mixture
 from eivppl.model.posterior import Posterior
+from eivppl.model.priors import Prior
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.resolve.choices import Candidate, grow_mixture, settle_scatter
@@ -72,6 +74,10 @@ def _resolve(problem: Problem) -> Resolved:
     likelihood = Likelihood(model, effort)
     named = len(model.names)
     coordinates[named:] = model.population.ordered(coordinates[named:])
+    # The basis was made at the start values, which can be far from here.
+    theta = coordinates[: len(posterior.basis)]
+    expansion = Expansion(plain, theta)
+    posterior = replace(posterior, basis=_basis(problem, expansion, posterior.priors, theta))
     point = maximise(
         posterior, likelihood, coordinates, MODE_TOLERANCE, fine=True, curved=True, iterations=200
     )
@@ -79,14 +85,13 @@ def _resolve(problem: Problem) -> Resolved:
         # In such a valley the information changes within a hundredth of a standard error.
         closer = maximise(posterior, likelihood, point.coordinates, 1e-7, fine=True, curved=True)
         point = closer if closer.converged else point
-    theta = point.coordinates[: len(posterior.basis)]
     return Resolved(
         posterior=posterior,
         point=point,
         start=np.concatenate([start[: len(theta)], point.coordinates[len(theta) :]]),
         effort=effort,
         exact=exact and point.error < WORST_ROW_ERROR,
-        tangled=tuple(Expansion(plain, theta).tangled(stated_priors(problem))),
+        tangled=tuple(expansion.tangled(stated_priors(problem))),
         notes=(*valley_notes, *_notes(problem, model, point.coordinates)),
         seconds=perf_counter() - began,
         evaluations=tally.count - counted,
@@ -114,12 +119,20 @@ def _first_fit(problem: Problem, plain: Model, theta: Array) -> tuple[Candidate,
         scattered = problem.response == "normal" and expansion.misfit() > LIKELY_SCATTER
     model = plain.with_scatter() if scattered else plain
     priors = choose_priors(problem, expansion, theta)
-    on_theta = {i: priors[name] for i, name in enumerate(model.curve.parameters) if name in priors}
-    basis = expansion.basis(on_theta, theta, problem.rows)
+    basis = _basis(problem, expansion, priors, theta)
     posterior = Posterior(model, priors, problem.constraints.bounds, basis)
     start = first_coordinates(problem, posterior, expansion, theta)
     likelihood = Likelihood(model, min(choose_effort(model, start)[0], 3))
     return Candidate.climb(posterior, likelihood, start), start, expansion
+
+
+def _basis(
+    problem: Problem, expansion: Expansion, priors: Mapping[str, Prior], theta: Array
+) -> Array:
+    names = enumerate(problem.model.curve.parameters)
+    return expansion.basis(
+        {i: priors[name] for i, name in names if name in priors}, theta, problem.rows
+    )
 
 
 def _on_all_rows(current: Candidate, whole: Model) -> Candidate:
