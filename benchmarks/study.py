@@ -67,7 +67,7 @@ def memory(folder: Path, fits: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=["workers", "memory"])
-    parser.add_argument("--repeats", type=int, default=1000, help="for the timing")
+    parser.add_argument("--repeats", type=int, default=600, help="for the timing")
     parser.add_argument("--fits", type=int, default=100_000, help="for the memory")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

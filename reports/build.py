@@ -5,6 +5,7 @@ them all again, as you must after changing a method's code.
 """
 
 import argparse
+import re
 import tomllib
 from pathlib import Path
 
@@ -30,11 +31,11 @@ def write_index() -> None:
     for name, path in SPECS.items():
         if (ROOT / "reports" / f"{name}.html").exists():
             spec = tomllib.loads(path.read_text(encoding="utf-8"))
-            about = spec.get("description", "").split("\n\n")[0]
+            about = re.split(r"(?<=[.?])\s+(?=[A-Z])", spec.get("description", "").strip())[0]
             rows.append([Cell(spec["title"], link=f"{name}.html"), about])
     blocks = [
-        Table(["Report", "What it asks"], rows, prose=(0, 1)),
-        Paragraph("Each report ends with its spec. `uv run python reports/build.py` rebuilds all."),
+        Table(["Report", "Subject"], rows, prose=(0, 1)),
+        Paragraph("Each report ends with its spec. The script reports/build.py rebuilds them all."),
     ]
     page = Page(
         "eivppl",

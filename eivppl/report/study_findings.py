@@ -17,6 +17,8 @@ NOTABLE_BIAS = 0.3
 SAME_ANSWER = 0.3
 # With fewer repeats, a method is not praised for its coverage or its RMSE.
 ENOUGH_REPEATS = 30
+# A sentence gives the worst case of this many methods, and only counts for the rest.
+_DETAILED = 2
 
 
 def coverage_band(level: float) -> tuple[float, float]:
@@ -69,7 +71,7 @@ def claim_finding(claim: Claim, summary: pd.DataFrame) -> str:
         word = "Not contradicted"
         count = f"{missed} of {len(cases)} cases miss, by no more than Monte Carlo error"
     else:
-        word, count = "Borne out", f"all {len(cases)} cases pass"
+        word, count = "Borne out", "no case misses"
     versus = f" against {worst.reference}" if worst.reference else ""
     repeats = counted(worst.repeats, "repeat")
     figure = f"{with_error(worst)} ({worst.method} {_place(worst)}; {repeats})"
@@ -95,8 +97,8 @@ def coverage_findings(summary: pd.DataFrame, level: float) -> list[str]:
     findings = []
     if sound:
         findings.append(
-            f"Coverage of the {percent(level)} intervals is within Monte Carlo error of "
-            f"{percent(low)} to {percent(high)} throughout for {some(sound, 8)}."
+            f"Coverage of the {percent(level)} intervals is nowhere clearly outside "
+            f"{percent(low)} to {percent(high)} for {some(sound, 8)}."
         )
     if not short.empty:
         listed = _by_method(short.assign(size=-short["value"]), rows, percent)
@@ -105,7 +107,7 @@ def coverage_findings(summary: pd.DataFrame, level: float) -> list[str]:
         listed = _by_method(wide.assign(size=wide["value"]), rows, percent)
         findings.append(f"Intervals are wider than they need be for {listed}.")
     if untried:
-        findings.append(f"Too few repeats succeeded to judge the coverage of {some(untried, 4)}.")
+        findings.append(f"Coverage rests on too few fits to judge for {some(untried, 4)}.")
     return findings
 
 
@@ -168,15 +170,19 @@ def budget_findings(summary: pd.DataFrame) -> list[str]:
 
 
 def _by_method(found: pd.DataFrame, rows: pd.DataFrame, show: Any) -> str:
-    """List each method's share of scenarios that were found, and its most extreme row."""
-    parts = []
+    """List each method's share of scenarios that were found, and the most extreme rows."""
+    parts: list[str] = []
     ordered = found.sort_values("size", ascending=False, kind="stable")
     for method, own in ordered.groupby("method", sort=False):
         total, worst = rows[rows["method"] == method]["scenario"].nunique(), _largest(own, "size")
-        share = f"in {own['scenario'].nunique()} of {counted(total, 'scenario')}, " * (total > 1)
-        parts.append(
-            f"{method} ({share}{'reaching ' * (len(own) > 1)}{show(worst.value)} {_place(worst)})"
-        )
+        count, figure = own["scenario"].nunique(), f"{show(worst.value)} {_place(worst)}"
+        if total == 1:
+            parts.append(f"{method} ({figure})")
+        elif len(parts) < _DETAILED:
+            reaching = "reaching " * (len(own) > 1)
+            parts.append(f"{method} (in {count} of {total} scenarios, {reaching}{figure})")
+        else:
+            parts.append(f"{method} (in {count} of {total})")
     return some(parts, 8)
 
 

@@ -22,6 +22,7 @@ from eivppl.study.summary import summarise
 # These keep the page small, whatever the size of the study.
 _MOST_PANELS = 12
 _MOST_ZIPS = 100
+_FEWEST_DRAWN = 10
 _BARS = "Bars are two Monte Carlo standard errors."
 
 type Panels = Iterator[tuple[str, Axes]]
@@ -47,7 +48,7 @@ def performance_sections(
         Section("Bias", report.bias()),
         Section("Zip plots", report.zips()),
         Section("Agreement", report.agreement(reference)),
-        Section("Accuracy against cost", report.cost()),
+        Section("Accuracy against cost", report.cost(reference)),
         Section("One repeat", report.examples()),
         Section("All measures", measure_tables(summary)),
     ]
@@ -61,7 +62,7 @@ class _Report:
     colours: dict[str, str]
 
     def coverage(self) -> list[Block]:
-        rows = self._rows("coverage", 100)
+        rows = _drawable(self._rows("coverage", 100))
         if rows.empty:
             return []
         low, high = say.coverage_band(self.spec.level)
@@ -72,7 +73,7 @@ class _Report:
 
     def bias(self) -> list[Block]:
         axis, band = "Bias, in sds of the estimate", (-NOTABLE_BIAS, NOTABLE_BIAS)
-        panels = self._panels(self._rows("standardised_bias"), axis, band)
+        panels = self._panels(_drawable(self._rows("standardised_bias")), axis, band)
         return self._gallery("bias", panels, f"The green band is ±{NOTABLE_BIAS} sd. {_BARS}")
 
     def agreement(self, reference: str) -> list[Block]:
@@ -89,7 +90,7 @@ class _Report:
         return self._gallery("agreement", panels, caption)
 
     def zips(self) -> list[Block]:
-        rows, level = self._rows("coverage"), self.spec.level
+        rows, level = _drawable(self._rows("coverage")), self.spec.level
         worst = rows.loc[rows.groupby(["scenario", "method"], sort=False)["value"].idxmin()]
         shown = worst.nsmallest(_MOST_ZIPS, "value").sort_index()
         group, within = ("scenario", "method") if len(self.colours) > 2 else ("method", "scenario")
@@ -102,7 +103,7 @@ class _Report:
                     "estimator": row.method,
                     "parameter": row.parameter,
                 }
-                title = f"{getattr(row, within):.28}\n{row.parameter:.22}: {percent(row.value)}"
+                title = f"{getattr(row, within):.28}\n{row.parameter:.18}: {percent(row.value)}"
                 axes = plots.zip_plot(self.results.dataset.sel(place), title, level)
                 what = f"{row.scenario}, {row.method}, {row.parameter}"
                 images.append(self.figures.add(axes, f"zip {what}", f"Zip plot of {what}"))
@@ -116,16 +117,18 @@ class _Report:
         text += f" These are the lowest {_MOST_ZIPS}." if len(worst) > _MOST_ZIPS else ""
         return [Paragraph(text), *blocks] if blocks else []
 
-    def cost(self) -> list[Block]:
+    def cost(self, reference: str) -> list[Block]:
         seconds = self._rows("median_seconds").set_index(["scenario", "method"])["value"]
-        rows = self._rows("median_curve_error").join(
-            seconds.rename("seconds"), on=seconds.index.names
-        )
+        # Methods differ in their repeats, so only paired errors can be compared.
+        itself = self._rows("median_curve_error").query("method == @reference")
+        rows = pd.concat([itself.assign(value=1.0, mcse=0.0), self._rows("curve_error_ratio")])
+        rows = rows.sort_index().join(seconds.rename("seconds"), on=seconds.index.names)
         rows = rows[(rows["value"] > 0) & (rows["seconds"] > 0)]
         caption = (
             "The error is the root mean square distance from the true curve, over the population "
-            "of true inputs. Time includes the method's start values, choices and intervals. "
-            f"Lower and further left is better. {_BARS}"
+            f"of true inputs, as a median ratio to {reference}'s on the same data. Time includes "
+            "the method's start values, choices and intervals. Lower and further left is better. "
+            f"{_BARS}"
         )
         panels = (
             (scenario, plots.cost_plot(own, self.colours, scenario))
@@ -136,6 +139,7 @@ class _Report:
         for measure, axis in (
             ("median_curve_error", "Median error of the curve"),
             ("median_evaluations", "Median curve evaluations"),
+            ("lowest_acceptance", "The worst row's acceptance rate"),
         ):
             rows = self._rows(measure)
             across = self._across_factors(rows[rows["value"] > 0], axis, None)
@@ -208,6 +212,11 @@ class _Report:
         if next(panels, None):
             caption += f" Only the first {_MOST_PANELS} panels are drawn; summary.csv has the rest."
         return [Gallery(images, caption)] if images else []
+
+
+def _drawable(rows: pd.DataFrame) -> pd.DataFrame:
+    """Leave to the tables the few repeats of a slow method, whose bars would set the scale."""
+    return rows[rows["repeats"] >= min(_FEWEST_DRAWN, rows["repeats"].max())]
 
 
 def _on_log_scale(panel: tuple[str, Axes]) -> tuple[str, Axes]:

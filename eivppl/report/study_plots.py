@@ -14,15 +14,16 @@ from eivppl.report.figures import ALERT, GREY, HALF, INK, PALETTE, SMALL, new_ax
 
 _BAND = "#d9ecdf"
 _MARKERS = "osD^vP<>X"
+_MOST_COLOURS = 6
 _ZIP_LINES = 400
 
 
 def dot_plot(rows: pd.DataFrame, by: str, title: str, axis: str, band: tuple[float, float]) -> Axes:
     """Draw a line for each value of the column `by`, with a dot and error bar per parameter."""
+    if rows["parameter"].nunique() > _MOST_COLOURS:
+        rows = rows.assign(**{by: rows[by] + ": " + rows["parameter"], "parameter": ""})
     lines, parameters = list(rows[by].unique()), list(rows["parameter"].unique())
-    # Where each line has parameters of its own, a legend would be longer than the plot.
-    coloured = len(parameters) <= 6
-    height = 1.0 + len(lines) * (0.17 + 0.03 * min(len(parameters), 4)) + 0.2 * coloured
+    height = min(1.2 + len(lines) * (0.13 + 0.04 * min(len(parameters), 4)), 30)
     axes = new_axes((HALF[0], height), title=_short(title, 50), xlabel=axis)
     axes.axvspan(*band, color=_BAND, linewidth=0, zorder=0)
     if band[0]:
@@ -32,21 +33,21 @@ def dot_plot(rows: pd.DataFrame, by: str, title: str, axis: str, band: tuple[flo
     places = rows[by].map(lines.index) + (within.cumcount() - (count - 1) / 2) * 0.6 / count
     handles = []
     for index, parameter in enumerate(parameters):
-        own, style = rows["parameter"] == parameter, index * coloured
+        own = rows["parameter"] == parameter
         handles.append(
             axes.errorbar(
                 rows["value"][own],
                 places[own],
                 xerr=_bars(rows[own]),
-                fmt=_MARKERS[style],
-                color=PALETTE[style],
+                fmt=_MARKERS[index],
+                color=PALETTE[index],
                 markersize=3.5,
                 linewidth=1,
             )
         )
-    axes.set_yticks(range(len(lines)), [_short(line, 36) for line in lines])
+    axes.set_yticks(range(len(lines)), [_short(line, 42) for line in lines])
     axes.set_ylim(len(lines) - 0.5, -0.5)
-    if coloured and parameters != [""]:
+    if parameters != [""]:
         _legend(axes, handles, parameters, 4)
     return axes
 
@@ -95,8 +96,8 @@ def zip_plot(cell: xr.Dataset, title: str, level: float) -> Axes:
     order = np.argsort(np.abs(estimate) / np.maximum(reach, np.finfo(float).tiny ** 0.5))
     shown = np.linspace(0, len(order) - 1, min(len(order), _ZIP_LINES)).astype(int)
     lower, upper = lower[order[shown]], upper[order[shown]]
-    axes = new_axes((2.0, 1.9))
-    axes.set_title(title, fontsize=8, fontweight="normal")
+    axes = new_axes((1.76, 1.8))
+    axes.set_title(title, fontsize=7, fontweight="normal")
     axes.hlines(
         100 * (shown + 0.5) / max(len(order), 1),
         lower,
@@ -117,12 +118,12 @@ def zip_plot(cell: xr.Dataset, title: str, level: float) -> Axes:
 
 
 def cost_plot(rows: pd.DataFrame, colours: Mapping[str, str], title: str) -> Axes:
-    """Draw each method's curve error, with error bars, against its time."""
+    """Draw each method's relative curve error, with error bars, against its time."""
     axes = new_axes(
         (HALF[0], 2.7 + 0.18 * -(-len(rows) // 2)),
         title=_short(title, 55),
         xlabel="Median processor seconds a fit",
-        ylabel="Median error of the curve",
+        ylabel="Relative error of the curve",
         xscale="log",
         yscale="log",
     )
@@ -171,7 +172,7 @@ def curve_plot(curves: Mapping[str, Any], colours: Mapping[str, str], title: str
 def log_ticks(axis: Axis) -> None:
     """Label a logarithmic axis in plain numbers, more densely the less it spans."""
     low, high = axis.get_view_interval()
-    digits = "123456789" if high < 4 * low else "25" if high < 40 * low else ""
+    digits = "123456789" if high < 5 * low else "25" if high < 40 * low else ""
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter(lambda value, _: f"{value:.3g}" if f"{value:e}"[0] in digits else "")
 

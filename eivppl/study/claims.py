@@ -1,4 +1,4 @@
-"""Statements made before a study is run, which its results then bear out or contradict."""
+"""Statements in a spec, which the results bear out or contradict."""
 
 import math
 from dataclasses import dataclass
