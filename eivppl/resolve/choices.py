@@ -17,6 +17,8 @@ from eivppl.resolve.mixture import most_parts, population_start
 CHOICE_TOLERANCE = 0.05
 # In log-likelihood, and in standard errors.
 NEAR_MISS, NOTABLE_MOVE = 2.0, 0.1
+# For each parameter of the mixture.
+AMPLE_ROWS = 25
 SCATTER_LEVEL = 0.05
 # In standard errors, of the 1.64 that the test asks for.
 HOPELESS_SCORE = 0.4
@@ -59,8 +61,9 @@ class Candidate:
 def grow_mixture(current: Candidate, parts: int | None, flat: bool) -> Candidate:
     """Go to the stated number of `parts`, or else add parts for as long as they matter.
 
-    A part matters if it improves AIC, or if it nearly does and it moves θ. AIC alone
-    stops too soon where θ hangs on a thin tail of the population, and leaves it biased.
+    A part matters if it improves AIC, or if it nearly does and it moves θ. With ample rows it is
+    also added while θ is still drifting, that is, after a third or later part has moved it. AIC
+    alone stops too soon where θ hangs on a thin tail of the population, and leaves it biased.
     """
     population = current.model.population
     sizes = [parts] if parts else range(2, most_parts(population, current.model.rows) + 1)
@@ -68,17 +71,20 @@ def grow_mixture(current: Candidate, parts: int | None, flat: bool) -> Candidate
         return current
     blocks = current.likelihood.blocks(current.point.coordinates, fine=False)
     mean, sd = np.concatenate([rule.moments() for _, rule in blocks], axis=-1)
+    drifting = False
     for size in sizes:
         model = with_parts(current.model, size, flat)
         named = current.point.coordinates[: len(model.names)]
         start = np.concatenate([named, population_start(model.population, mean, sd**2)])
         even = current.point.log_likelihood + population.part_size + 1
-        larger = current.variant(model, start, -np.inf if parts else even - NEAR_MISS)
-        gain = larger.point.log_likelihood - even
-        moved = gain > -NEAR_MISS and _distance(current, larger) > NOTABLE_MOVE
-        if not (parts or gain > 0 or moved):
+        least = current.point.log_likelihood - 1 if drifting else even - NEAR_MISS
+        larger = current.variant(model, start, -np.inf if parts else least)
+        reached = larger.point.log_likelihood
+        moved = reached > least and _distance(current, larger) > NOTABLE_MOVE
+        if not (parts or reached > even or moved or (drifting and reached > least)):
             break
-        current = larger
+        ample = model.rows >= AMPLE_ROWS * (population.part_size + 1) * (size + 1)
+        current, drifting = larger, moved and size > 2 and ample
     return current
 
 
