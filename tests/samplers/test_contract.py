@@ -9,6 +9,7 @@ from eivppl.samplers.base import Report, State
 from eivppl.samplers.contract import CASES
 
 
+@dataclass(frozen=True)
 class Langevin:
     """A sampler as a user might write it, with a state of its own."""
 
