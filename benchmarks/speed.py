@@ -1,6 +1,6 @@
 """Time eivppl beside its peers, and print the ratios and peak memory.
 
-uv run python benchmarks/speed.py                 # everything, in about a quarter of an hour
+uv run python benchmarks/speed.py                 # everything, in about ten minutes
 uv run python benchmarks/speed.py one-step odr    # some rows
 """
 
@@ -177,10 +177,11 @@ ROWS = {
     "sem": (sem, (100, 1000)),
     "proposals": (proposals, (100, 1000)),
     "one-step": (one_step, (100, 10_000)),
+    "one-step-8": (partial(one_step, chains=8), (100,)),
     "default": (default, (100, 1000)),
     "odr": (odr, (1000, 10_000, 100_000)),
 }
-SINGLES = {"command-line": command_line, "growth": growth}
+SINGLES = {"growth": growth, "command-line": command_line}
 
 
 def main():
@@ -192,7 +193,8 @@ def main():
     print(
         "| Work | Curve | Rows | eivppl | Peer | Ratio | Peak MB |\n|---|---|--:|--:|--:|--:|--:|"
     )
-    for row in arguments.rows or [*ROWS, *SINGLES]:
+    # A child's peak memory starts from this process's, so those rows go first, while it is small.
+    for row in arguments.rows or [*SINGLES, *ROWS]:
         if row in SINGLES:
             SINGLES[row]()
             continue
