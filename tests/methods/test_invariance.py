@@ -56,12 +56,11 @@ def test_units_and_origins(formula, method, seed, across, up, right, above, stat
             (name, 1e-3)
             for name in ("auto", "odr", "naive", "linearised", "regression-calibration")
         ),
-        # Each has a Monte Carlo error of up to 0.1 standard errors, so the difference has 0.14.
-        *((name, 0.4) for name in ("sem", "simex", ev.Quadrature(draws=1000))),
+        *((name, 0.25) for name in ("sem", "simex", ev.Quadrature(draws=1000))),
     ],
     ids=str,
 )
-@settings(max_examples=2)
+@settings(max_examples=3)
 @given(st.integers(0, 99))
 def test_row_order(method, allowed, seed):
     x, y = sample(lambda x: 2 * np.exp(-x), seed)
