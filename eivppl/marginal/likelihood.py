@@ -68,6 +68,11 @@ class Likelihood:
         blocks = self.blocks(coordinates, fine)
         return np.concatenate([rule.log_integral + block.log_remainder for block, rule in blocks])
 
+    def moments(self, coordinates: Array) -> Array:
+        """Return the conditional mean and sd of z, of shape (2, noisy inputs, rows)."""
+        blocks = self.blocks(coordinates, fine=False)
+        return np.concatenate([rule.moments() for _, rule in blocks], axis=-1)
+
     def by_draw(self, draws: Array) -> Iterator[Array]:
         """Yield the rows' log-likelihoods, (draws, rows), for runs of draws (size, draws)."""
         rows = self.model.rows

@@ -95,7 +95,6 @@ class Quadratic:
         scales, turn = np.linalg.eigh(free.T @ derivatives.metric @ free)
         unit = free @ turn / np.sqrt(np.maximum(scales, 1e-12))
         curvatures, turn = np.linalg.eigh(unit.T @ derivatives.information @ unit)
-        self.concave = bool((curvatures > 0).all())
         self.curvatures = np.maximum(np.abs(curvatures), 1e-11)
         self.slopes = derivatives.gradient @ unit @ turn
         self.axes = directions @ (unit @ turn)

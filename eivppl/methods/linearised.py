@@ -62,8 +62,7 @@ class Linearised(Method):
         model = replace(fit.model, curve=problem.model.curve)
         if problem.options["population"] not in ("auto", "normal"):
             notes = (*notes, "This method always uses a normal population.")
-        blocks = resolve(normal).likelihood().blocks(fit.coordinates, fine=False)
-        offsets = np.concatenate([rule.moments() for _, rule in blocks], axis=-1)
+        offsets = resolve(normal).likelihood().moments(fit.coordinates)
         return replace(
             fit, model=model, resolved=None, interval_kind="wald", notes=notes, offsets=offsets
         )

@@ -69,8 +69,7 @@ def grow_mixture(current: Candidate, parts: int | None, flat: bool) -> Candidate
     sizes = [parts] if parts else range(2, most_parts(population, current.model.rows) + 1)
     if not population.size or parts == 1 or not sizes:
         return current
-    blocks = current.likelihood.blocks(current.point.coordinates, fine=False)
-    mean, sd = np.concatenate([rule.moments() for _, rule in blocks], axis=-1)
+    mean, sd = current.likelihood.moments(current.point.coordinates)
     drifting = False
     for size in sizes:
         model = with_parts(current.model, size, flat)
