@@ -1,7 +1,9 @@
 """The log posterior as samplers need it: at very many points, and to a checked accuracy."""
 
 import numpy as np
+from scipy.linalg import block_diag
 
+from eivppl.marginal.binned import BinnedPosterior
 from eivppl.marginal.likelihood import Likelihood
 from eivppl.marginal.nearby import NearbyLikelihood
 from eivppl.marginal.valley import error_steps, levelled
@@ -16,6 +18,8 @@ MOST_TAILS = 5
 MANY_ROWS = 20
 # How far a straight step of two standard errors may end from the valley, in standard errors.
 MOST_STRAY = 0.8
+# With fewer rows, θ and a mixture are too entangled for the binned posterior to stand in.
+FEWEST_BINNED_ROWS = 500
 
 
 class QuickPosterior:
@@ -80,9 +84,7 @@ class QuickPosterior:
 
     def interpolate(self, count: int, tolerance: float, rng: np.random.Generator) -> None:
         """Let a polynomial stand in for the bulk, if it is accurate and `count` points repay it."""
-        if self.model.population.parts == 1 and 3 * points_needed(self.model.size) < min(
-            count, 6000
-        ):
+        if self.model.population.parts == 1 and _repays(self.model.size, count):
             self.stand_in = interpolated(self._by_rules, self.model.size, tolerance, rng)
 
     def error(self, trials: Array) -> float:
@@ -106,3 +108,46 @@ class QuickPosterior:
             chosen = np.ascontiguousarray(coordinates[inside].T)
             values[inside] += self.nearby.total(chosen) + self.posterior.log_prior(chosen)
         return np.where(np.isnan(values), -np.inf, values)
+
+
+class BinnedQuickPosterior(QuickPosterior):
+    """The same for a mixture over one input. Its own part of a point is a step from the mode."""
+
+    def __init__(
+        self, posterior: Posterior, likelihood: Likelihood, mode: Array, binned: BinnedPosterior
+    ) -> None:
+        self.binned, self.named = binned, len(binned.root)
+        root = block_diag(binned.root, np.eye(len(mode) - self.named))
+        super().__init__(posterior, likelihood, mode, root)
+
+    def centres(self, mixtures: Array) -> tuple[Array, Array]:
+        """For mixtures (..., size), return the likeliest points and their binned log densities."""
+        ordered = self.model.population.ordered(mixtures.reshape(-1, mixtures.shape[-1]).T)
+        values, shifts = self.binned.without_gradient(ordered)
+        return np.hstack([shifts.T, ordered.T - self.mode[self.named :]]), values
+
+    def interpolate(self, count: int, tolerance: float, rng: np.random.Generator) -> None:
+        """Stand in with the binned posterior, and a polynomial for what θ adds to its quadratic."""
+        named, size = self.named, self.model.size
+        if self.model.rows < FEWEST_BINNED_ROWS or not _repays(named, count):
+            return
+        at_mode = interpolated(
+            lambda points: self._by_rules(np.pad(points, [(0, 0), (0, size - named)])),
+            named,
+            tolerance,
+            rng,
+        )
+        if at_mode is None:
+            return
+
+        def stand_in(points: Array) -> Array:
+            mixtures = (self.mode + points)[:, named:].T
+            values, shifts = self.binned.without_gradient(mixtures)
+            coupling = (shifts * (points[:, :named].T - 0.5 * shifts)).sum(axis=0)
+            return np.asarray(values + coupling + at_mode(points[:, :named]))
+
+        self.stand_in = stand_in
+
+
+def _repays(size: int, count: int) -> bool:
+    return 3 * points_needed(size) < min(count, 6000)

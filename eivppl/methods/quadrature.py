@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eivppl.methods.base import Method, Progress, check_count, mode_fit, tilted
-from eivppl.methods.marginal_draws import sample_posterior
+from eivppl.methods.draws import sample_posterior
 from eivppl.model.problem import Problem
 from eivppl.resolve import resolve
 from eivppl.results.fit import Fit

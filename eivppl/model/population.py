@@ -113,20 +113,27 @@ class Population(PerRow):
         terms = self.part_terms(self.standardise(z), self.complete(parameters))
         return log_sum_exp([density for density, _ in terms])
 
+    def split(self, parameters: Array) -> tuple[Array, Array]:
+        """Return views of the means and the log sds, for one input and no covariates."""
+        return parameters[0 : 2 * self.parts : 2], parameters[1 : 2 * self.parts : 2]
+
+    def quadratics(self, log_weights: Array, means: Array, log_sds: Array) -> Array:
+        """Return the coefficients of 1, v and v² in each such part's weighted log density."""
+        precisions = np.exp(-2 * log_sds)
+        constants = log_weights - log_sds + self.log_unit - 0.5 * precisions * means**2
+        return np.array([constants, precisions * means, -0.5 * precisions])
+
     def weighted_density(self, z: Array, parameters: Array, log_weights: Array) -> Array:
         """Return the density times weights at fixed points (nodes, rows), for many parameters.
 
-        For a mixture over one input and no covariates. Each part's log density is a quadratic in
-        v, so a single matrix product does the work. The result is (nodes, draws, rows).
+        For a mixture over one input and no covariates, where a single matrix product does the
+        work. The result is (nodes, draws, rows).
         """
         v = self.standardise(z)[0]
-        means, log_sds = parameters[0 : 2 * self.parts : 2], parameters[1 : 2 * self.parts : 2]
-        precisions = np.exp(-2 * log_sds)
-        heights = np.array(self.log_weights(parameters)) - log_sds + self.log_unit
-        constants = heights - 0.5 * precisions * means**2
-        coefficients = np.array([constants, precisions * means, -0.5 * precisions, 1 + 0 * means])
+        quadratics = self.quadratics(np.array(self.log_weights(parameters)), *self.split(parameters))
+        coefficients = np.vstack([quadratics.reshape(3, -1), np.ones(quadratics[0].size)])
         features = np.array([np.ones(v.shape), v, v * v, log_weights]).reshape(4, -1)
-        terms = coefficients.reshape(4, -1).T @ features
+        terms = coefficients.T @ features
         summed = np.exp(terms, out=terms).reshape(self.parts, -1, *v.shape).sum(axis=0)
         return np.asarray(summed.swapaxes(0, 1))
 

@@ -108,14 +108,13 @@ def tempered(log_weights: Array, least: float) -> Array:
 
 
 def resample(weights: Array, count: int, rng: np.random.Generator) -> Indices:
-    """Resample systematically, in a random order that keeps each point's copies side by side.
+    """Resample systematically, which keeps the points' order and their copies side by side.
 
     Diagnostics made for chains then see the copies as autocorrelation, and so give an honest ESS.
     """
-    order = rng.permutation(len(weights))
     marks = (np.arange(count) + rng.random()) / count
-    cumulative = weights[order].cumsum()
-    return order[np.searchsorted(cumulative / cumulative[-1], marks)]
+    cumulative = weights.cumsum()
+    return np.searchsorted(cumulative / cumulative[-1], marks)
 
 
 class ImportanceSampler:

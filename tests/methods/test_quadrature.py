@@ -3,7 +3,7 @@ import pytest
 from scipy import optimize, stats
 
 import eivppl as ev
-from eivppl.methods import marginal_draws
+from eivppl.methods.draws import weighing
 
 LINE = "y ~ a + b*x"
 SMALL = {"x": np.arange(1.0, 7), "y": np.array([3.1, 4.8, 7.2, 8.9, 11.3, 12.8])}
@@ -37,7 +37,7 @@ def test_profile_limits_match_the_closed_form_for_a_line():
 @pytest.mark.parametrize("lowest", [None, 1.9])
 def test_draws_match_a_dense_posterior(monkeypatch, by_mcmc, lowest):
     if by_mcmc:
-        monkeypatch.setattr(marginal_draws, "MOST_PARETO_K", -np.inf)
+        monkeypatch.setattr(weighing, "MOST_PARETO_K", -np.inf)
     rng = np.random.default_rng(2)
     true = rng.uniform(0, 1, 15)
     x, y = rng.normal(true, 0.1), rng.normal(2 * np.exp(-3 * true), 0.1)

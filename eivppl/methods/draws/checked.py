@@ -1,0 +1,65 @@
+"""Drawing with quick approximations, and checking them against the adaptive rule at the draws."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from eivppl.methods.base import Progress, posterior_fit
+from eivppl.methods.draws.direct import Direct
+from eivppl.methods.draws.mixture import MixtureFirst
+from eivppl.methods.draws.weighing import FAILING_R_HAT
+from eivppl.model.problem import Problem
+from eivppl.resolve import Resolved
+from eivppl.results.fit import Fit
+
+# The sd allowed to the error in the log-likelihood. It bounds the error of a mean, in sds.
+RULE_ERROR, WORST_ERROR = 0.02, 0.05
+ATTEMPTS = 3
+
+
+def sample_posterior(
+    problem: Problem, resolved: Resolved, draws: int, rng: np.random.Generator, progress: Progress
+) -> Fit:
+    """Return a fit with this many draws, by the quickest route that proves reliable."""
+    if route := MixtureFirst.of(resolved, draws, rng):
+        fit = _checked(problem, resolved, route, rng, progress)
+        if fit is not None and fit.converged:
+            return fit
+    fit = _checked(problem, resolved, Direct(resolved, draws, rng), rng, progress)
+    assert fit is not None
+    if fit.failure or "thinning" not in fit.statistics:
+        return fit
+    note = "Importance sampling was not reliable here, so the draws were made by MCMC."
+    r_hat = fit.statistics["r_hat"]
+    failure = None if r_hat < FAILING_R_HAT else f"MCMC did not converge: R-hat is {r_hat:.2f}"
+    if failure and resolved.model.curve.flexible_features:
+        failure += "; nuts copes better with a network's weights"
+    return replace(fit, notes=(note,), failure=failure)
+
+
+def _checked(
+    problem: Problem,
+    resolved: Resolved,
+    route: Direct | MixtureFirst,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> Fit | None:
+    density = route.density
+    # Few rows, or a mixture, make long tails that a handful of trial points can miss.
+    tolerance = RULE_ERROR * min(problem.rows / 300, 1) / resolved.model.population.parts
+    trials = density.trials(route.typical)
+    for attempt in range(ATTEMPTS):
+        density.tune(trials, tolerance)
+        if not attempt:
+            density.interpolate(route.draws, RULE_ERROR, rng)
+        if (drawn := route.draw(rng, progress)) is None:
+            return None
+        points, statistics = drawn
+        checks = density.trials(rng.permutation(points.reshape(-1, points.shape[-1])))
+        statistics["log_likelihood_error"] = error = density.error(checks)
+        if error < WORST_ERROR:
+            break
+        trials, tolerance = np.vstack([trials, checks]), tolerance / 2
+    failure = None if error < WORST_ERROR else "the integrals did not meet their error check; use nuts"
+    coordinates = density.coordinates(points)
+    return posterior_fit(problem, resolved, coordinates, statistics=statistics, failure=failure)

@@ -1,0 +1,57 @@
+"""Running importance sampling until its weights can be trusted, or plainly cannot."""
+
+import numpy as np
+
+from eivppl.methods.base import Progress
+from eivppl.numerics.arrays import Array
+from eivppl.numerics.importance import ImportanceSampler, StudentMixture, normalised, resample
+
+TYPICAL_POINTS = 200
+MOST_PARETO_K = 0.7
+FAILING_R_HAT = 1.05
+# Importance sampling aims at this share of the draws as its ESS, within so many points per draw.
+WANTED_SHARE, POINTS_PER_DRAW = 0.5, 6
+# The draws are dealt into this many chains, for ArviZ's diagnostics.
+GROUPS = 4
+
+# Points of shape (chain, draw, size), and the statistics of how they were made.
+type Drawn = tuple[Array, dict[str, float]]
+
+
+def standard_proposal(rows: int, size: int) -> StudentMixture:
+    """The fewer rows there are for each coordinate, the heavier the tails."""
+    return StudentMixture.standard(size, float(np.clip(rows / size, 5, 30)))
+
+
+def weigh(
+    sampler: ImportanceSampler, draws: int, cheap: bool, rng: np.random.Generator, progress: Progress
+) -> dict[str, float]:
+    """Add rounds of points until enough count. If they are `cheap`, aim at as many as `draws`."""
+    from arviz_stats.base import array_stats
+
+    wanted = max((1 if cheap else WANTED_SHARE) * draws, 400)
+    count = max(draws // 8, 40 * sampler.points.shape[1])
+    budget = POINTS_PER_DRAW * max(draws, 2000)
+    while True:
+        sampler.add(count, rng)
+        log_weights, effective = sampler.log_weights, sampler.effective_size
+        done = len(log_weights)
+        progress(int(min(effective, wanted)), int(wanted))
+        hopeless = done >= budget or (done >= budget / 3 and effective < wanted / 8)
+        if (effective >= wanted and done >= draws) or hopeless:
+            pareto_k = float(array_stats.psislw(-log_weights[np.isfinite(log_weights)])[1])
+            if pareto_k < MOST_PARETO_K or hopeless:
+                return {"pareto_k": pareto_k, "importance_ess": effective, "proposals": float(done)}
+        sampler.adapt()
+        missing = max((wanted - effective) * done / effective, draws - done, done // 4)
+        count = int(min(missing, done if effective < 0.5 * done else np.inf, budget - done))
+
+
+def reliable(statistics: dict[str, float], draws: int) -> bool:
+    return statistics["pareto_k"] < MOST_PARETO_K and statistics["importance_ess"] >= draws / 4
+
+
+def resampled(points: Array, log_weights: Array, draws: int, rng: np.random.Generator) -> Array:
+    """Return equally weighted draws, (chain, draw, size), in the order of the points."""
+    chosen = resample(normalised(log_weights), draws - draws % GROUPS, rng)
+    return np.asarray(points[chosen].reshape(GROUPS, -1, points.shape[1]))
