@@ -43,7 +43,7 @@ class BinnedPosterior:
     counts : array
         The rows in each bin.
     powers : array
-        1, v and v² at the lattice's points, which are `cell` apart.
+        1, v and v² at the lattice's points.
     """
 
     population: Population
@@ -51,7 +51,7 @@ class BinnedPosterior:
     table: Array
     counts: Array
     powers: Array
-    cell: float
+    least_log_sd: float
 
     @classmethod
     def at_mode(
@@ -70,53 +70,67 @@ class BinnedPosterior:
         if len(sums) * len(bins) * len(cells) > MOST_ENTRIES:
             return None
         table = np.zeros((len(sums), len(bins), len(cells)))
-        np.add.at(table, (slice(None), np.searchsorted(bins, keys // _CELLS), column), sums)
+        np.add.at(table.T, (column, np.searchsorted(bins, keys // _CELLS)), sums.T)
         curvatures, axes = np.linalg.eigh(mode.derivatives.information[:named, :named])
         root = axes / np.sqrt(np.abs(curvatures))
         table[1:] = np.tensordot(root.T, table[1:], 1) * counts[:, None]
         powers = np.vander((cells - _CELLS // 2) * cell, 3, increasing=True).T
         root = posterior.directions[:named, :named] @ root
-        return cls(population, root, table, counts.astype(float), powers, cell)
+        return cls(population, root, table, counts.astype(float), powers, np.log(NARROWEST * cell))
 
-    def __call__(self, parameters: Array) -> tuple[Array, Array, Array]:
-        """Return the log density, its gradient, and the mean of the rest in units of `root`.
+    def values(self, parameters: Array) -> tuple[Array, Array]:
+        """Return the log density, and the mean of the rest in units of `root`.
 
-        `parameters` is (size, count), and the results (count,), (size, count) and (named, count).
+        `parameters` is (size, count), and the results are (count,) and (named, count).
         """
+        runs = np.array_split(parameters, 1 + parameters.shape[1] // POINTS_PER_BATCH, axis=1)
+        passes = [self._forward(run)[:2] for run in runs]
+        values, shifts = (np.concatenate(part, axis=-1) for part in zip(*passes, strict=True))
+        return values, shifts
+
+    def _forward(self, parameters: Array) -> tuple[Array, ...]:
+        """Return the same, then the parts' quadratics and densities and the table's sums."""
         population, table = self.population, self.table.reshape(-1, self.powers.shape[1])
         means, log_sds = population.split(parameters)
-        resolved = np.maximum(log_sds, np.log(NARROWEST * self.cell))
         log_weights = np.array(population.log_weights(parameters))
+        resolved = np.maximum(log_sds, self.least_log_sd)
         quadratics = population.quadratics(log_weights, means, resolved)
         # Numbers too small to be normal floats are very slow to work with.
         terms = np.maximum(self.powers.T @ quadratics.reshape(3, -1), -300.0)
         terms = np.exp(terms, out=terms).reshape(-1, *means.shape)
         sums = (table @ terms.sum(axis=1)).reshape(*self.table.shape[:2], -1)
-        inverse = 1 / np.maximum(sums[0], 1e-100)
-        scores = sums[1:] * inverse
-        shift = scores.sum(axis=1)
-        value = 0.5 * (shift * shift).sum(axis=0) - self.counts @ np.log(inverse)
+        np.maximum(sums[0], 1e-100, out=sums[0])
+        sums[1:] /= sums[0]
+        shift = sums[1:].sum(axis=1)
+        value = 0.5 * (shift * shift).sum(axis=0) + self.counts @ np.log(sums[0])
+        return value + population.log_prior(parameters), shift, quadratics, terms, sums
 
+    def with_gradient(self, parameters: Array) -> tuple[Array, Array]:
+        """Return the log density and its gradient, (size, count)."""
+        population, table = self.population, self.table.reshape(-1, self.powers.shape[1])
+        means, log_sds = population.split(parameters)
+        value, shift, quadratics, terms, sums = self._forward(parameters)
         # The chain rule, back through the bins and the lattice to each part's moments.
-        sums[0], sums[1:] = self.counts[:, None] - (scores * shift[:, None]).sum(0), shift[:, None]
-        terms *= (table.T @ (sums * inverse).reshape(len(table), -1))[:, None]
-        mass, first, second = (self.powers @ terms.reshape(len(terms), -1)).reshape(quadratics.shape)
+        inverse = 1 / sums[0]
+        sums[0] = self.counts[:, None] - np.einsum("nbc,nc->bc", sums[1:], shift)
+        sums[1:] = shift[:, None]
+        sums *= inverse
+        terms *= (table.T @ sums.reshape(len(table), -1))[:, None]
+        mass, first, second = (self.powers @ terms.reshape(len(terms), -1)).reshape(
+            quadratics.shape
+        )
         precisions, first = -2 * quadratics[2], first - means * mass
         spread = precisions * (second - means * (2 * first + means * mass)) - mass
         gradient = np.empty(parameters.shape)
         in_means, in_sds = population.split(gradient)
-        in_means[:], in_sds[:] = precisions * first, spread * (log_sds == resolved)
+        in_means[:], in_sds[:] = precisions * first, spread * (log_sds > self.least_log_sd)
         centres, sds = population.normal_priors
         gradient[: len(sds)] += (centres[:, None] - parameters[: len(sds)]) / sds[:, None] ** 2
         mass += WEIGHT_CONCENTRATION
-        gradient[len(sds) :] = (mass - np.exp(log_weights) * mass.sum(axis=0))[:-1]
-        return value + population.log_prior(parameters), gradient, shift
-
-    def without_gradient(self, parameters: Array) -> tuple[Array, Array]:
-        """Return the first and the last of those, for any number of points."""
-        runs = np.array_split(parameters, 1 + parameters.shape[1] // POINTS_PER_BATCH, axis=1)
-        values, _, shifts = zip(*map(self, runs), strict=True)
-        return np.concatenate(values), np.hstack(shifts)
+        gradient[len(sds) :] = (
+            mass - np.exp(population.log_weights(parameters)) * mass.sum(axis=0)
+        )[:-1]
+        return value, gradient
 
 
 def _on_lattice(

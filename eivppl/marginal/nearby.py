@@ -166,7 +166,8 @@ class NearbyLikelihood:
         trials: Array,
         tolerance: float,
     ) -> None:
-        self.posterior, self.likelihood, self.mode = posterior, likelihood, mode
+        self.posterior, self.likelihood = posterior, likelihood
+        self.peak = likelihood.by_row(mode, fine=False).sum() + posterior.log_prior(mode)
         self.groups: list[tuple[Indices, FrozenRule | Likelihood]] = []
         self.rows, start, effort = likelihood.model.rows, 0, likelihood.effort
         exact, emphasis = self._exact(trials)
@@ -182,12 +183,11 @@ class NearbyLikelihood:
 
     def _exact(self, trials: Array) -> tuple[Array, Array]:
         """Return the rows' log-likelihoods (trials, rows), and how much each trial counts."""
-        points = np.column_stack([trials, self.mode])
-        exact = np.vstack(list(self.likelihood.by_draw(points)))
-        density = exact.sum(axis=1) + self.posterior.log_prior(points)
+        exact = np.vstack(list(self.likelihood.by_draw(trials)))
+        density = exact.sum(axis=1) + self.posterior.log_prior(trials)
         # A typical draw lies size / 2 below the mode.
-        below = np.nan_to_num(density[-1] - density[:-1] - len(self.mode) / 2, nan=np.inf)
-        return exact[:-1], np.exp(-below.clip(0, 100) / 3)
+        below = np.nan_to_num(self.peak - density - len(trials) / 2, nan=np.inf)
+        return exact, np.exp(-below.clip(0, 100) / 3)
 
     def error(self, trials: Array, rough: Array) -> float:
         """Return the root mean square error of `rough` values, or a third of the largest."""

@@ -12,7 +12,8 @@ from eivppl.numerics.arrays import Array
 from eivppl.numerics.importance import LogDensity
 from eivppl.numerics.interpolant import interpolated, points_needed
 
-BULK_TRIALS = 8
+# Points from the bulk to try the rules at: fewer where the posterior is narrow and they are costly.
+BULK_TRIALS, NARROW_TRIALS, NARROW_ROWS = 8, 3, 100
 MOST_TAILS = 5
 # With fewer rows than this for each coordinate, tails can be long and uneven.
 MANY_ROWS = 20
@@ -72,7 +73,8 @@ class QuickPosterior:
         tails = 1.1 * points[np.unique(ranks)]
         bulk = points[: 10 * BULK_TRIALS]
         bulk, tails = (some[self.allowed(self.coordinates(some))] for some in (bulk, tails))
-        return np.vstack([bulk[:BULK_TRIALS] if len(bulk) else 0 * points[:1], tails])
+        count = NARROW_TRIALS if self.model.rows >= NARROW_ROWS * self.model.size else BULK_TRIALS
+        return np.vstack([bulk[:count] if len(bulk) else 0 * points[:1], tails])
 
     def tune(self, trials: Array, tolerance: float) -> None:
         """Choose rules that are accurate at these points."""
@@ -123,7 +125,7 @@ class BinnedQuickPosterior(QuickPosterior):
     def centres(self, mixtures: Array) -> tuple[Array, Array]:
         """For mixtures (..., size), return the likeliest points and their binned log densities."""
         ordered = self.model.population.ordered(mixtures.reshape(-1, mixtures.shape[-1]).T)
-        values, shifts = self.binned.without_gradient(ordered)
+        values, shifts = self.binned.values(ordered)
         return np.hstack([shifts.T, ordered.T - self.mode[self.named :]]), values
 
     def interpolate(self, count: int, tolerance: float, rng: np.random.Generator) -> None:
@@ -142,7 +144,7 @@ class BinnedQuickPosterior(QuickPosterior):
 
         def stand_in(points: Array) -> Array:
             mixtures = (self.mode + points)[:, named:].T
-            values, shifts = self.binned.without_gradient(mixtures)
+            values, shifts = self.binned.values(mixtures)
             coupling = (shifts * (points[:, :named].T - 0.5 * shifts)).sum(axis=0)
             return np.asarray(values + coupling + at_mode(points[:, :named]))
 

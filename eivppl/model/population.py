@@ -130,7 +130,9 @@ class Population(PerRow):
         work. The result is (nodes, draws, rows).
         """
         v = self.standardise(z)[0]
-        quadratics = self.quadratics(np.array(self.log_weights(parameters)), *self.split(parameters))
+        quadratics = self.quadratics(
+            np.array(self.log_weights(parameters)), *self.split(parameters)
+        )
         coefficients = np.vstack([quadratics.reshape(3, -1), np.ones(quadratics[0].size)])
         features = np.array([np.ones(v.shape), v, v * v, log_weights]).reshape(4, -1)
         terms = coefficients.T @ features

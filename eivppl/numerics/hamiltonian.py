@@ -1,13 +1,13 @@
 """Many chains of Hamiltonian Monte Carlo that advance as one batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from eivppl.numerics.arrays import Array
 
-# Takes points (size, chains) to their log densities and its gradients, and perhaps more.
-type Gradient = Callable[[Array], Sequence[Array]]
+# Takes points (size, chains) to their log densities and gradients.
+type Gradient = Callable[[Array], tuple[Array, Array]]
 
 ACCEPTANCE = 0.8
 # A trajectory's length in sds, and the most leapfrog steps that it may take.
@@ -24,7 +24,7 @@ class Hamiltonian:
 
     def __init__(self, gradient: Gradient, points: Array, root: Array) -> None:
         self.gradient, self.points, self.root, self.step = gradient, points, root, 0.4
-        self.densities, self.slopes = gradient(points)[:2]
+        self.densities, self.slopes = gradient(points)
 
     def warm_up(self, rng: np.random.Generator) -> None:
         for length in WARM_UP:
@@ -34,16 +34,17 @@ class Hamiltonian:
                 points.append(np.linalg.solve(self.root, self.points))
                 slopes.append(self.root.T @ self.slopes)
             # Each chain is taken about its own mean, since they may be in different modes.
-            spread, pull = (np.cov(np.hstack(v)) for v in (points - np.mean(points, 0), slopes))
+            spread = np.cov(np.concatenate(points - np.mean(points, axis=0), axis=1))
+            pull = np.cov(np.hstack(slopes))
             self.root = self.root @ _between(spread, pull)
 
     def run(self, moves: int, rng: np.random.Generator) -> Array:
-        """Return the points after each move, of shape (chains, moves, size)."""
+        """Return the points after each move, of shape (moves, chains, size)."""
         visited = np.empty((moves, *self.points.shape))
         for points in visited:
             self._move(rng)
             points[:] = self.points
-        return visited.transpose(2, 0, 1)
+        return visited.swapaxes(1, 2)
 
     def _move(self, rng: np.random.Generator) -> float:
         """Follow one trajectory in each chain, and return the share that was accepted."""
@@ -54,7 +55,7 @@ class Hamiltonian:
         for _ in range(int(np.clip(np.ceil(TRAJECTORY / self.step), 2, MOST_STEPS))):
             momenta += push
             points = points + step * (self.root @ momenta)
-            densities, slopes = self.gradient(points)[:2]
+            densities, slopes = self.gradient(points)
             push = 0.5 * step * (self.root.T @ slopes)
             momenta += push
         after = densities - 0.5 * (momenta * momenta).sum(axis=0)

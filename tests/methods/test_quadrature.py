@@ -37,7 +37,7 @@ def test_profile_limits_match_the_closed_form_for_a_line():
 @pytest.mark.parametrize("lowest", [None, 1.9])
 def test_draws_match_a_dense_posterior(monkeypatch, by_mcmc, lowest):
     if by_mcmc:
-        monkeypatch.setattr(weighing, "MOST_PARETO_K", -np.inf)
+        monkeypatch.setattr(weighing, "reliable", lambda statistics, draws: False)
     rng = np.random.default_rng(2)
     true = rng.uniform(0, 1, 15)
     x, y = rng.normal(true, 0.1), rng.normal(2 * np.exp(-3 * true), 0.1)

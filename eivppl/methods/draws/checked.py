@@ -60,6 +60,8 @@ def _checked(
         if error < WORST_ERROR:
             break
         trials, tolerance = np.vstack([trials, checks]), tolerance / 2
-    failure = None if error < WORST_ERROR else "the integrals did not meet their error check; use nuts"
+    failure = (
+        None if error < WORST_ERROR else "the integrals did not meet their error check; use nuts"
+    )
     coordinates = density.coordinates(points)
     return posterior_fit(problem, resolved, coordinates, statistics=statistics, failure=failure)

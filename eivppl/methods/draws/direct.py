@@ -37,7 +37,7 @@ class Direct:
             self._learn_shape(rng)
 
     def _learn_shape(self, rng: np.random.Generator) -> None:
-        """A mixture's posterior is far from normal, so its shape is learned first, on rough rules."""
+        """A mixture's posterior is far from normal, so learn its shape first, on rough rules."""
         density, size = self.density, self.density.model.size
         density.tune(density.trials(0.8 * self.typical), PILOT_ERROR)
         pilot = ImportanceSampler(density, StudentMixture.standard(size, 7.0))
@@ -58,7 +58,9 @@ class Direct:
             points, log_weights = sampler.points[order], sampler.log_weights[order]
             return weighing.resampled(points, log_weights, draws, rng), statistics
         guides = rng.permutation(_spread(sampler, 10 * CHAINS, 25 * CHAINS, rng))
-        points, more = self._by_mcmc(Ensemble(density, sampler.proposal, guides, CHAINS), rng, progress)
+        points, more = self._by_mcmc(
+            Ensemble(density, sampler.proposal, guides, CHAINS), rng, progress
+        )
         return points, statistics | more
 
     def _by_mcmc(self, ensemble: Ensemble, rng: np.random.Generator, progress: Progress) -> Drawn:

@@ -29,15 +29,30 @@ class MixtureFirst:
     centres : array
         Of shape (moves × chains, size), a move at a time: each mixture that the chains drew, with
         the rest at its mean given that mixture.
+    densities : array
+        The binned log density of each.
+    points, typical : array
+        The same with the rest drawn, and a few of those at random.
     """
 
     def __init__(
-        self, density: BinnedQuickPosterior, mixtures: Array, draws: int, rng: np.random.Generator
+        self,
+        density: BinnedQuickPosterior,
+        centres: tuple[Array, Array],
+        draws: int,
+        rng: np.random.Generator,
     ) -> None:
-        self.density, self.draws, self.named = density, draws, len(density.model.names)
-        self.centres, self.densities = density.centres(mixtures.swapaxes(0, 1))
-        self.typical = rng.permutation(self.centres)[:TYPICAL_POINTS]
-        self.typical[:, : self.named] += 1.1 * rng.standard_normal((TYPICAL_POINTS, self.named))
+        self.density, self.draws, self.named = density, draws, density.named
+        self.centres, self.densities = centres
+        self.points = self.centres.copy()
+        self.points[:, : self.named] += rng.standard_normal((len(self.points), self.named))
+        self.typical = rng.permutation(self.points)[:TYPICAL_POINTS]
+
+    @property
+    def mixed(self) -> bool:
+        density = self.density
+        draws = (density.mode + self.points @ density.root.T).reshape(-1, CHAINS, len(density.mode))
+        return largest_r_hat(density.model, draws.swapaxes(0, 1)) < FAILING_R_HAT
 
     @classmethod
     def of(cls, resolved: Resolved, draws: int, rng: np.random.Generator) -> "MixtureFirst | None":
@@ -50,18 +65,16 @@ class MixtureFirst:
         named = len(model.names)
         root = np.linalg.qr(resolved.root[named:].T, mode="r").T
         start = resolved.mode[named:, None] + 0.1 * root @ rng.standard_normal((len(root), CHAINS))
-        chains = Hamiltonian(binned, start, root)
+        chains = Hamiltonian(binned.with_gradient, start, root)
         chains.warm_up(rng)
         visited, thinning = chains.run(max(-(-draws // CHAINS), FEWEST_MOVES), rng), 1
         while True:
-            mixtures = visited[:, thinning - 1 :: thinning]
-            points = density.centres(mixtures)[0].reshape(CHAINS, -1, model.size)
-            points[..., :named] += rng.standard_normal((*points.shape[:2], named))
-            if largest_r_hat(model, density.mode + points @ density.root.T) < FAILING_R_HAT:
-                return cls(density, mixtures, draws, rng)
+            route = cls(density, density.centres(visited[thinning - 1 :: thinning]), draws, rng)
+            if route.mixed:
+                return route
             if thinning >= MOST_THINNING:
                 return None
-            visited = np.concatenate([visited, chains.run(visited.shape[1], rng)], axis=1)
+            visited = np.concatenate([visited, chains.run(len(visited), rng)])
             thinning *= 2
 
     def draw(self, rng: np.random.Generator, progress: Progress) -> Drawn | None:

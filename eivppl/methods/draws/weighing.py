@@ -8,6 +8,8 @@ from eivppl.numerics.importance import ImportanceSampler, StudentMixture, normal
 
 TYPICAL_POINTS = 200
 MOST_PARETO_K = 0.7
+# Where no weight is this many times their mean there is no tail, and its k is only noise.
+EVEN_WEIGHTS = 5.0
 FAILING_R_HAT = 1.05
 # Importance sampling aims at this share of the draws as its ESS, within so many points per draw.
 WANTED_SHARE, POINTS_PER_DRAW = 0.5, 6
@@ -24,7 +26,11 @@ def standard_proposal(rows: int, size: int) -> StudentMixture:
 
 
 def weigh(
-    sampler: ImportanceSampler, draws: int, cheap: bool, rng: np.random.Generator, progress: Progress
+    sampler: ImportanceSampler,
+    draws: int,
+    cheap: bool,
+    rng: np.random.Generator,
+    progress: Progress,
 ) -> dict[str, float]:
     """Add rounds of points until enough count. If they are `cheap`, aim at as many as `draws`."""
     from arviz_stats.base import array_stats
@@ -39,16 +45,22 @@ def weigh(
         progress(int(min(effective, wanted)), int(wanted))
         hopeless = done >= budget or (done >= budget / 3 and effective < wanted / 8)
         if (effective >= wanted and done >= draws) or hopeless:
-            pareto_k = float(array_stats.psislw(-log_weights[np.isfinite(log_weights)])[1])
-            if pareto_k < MOST_PARETO_K or hopeless:
-                return {"pareto_k": pareto_k, "importance_ess": effective, "proposals": float(done)}
+            statistics = {
+                "pareto_k": float(array_stats.psislw(-log_weights[np.isfinite(log_weights)])[1]),
+                "largest_weight": float(normalised(log_weights).max() * done),
+                "importance_ess": effective,
+                "proposals": float(done),
+            }
+            if hopeless or reliable(statistics, draws):
+                return statistics
         sampler.adapt()
         missing = max((wanted - effective) * done / effective, draws - done, done // 4)
         count = int(min(missing, done if effective < 0.5 * done else np.inf, budget - done))
 
 
 def reliable(statistics: dict[str, float], draws: int) -> bool:
-    return statistics["pareto_k"] < MOST_PARETO_K and statistics["importance_ess"] >= draws / 4
+    tame = statistics["pareto_k"] < MOST_PARETO_K or statistics["largest_weight"] < EVEN_WEIGHTS
+    return tame and statistics["importance_ess"] >= draws / 4
 
 
 def resampled(points: Array, log_weights: Array, draws: int, rng: np.random.Generator) -> Array:
