@@ -15,6 +15,7 @@ from eivppl.marginal.likelihood import Likelihood
 from eivppl.marginal.louis import complete_data_terms
 from eivppl.marginal.rule import Rule
 from eivppl.model.density import Conditional, Model
+from eivppl.model.population_quadratics import products, regressors, weighted_density
 from eivppl.model.posterior import Posterior
 from eivppl.numerics.arrays import Array, Indices
 from eivppl.numerics.gauss_rule import gauss_rule, recurrence
@@ -53,7 +54,7 @@ class FrozenRule:
     def by_draw(self, draws: Array) -> Iterator[Array]:
         """Yield the rows' log-likelihoods, (draws, rows), for runs of draws (size, draws)."""
         rule, population = self.rule, self.model.population
-        mixture = population.size > 2 and population.part_size == 2 and len(rule.z) == 1
+        mixture = population.size and population.parts > 1
         still = self.motion is None and not any(channel.level for channel in self.model.inputs)
         terms = self._mixture_terms if mixture and still else self._terms
         run = max(POINTS_PER_BATCH // rule.log_weights.size, 1)
@@ -86,17 +87,21 @@ class FrozenRule:
 
     @cached_property
     def _factors(self) -> tuple[Array, Array]:
-        """The outputs' peak log density at the mode, and log weights that make up for it."""
+        """The outputs' peak log density at the mode, and the population's features there.
+
+        The last of those is the log weights, which make up for that peak.
+        """
         at_mode, z = self.columns.at(self.mode), self.rule.z
         level = at_mode.output_density(z).max(axis=0)
-        return level, level + self._log_weights + at_mode.measurement_density(z)
+        log_weights = level + self._log_weights + at_mode.measurement_density(z)
+        return level, np.vstack([products(regressors(self.columns.population, z)), [log_weights]])
 
     def _mixture_terms(self, conditional: Conditional) -> Array:
         """Return the same as `_terms`, several times sooner, where only θ and a mixture vary."""
-        (level, log_weights), z = self._factors, self.rule.z
+        (level, features), z = self._factors, self.rule.z
         terms = np.exp(conditional.output_density(z[:, :, None]) - level)
         parameters = conditional.population[..., 0]
-        terms *= self.columns.population.weighted_density(z, parameters, log_weights)
+        terms *= weighted_density(self.columns.population, parameters, features).swapaxes(0, 1)
         return np.asarray(terms)
 
 

@@ -4,9 +4,10 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from eivppl.marginal.binned import BinnedPosterior
+from eivppl.marginal.chart import Chart
 from eivppl.marginal.likelihood import Likelihood
+from eivppl.marginal.mode import Point
 from eivppl.marginal.nearby import NearbyLikelihood
-from eivppl.marginal.valley import error_steps, levelled
 from eivppl.model.posterior import Posterior
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.importance import LogDensity
@@ -17,49 +18,19 @@ BULK_TRIALS, NARROW_TRIALS, NARROW_ROWS = 8, 3, 100
 MOST_TAILS = 5
 # With fewer rows than this for each coordinate, tails can be long and uneven.
 MANY_ROWS = 20
-# How far a straight step of two standard errors may end from the valley, in standard errors.
-MOST_STRAY = 0.8
 # With fewer rows, θ and a mixture are too entangled for the binned posterior to stand in.
 FEWEST_BINNED_ROWS = 500
 
 
-class QuickPosterior:
-    """The log posterior of points u, (count, size), where the coordinates are mode + root × u.
-
-    Where that straight map would leave a curved valley, it is bent to follow it. Call `tune` first.
-    """
+class QuickPosterior(Chart):
+    """The log posterior of a chart's points, (count, size). Call `tune` first."""
 
     def __init__(
-        self, posterior: Posterior, likelihood: Likelihood, mode: Array, root: Array
+        self, posterior: Posterior, likelihood: Likelihood, peak: Point, root: Array
     ) -> None:
-        self.posterior, self.likelihood, self.mode, self.root = posterior, likelihood, mode, root
-        self.model = posterior.model
+        super().__init__(posterior, peak, root)
+        self.likelihood = likelihood
         self.stand_in: LogDensity | None = None
-        steps = 2 * error_steps(self.model, root)
-        bends = (levelled(self.model, mode, steps)[0] - steps).T
-        strays = np.linalg.norm(np.linalg.solve(root, bends), axis=0)
-        self.bent = self.model.curve.curve.identified and bool(strays.max() > MOST_STRAY)
-
-    def coordinates(self, points: Array) -> Array:
-        return self._charted(points.reshape(-1, self.model.size))[0].reshape(points.shape)
-
-    def _charted(self, points: Array) -> tuple[Array, Array]:
-        """Return the coordinates of points, and the log Jacobian of that map."""
-        steps = points @ self.root.T
-        if not self.bent:
-            return self.mode + steps, np.zeros(len(points))
-        steps, determinants = levelled(self.model, self.mode, steps)
-        return self.mode + steps, np.log(np.fmax(determinants, 0.0))
-
-    def allowed(self, coordinates: Array) -> Array:
-        """Keep to the bounds, and to one numbering of a mixture's parts."""
-        lower, upper = self.posterior.box
-        inside = ((coordinates >= lower) & (coordinates <= upper)).all(axis=1)
-        population, named = self.model.population, len(self.model.names)
-        if population.size:
-            firsts = named + population.part_size * np.arange(population.parts)
-            inside &= (np.diff(coordinates[:, firsts], axis=1) > 0).all(axis=1)
-        return np.asarray(inside)
 
     def trials(self, points: Array) -> Array:
         """Choose a few of these points, and some just past the extremes of θ and the noise levels.
@@ -91,19 +62,19 @@ class QuickPosterior:
 
     def error(self, trials: Array) -> float:
         """Return the size of the error at these points, against the adaptive rule."""
-        chosen, log_jacobian = self._charted(trials)
+        chosen, log_jacobian = self.charted(trials)
         rough = self(trials) - log_jacobian - self.posterior.log_prior(chosen.T)
         return self.nearby.error(chosen.T, rough)
 
     def __call__(self, points: Array) -> Array:
         if self.stand_in is None:
             return self._by_rules(points)
-        if not self.posterior.bounded:
+        if not (self.posterior.bounded or self.noise_shares):
             return self.stand_in(points)
         return np.where(self.allowed(self.coordinates(points)), self.stand_in(points), -np.inf)
 
     def _by_rules(self, points: Array) -> Array:
-        coordinates, values = self._charted(points)
+        coordinates, values = self.charted(points)
         inside = self.allowed(coordinates)
         values[~inside] = -np.inf
         if inside.any():
@@ -113,14 +84,14 @@ class QuickPosterior:
 
 
 class BinnedQuickPosterior(QuickPosterior):
-    """The same for a mixture over one input. Its own part of a point is a step from the mode."""
+    """The same for a mixture. Its own part of a point is a step from the mode."""
 
     def __init__(
-        self, posterior: Posterior, likelihood: Likelihood, mode: Array, binned: BinnedPosterior
+        self, posterior: Posterior, likelihood: Likelihood, peak: Point, binned: BinnedPosterior
     ) -> None:
         self.binned, self.named = binned, len(binned.root)
-        root = block_diag(binned.root, np.eye(len(mode) - self.named))
-        super().__init__(posterior, likelihood, mode, root)
+        root = block_diag(binned.root, np.eye(posterior.model.population.size))
+        super().__init__(posterior, likelihood, peak, root)
 
     def centres(self, mixtures: Array) -> tuple[Array, Array]:
         """For mixtures (..., size), return the likeliest points and their binned log densities."""
@@ -142,11 +113,13 @@ class BinnedQuickPosterior(QuickPosterior):
         if at_mode is None:
             return
 
+        peak = self.binned.values(self.mode[named:, None])[0]
+
         def stand_in(points: Array) -> Array:
             mixtures = (self.mode + points)[:, named:].T
             values, shifts = self.binned.values(mixtures)
-            coupling = (shifts * (points[:, :named].T - 0.5 * shifts)).sum(axis=0)
-            return np.asarray(values + coupling + at_mode(points[:, :named]))
+            coupling = (shifts * points[:, :named].T).sum(axis=0) - self.binned.gain(shifts)
+            return np.asarray(values - peak + coupling + at_mode(points[:, :named]))
 
         self.stand_in = stand_in
 

@@ -7,7 +7,7 @@ from math import lgamma, log
 
 import numpy as np
 
-from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Values, log_sum_exp, total
+from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, Values, log_sum_exp, total
 from eivppl.numerics.gaussian import Gaussian, GaussianSum, Vector, dot
 from eivppl.numerics.rows import PerRow
 
@@ -113,31 +113,10 @@ class Population(PerRow):
         terms = self.part_terms(self.standardise(z), self.complete(parameters))
         return log_sum_exp([density for density, _ in terms])
 
-    def split(self, parameters: Array) -> tuple[Array, Array]:
-        """Return views of the means and the log sds, for one input and no covariates."""
-        return parameters[0 : 2 * self.parts : 2], parameters[1 : 2 * self.parts : 2]
-
-    def quadratics(self, log_weights: Array, means: Array, log_sds: Array) -> Array:
-        """Return the coefficients of 1, v and v² in each such part's weighted log density."""
-        precisions = np.exp(-2 * log_sds)
-        constants = log_weights - log_sds + self.log_unit - 0.5 * precisions * means**2
-        return np.array([constants, precisions * means, -0.5 * precisions])
-
-    def weighted_density(self, z: Array, parameters: Array, log_weights: Array) -> Array:
-        """Return the density times weights at fixed points (nodes, rows), for many parameters.
-
-        For a mixture over one input and no covariates, where a single matrix product does the
-        work. The result is (nodes, draws, rows).
-        """
-        v = self.standardise(z)[0]
-        quadratics = self.quadratics(
-            np.array(self.log_weights(parameters)), *self.split(parameters)
-        )
-        coefficients = np.vstack([quadratics.reshape(3, -1), np.ones(quadratics[0].size)])
-        features = np.array([np.ones(v.shape), v, v * v, log_weights]).reshape(4, -1)
-        terms = coefficients.T @ features
-        summed = np.exp(terms, out=terms).reshape(self.parts, -1, *v.shape).sum(axis=0)
-        return np.asarray(summed.swapaxes(0, 1))
+    @cached_property
+    def log_sds(self) -> Indices:
+        """Where the log sds lie, (parts, inputs)."""
+        return np.array([[where.stop for where in part] for part in self.regressions])
 
     def times_gaussian(
         self, parameters: Array, precisions: Sequence[Values], log_height: Values
@@ -180,23 +159,34 @@ class Population(PerRow):
     def marginals(self, parameters: Array) -> tuple[Array, Array, Array]:
         """Return the parts' weights (parts, ...), and means and sds (parts, inputs, ...).
 
-        They are on the inputs' working scale, with the covariates at their centre.
+        They are on the inputs' working scale, and take in the spread of the covariates.
         """
         parameters = self.complete(parameters)
-        first_slope, count = 1 + len(self.covariates), len(self.inputs)
+        exact, count = len(self.covariates), len(self.inputs)
         means, sds = [], []
         for part in self.regressions:
-            centres: list[Values] = []
-            loadings: list[list[Values]] = []
-            for i, where in enumerate(part):
-                slopes = parameters[where][first_slope:]
+            centres: list[Values] = [column.mean() for column in self.covariates]
+            loadings: list[list[Values]] = [[*row, *[0.0] * count] for row in self._covariate_root]
+            for i, where in enumerate(part, exact):
+                slopes = parameters[where][1:]
                 centres.append(parameters[where.start] + dot(slopes, centres))
-                loadings.append([dot(slopes, [row[j] for row in loadings]) for j in range(count)])
+                loadings.append(
+                    [dot(slopes, [row[j] for row in loadings]) for j in range(exact + count)]
+                )
                 loadings[i][i] = np.exp(parameters[where.stop])
-            means.append([self.centre[i] + self.spread[i] * centres[i] for i in range(count)])
-            sds.append([self.spread[i] * dot(row, row) ** 0.5 for i, row in enumerate(loadings)])
+            own = zip(self.centre, self.spread, centres[exact:], loadings[exact:], strict=False)
+            mean, sd = zip(*((c + s * m, s * dot(r, r) ** 0.5) for c, s, m, r in own), strict=True)
+            means.append(mean)
+            sds.append(sd)
         weights = np.exp([value + 0 * parameters[0] for value in self.log_weights(parameters)])
         return weights, np.array(means), np.array(sds)
+
+    @cached_property
+    def _covariate_root(self) -> Array:
+        if not self.covariates:
+            return np.empty((0, 0))
+        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(self.covariates, bias=True)))
+        return np.asarray(axes * np.sqrt(variances.clip(0)))
 
     def ordered(self, parameters: Array) -> Array:
         """Renumber the parts by their first intercept. `parameters` is (size, ...)."""

@@ -105,22 +105,29 @@ def _design_moments(regressors: list[Array], mass: Array, count: float) -> Array
     return np.asarray((design * mass.ravel()) @ design.T)
 
 
+def prior_gradient(population: Population, parameters: Array) -> Array:
+    """Return the gradient of a proper log prior, shaped like `parameters` (size, ...)."""
+    means, sds = population.normal_priors
+    normal = ((means - parameters[: len(means)].T) / sds**2).T
+    if population.parts == 1:
+        return np.asarray(normal)
+    weights = np.exp(population.log_weights(parameters)[:-1])
+    return np.concatenate([normal, WEIGHT_CONCENTRATION * (1 - population.parts * weights)])
+
+
 def prior_derivatives(population: Population, parameters: Array) -> tuple[Array, Array]:
     """Return the log prior's gradient (..., size) and minus its Hessian (..., size, size)."""
-    gradient = np.zeros(parameters.T.shape)
-    curvature = np.zeros((*gradient.shape, population.size))
+    curvature = np.zeros((*parameters.T.shape, population.size))
     if not (population.size and population.has_prior):
-        return gradient, curvature
-    means, sds = population.normal_priors
-    normal = np.arange(len(means))
-    gradient[..., normal] = (means - parameters[normal].T) / sds**2
+        return np.zeros(parameters.T.shape), curvature
+    sds = population.normal_priors[1]
+    normal = np.arange(len(sds))
     curvature[..., normal, normal] = sds**-2
     if population.parts > 1:
         weights = np.exp(population.log_weights(parameters))
         count = WEIGHT_CONCENTRATION * population.parts
-        gradient[..., len(means) :] = WEIGHT_CONCENTRATION - count * weights[:-1].T
-        curvature[..., len(means) :, len(means) :] = count * _weight_curvature(weights)
-    return gradient, curvature
+        curvature[..., len(sds) :, len(sds) :] = count * _weight_curvature(weights)
+    return prior_gradient(population, parameters).T, curvature
 
 
 def scoring_step(population: Population, z: Array, parameters: Array) -> Array:

@@ -63,14 +63,6 @@ def diagnose(series: Mapping[str, Array]) -> dict[str, dict[str, float]]:
     return table
 
 
-def largest_r_hat(model: Model, draws: Array) -> float:
-    """Return the largest R-hat of what is watched in coordinates (chain, draw, size)."""
-    from arviz_stats.base import array_stats
-
-    series = [values for values in watched(model, draws).values() if np.ptp(values)]
-    return float(np.max(array_stats.rhat(np.array(series))))
-
-
 def worst(table: Mapping[str, Mapping[str, float]], measure: str) -> tuple[str, float]:
     """Return the series with the largest R-hat or the smallest ESS, and that value."""
     sign = -1 if measure == "ess" else 1

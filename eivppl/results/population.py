@@ -10,7 +10,7 @@ from eivppl.numerics.arrays import LOG_ROOT_2PI, Array
 
 @dataclass(frozen=True, eq=False)
 class FittedPopulation:
-    """Each noisy input's own mixture of Gaussians, with any covariates at their means.
+    """Each noisy input's own mixture of Gaussians, over all values of any covariates.
 
     Attributes
     ----------

@@ -6,24 +6,25 @@ import numpy as np
 
 from eivppl.methods.base import Progress, posterior_fit
 from eivppl.methods.draws.direct import Direct
-from eivppl.methods.draws.mixture import MixtureFirst
-from eivppl.methods.draws.weighing import FAILING_R_HAT
+from eivppl.methods.draws.mixture import MixtureFirst, mixture_routes
 from eivppl.model.problem import Problem
 from eivppl.resolve import Resolved
+from eivppl.results.diagnostics import worst
 from eivppl.results.fit import Fit
 
 # The sd allowed to the error in the log-likelihood. It bounds the error of a mean, in sds.
 RULE_ERROR, WORST_ERROR = 0.02, 0.05
 ATTEMPTS = 3
+LEAST_ESS, FAILING_R_HAT = 400, 1.05
 
 
 def sample_posterior(
     problem: Problem, resolved: Resolved, draws: int, rng: np.random.Generator, progress: Progress
 ) -> Fit:
     """Return a fit with this many draws, by the quickest route that proves reliable."""
-    if route := MixtureFirst.of(resolved, draws, rng):
+    for route in mixture_routes(resolved, draws, rng):
         fit = _checked(problem, resolved, route, rng, progress)
-        if fit is not None and fit.converged:
+        if fit and fit.converged and worst(fit.diagnostics, "ess")[1] >= min(LEAST_ESS, draws / 4):
             return fit
     fit = _checked(problem, resolved, Direct(resolved, draws, rng), rng, progress)
     assert fit is not None
@@ -52,14 +53,20 @@ def _checked(
         density.tune(trials, tolerance)
         if not attempt:
             density.interpolate(route.draws, RULE_ERROR, rng)
-        if (drawn := route.draw(rng, progress)) is None:
+        drawn = route.draw(rng, progress)
+        if drawn is None and density.stand_in:
+            density.stand_in = None
+            drawn = route.draw(rng, progress)
+        if drawn is None:
             return None
         points, statistics = drawn
         checks = density.trials(rng.permutation(points.reshape(-1, points.shape[-1])))
         statistics["log_likelihood_error"] = error = density.error(checks)
         if error < WORST_ERROR:
             break
-        trials, tolerance = np.vstack([trials, checks]), tolerance / 2
+        trials = np.vstack([trials, checks])
+        # With no tolerance, every row gets the adaptive rule.
+        tolerance = 0.0 if attempt else tolerance / 2
     failure = (
         None if error < WORST_ERROR else "the integrals did not meet their error check; use nuts"
     )

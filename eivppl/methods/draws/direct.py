@@ -10,7 +10,7 @@ from eivppl.numerics.arrays import Array
 from eivppl.numerics.ensemble import Ensemble
 from eivppl.numerics.importance import ImportanceSampler, StudentMixture, resample, tempered
 from eivppl.resolve import Resolved
-from eivppl.results.diagnostics import largest_r_hat
+from eivppl.results.diagnostics import diagnose, watched, worst
 
 PILOT_ERROR = 0.3
 MOST_R_HAT = 1.01
@@ -29,7 +29,7 @@ class Direct:
     def __init__(self, resolved: Resolved, draws: int, rng: np.random.Generator) -> None:
         model, self.draws = resolved.model, draws
         self.density = QuickPosterior(
-            resolved.posterior, resolved.likelihood(), resolved.mode, resolved.root
+            resolved.posterior, resolved.likelihood(), resolved.point, resolved.root
         )
         self.proposal = weighing.standard_proposal(model.rows, model.size)
         self.typical = 1.1 * rng.standard_normal((TYPICAL_POINTS, model.size))
@@ -71,7 +71,8 @@ class Direct:
         visited, thinning = ensemble.run(2 * length, rng), 2
         while True:
             points = visited[:, thinning - 1 :: thinning]
-            r_hat = largest_r_hat(self.density.model, self.density.coordinates(points))
+            series = watched(self.density.model, self.density.coordinates(points))
+            r_hat = worst(diagnose(series), "r_hat")[1]
             progress(thinning, MOST_THINNING)
             # Short chains leave R-hat above 1 by chance alone.
             if r_hat < MOST_R_HAT + 1 / length or thinning >= MOST_THINNING:

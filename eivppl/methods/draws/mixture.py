@@ -1,81 +1,75 @@
-"""Draws for a mixture over one input: the mixture first, and then the rest given it.
+"""Draws for a mixture: the mixture first, and then the rest given it.
 
 A mixture's parts trade off along thin, curved ridges that defeat importance sampling. Hamiltonian
 chains follow them on the binned posterior, where a step costs microseconds. The rest is nearly
 normal given the mixture, and importance weights against the true posterior correct both stages.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from eivppl.marginal.binned import BinnedPosterior
+from eivppl.marginal.bins import binnings
 from eivppl.marginal.quick import BinnedQuickPosterior
 from eivppl.methods.base import Progress
 from eivppl.methods.draws import weighing
-from eivppl.methods.draws.weighing import FAILING_R_HAT, TYPICAL_POINTS, Drawn
+from eivppl.methods.draws.weighing import TYPICAL_POINTS, Drawn
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.hamiltonian import Hamiltonian
 from eivppl.numerics.importance import ImportanceSampler
 from eivppl.resolve import Resolved
-from eivppl.results.diagnostics import largest_r_hat
 
-CHAINS, FEWEST_MOVES, MOST_THINNING = 64, 60, 16
+CHAINS, FEWEST_MOVES, THINNINGS = 64, 16, (1, 4)
+# In standard errors. Bins that miss the mode by more also miss the posterior's shape.
+WORST_BINS = 2.0
 
 
-class MixtureFirst:
-    """The quick route for such a mixture.
-
-    Attributes
-    ----------
-    centres : array
-        Of shape (moves × chains, size), a move at a time: each mixture that the chains drew, with
-        the rest at its mean given that mixture.
-    densities : array
-        The binned log density of each.
-    points, typical : array
-        The same with the rest drawn, and a few of those at random.
-    """
-
-    def __init__(
-        self,
-        density: BinnedQuickPosterior,
-        centres: tuple[Array, Array],
-        draws: int,
-        rng: np.random.Generator,
-    ) -> None:
-        self.density, self.draws, self.named = density, draws, density.named
-        self.centres, self.densities = centres
-        self.points = self.centres.copy()
-        self.points[:, : self.named] += rng.standard_normal((len(self.points), self.named))
-        self.typical = rng.permutation(self.points)[:TYPICAL_POINTS]
-
-    @property
-    def mixed(self) -> bool:
-        density = self.density
-        draws = (density.mode + self.points @ density.root.T).reshape(-1, CHAINS, len(density.mode))
-        return largest_r_hat(density.model, draws.swapaxes(0, 1)) < FAILING_R_HAT
-
-    @classmethod
-    def of(cls, resolved: Resolved, draws: int, rng: np.random.Generator) -> "MixtureFirst | None":
-        """Run the chains. Return None if the population is of another kind, or they do not mix."""
-        likelihood, model = resolved.likelihood(), resolved.model
-        binned = BinnedPosterior.at_mode(resolved.posterior, likelihood, resolved.point)
-        if binned is None:
-            return None
-        density = BinnedQuickPosterior(resolved.posterior, likelihood, resolved.mode, binned)
-        named = len(model.names)
-        root = np.linalg.qr(resolved.root[named:].T, mode="r").T
+def mixture_routes(
+    resolved: Resolved, draws: int, rng: np.random.Generator
+) -> Iterator["MixtureFirst"]:
+    """Yield routes for a learned mixture, each slower and surer than the last."""
+    posterior, likelihood, model = resolved.posterior, resolved.likelihood(), resolved.model
+    if model.population.parts == 1 or not model.population.size:
+        return
+    named = len(model.names)
+    root = np.linalg.qr(resolved.root[named:].T, mode="r").T
+    for bins in binnings(posterior, likelihood, resolved.mode):
+        binned = BinnedPosterior(posterior, resolved.point, resolved.root, bins)
+        if not binned.error < WORST_BINS:
+            continue
+        density = BinnedQuickPosterior(posterior, likelihood, resolved.point, binned)
         start = resolved.mode[named:, None] + 0.1 * root @ rng.standard_normal((len(root), CHAINS))
         chains = Hamiltonian(binned.with_gradient, start, root)
         chains.warm_up(rng)
-        visited, thinning = chains.run(max(-(-draws // CHAINS), FEWEST_MOVES), rng), 1
-        while True:
-            route = cls(density, density.centres(visited[thinning - 1 :: thinning]), draws, rng)
-            if route.mixed:
-                return route
-            if thinning >= MOST_THINNING:
-                return None
-            visited = np.concatenate([visited, chains.run(len(visited), rng)])
-            thinning *= 2
+        for thinning in THINNINGS:
+            visited = chains.run(thinning * max(-(-draws // CHAINS), FEWEST_MOVES), rng)
+            yield (route := MixtureFirst(density, visited[thinning - 1 :: thinning], draws, rng))
+            if not route.weights_held:
+                break
+
+
+class MixtureFirst:
+    """The route from mixtures of shape (moves, chains, size) to draws.
+
+    Attributes
+    ----------
+    centres, densities : array
+        Each mixture with the rest at its mean given that mixture, and its binned log density.
+    typical : array
+        A few of those points, with the rest drawn.
+    weights_held : bool
+        False once the weights have failed, which longer chains would not mend.
+    """
+
+    def __init__(
+        self, density: BinnedQuickPosterior, mixtures: Array, draws: int, rng: np.random.Generator
+    ) -> None:
+        self.density, self.draws, self.named = density, draws, density.named
+        self.centres, self.densities = density.centres(mixtures)
+        self.typical = rng.choice(self.centres, TYPICAL_POINTS)
+        self.typical[:, : self.named] += 1.1 * rng.standard_normal((TYPICAL_POINTS, self.named))
+        self.weights_held = True
 
     def draw(self, rng: np.random.Generator, progress: Progress) -> Drawn | None:
         """Pair each proposal with the next mixture in turn. Return None if the weights fail."""
@@ -90,7 +84,8 @@ class MixtureFirst:
         proposal = weighing.standard_proposal(self.density.model.rows, self.named)
         sampler = ImportanceSampler(given_mixtures, proposal)
         statistics = weighing.weigh(sampler, self.draws, False, rng, progress)
-        if not weighing.reliable(statistics, self.draws):
+        self.weights_held = weighing.reliable(statistics, self.draws)
+        if not self.weights_held:
             return None
         # Back in the chains' own order, so that the diagnostics see their autocorrelation.
         move, chain = np.divmod(np.arange(len(sampler.points)) % len(self.centres), CHAINS)

@@ -10,7 +10,6 @@ TYPICAL_POINTS = 200
 MOST_PARETO_K = 0.7
 # Where no weight is this many times their mean there is no tail, and its k is only noise.
 EVEN_WEIGHTS = 5.0
-FAILING_R_HAT = 1.05
 # Importance sampling aims at this share of the draws as its ESS, within so many points per draw.
 WANTED_SHARE, POINTS_PER_DRAW = 0.5, 6
 # The draws are dealt into this many chains, for ArviZ's diagnostics.
