@@ -135,8 +135,7 @@ def check_designs(names):
         data = {"x": rng.normal(true, sx), "y": rng.normal(function(true, *truth), sy)}
         problem = ev.Problem(formula, data, sx=sx, sy=sy if given else None)
         parts = ev.Quadrature().fit(problem).model.population.parts
-        # Large mixtures are drawn by MCMC, which is slow.
-        ours = attempt(ev.Quadrature(draws=QUADRATURE_DRAWS // (8 if parts > 3 else 1)), problem)
+        ours = attempt(ev.Quadrature(draws=QUADRATURE_DRAWS), problem)
         # Where the dense sum decides anyway, NUTS gets one run and no longer ones.
         one_run = patch("eivppl.methods.reference.nuts.BUDGET", 0)
         with one_run if name in ALWAYS_DENSE else nullcontext():

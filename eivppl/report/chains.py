@@ -25,7 +25,7 @@ from eivppl.report.page import (
     number,
 )
 from eivppl.results.datatree import safe_name
-from eivppl.results.diagnostics import worst
+from eivppl.results.diagnostics import is_of_population, worst
 from eivppl.results.fit import Fit
 
 MOST_SERIES = 4
@@ -125,7 +125,7 @@ def _chain_figures(name: str, fit: Fit) -> list[Block]:
 def _chosen_series(fit: Fit) -> dict[str, Array]:
     """Return the first few series other than the population's, with the worst among them."""
     series = fit.chains or {}
-    names = [name for name in series if " of true " not in name][:MOST_SERIES]
+    names = [name for name in series if not is_of_population(name)][:MOST_SERIES]
     slowest, r_hat = worst(fit.diagnostics, "r_hat")
     if slowest in series and slowest not in names and not _is_settled(fit, r_hat):
         names = [*names[: MOST_SERIES - 1], slowest]

@@ -43,6 +43,11 @@ def watched(model: Model, draws: Array) -> dict[str, Array]:
     return series
 
 
+def is_of_population(name: str) -> bool:
+    """Say whether a series of `watched` describes the population."""
+    return name.startswith(("mean of true ", "sd of true "))
+
+
 def diagnose(series: Mapping[str, Array]) -> dict[str, dict[str, float]]:
     """Return R-hat, bulk ESS and the MCSE of the mean, for each series (chain, draw)."""
     from arviz_stats.base import array_stats

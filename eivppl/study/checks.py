@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from eivppl.results.diagnostics import is_of_population
 from eivppl.errors import InputError
 from eivppl.methods.base import check_count
 from eivppl.model.simulate import simulate
@@ -120,7 +121,7 @@ def prior_sensitivity(fit: Fit) -> dict[str, dict[str, Any]]:
     draws = flat[:: max(len(flat) // SENSITIVITY_DRAWS, 1)]
     thinned = replace(fit, draws=draws[None])
     series = thinned.chains or {}
-    names = [name for name in series if not name.startswith(("mean of true ", "sd of true "))]
+    names = [name for name in series if not is_of_population(name)]
     # Priors are stated for the noise levels, not their logarithms, so take out the Jacobian.
     stated = [i for i, name in enumerate(fit.model.names) if name in resolved.priors]
     jacobian = draws[:, [i for i in stated if i >= len(fit.parameters)]].sum(axis=1)

@@ -9,13 +9,13 @@ from eivppl.methods.draws.direct import Direct
 from eivppl.methods.draws.mixture import MixtureFirst, mixture_routes
 from eivppl.model.problem import Problem
 from eivppl.resolve import Resolved
-from eivppl.results.diagnostics import worst
+from eivppl.results.diagnostics import is_of_population
 from eivppl.results.fit import Fit
 
 # The sd allowed to the error in the log-likelihood. It bounds the error of a mean, in sds.
 RULE_ERROR, WORST_ERROR = 0.02, 0.05
 ATTEMPTS = 3
-LEAST_ESS, FAILING_R_HAT = 400, 1.05
+LEAST_ESS, LEAST_POPULATION_ESS, FAILING_R_HAT = 400, 120, 1.05
 
 
 def sample_posterior(
@@ -24,7 +24,7 @@ def sample_posterior(
     """Return a fit with this many draws, by the quickest route that proves reliable."""
     for route in mixture_routes(resolved, draws, rng):
         fit = _checked(problem, resolved, route, rng, progress)
-        if fit and fit.converged and worst(fit.diagnostics, "ess")[1] >= min(LEAST_ESS, draws / 4):
+        if fit and fit.converged and _ample(fit, draws):
             return fit
     fit = _checked(problem, resolved, Direct(resolved, draws, rng), rng, progress)
     assert fit is not None
@@ -35,7 +35,18 @@ def sample_posterior(
     failure = None if r_hat < FAILING_R_HAT else f"MCMC did not converge: R-hat is {r_hat:.2f}"
     if failure and resolved.model.curve.flexible_features:
         failure += "; nuts copes better with a network's weights"
+    elif failure:
+        failure += '; use nuts, or a simpler population such as "normal"'
     return replace(fit, notes=(note,), failure=failure)
+
+
+def _ample(fit: Fit, draws: int) -> bool:
+    """Say whether the chains behind the draws have mixed. Those that are stuck count once each."""
+    needed = min(LEAST_ESS, draws / 4)
+    return all(
+        row["ess"] >= (min(needed, LEAST_POPULATION_ESS) if is_of_population(name) else needed)
+        for name, row in fit.diagnostics.items()
+    )
 
 
 def _checked(

@@ -15,6 +15,8 @@ from eivppl.results.diagnostics import diagnose, watched, worst
 PILOT_ERROR = 0.3
 MOST_R_HAT = 1.01
 CHAINS, MOST_THINNING = 40, 64
+# Of the curve. The chains are not lengthened once they have cost this many.
+MOST_EVALUATIONS = 1_000_000_000
 
 
 class Direct:
@@ -66,6 +68,8 @@ class Direct:
     def _by_mcmc(self, ensemble: Ensemble, rng: np.random.Generator, progress: Progress) -> Drawn:
         """Warm up, then double the run until R-hat is small."""
         length = max(self.draws // CHAINS, min(self.draws // 4, 100))
+        tally = self.density.model.curve.tally
+        budget = tally.count + MOST_EVALUATIONS
         for _ in range(2):
             ensemble.adapt(ensemble.run(100, rng)[:, 30:])
         visited, thinning = ensemble.run(2 * length, rng), 2
@@ -75,7 +79,8 @@ class Direct:
             r_hat = worst(diagnose(series), "r_hat")[1]
             progress(thinning, MOST_THINNING)
             # Short chains leave R-hat above 1 by chance alone.
-            if r_hat < MOST_R_HAT + 1 / length or thinning >= MOST_THINNING:
+            settled = r_hat < MOST_R_HAT + 1 / length
+            if settled or thinning >= MOST_THINNING or tally.count > budget:
                 return points[: self.draws // length], {"thinning": float(thinning), "r_hat": r_hat}
             visited = np.concatenate([visited, ensemble.run(visited.shape[1], rng)], axis=1)
             thinning *= 2
