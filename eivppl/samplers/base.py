@@ -1,5 +1,6 @@
 """What a sampler is, and the pieces that several of them share."""
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -32,7 +33,8 @@ class Report:
 class Sampler(Protocol):
     """A strategy for the S-step. A state is any object with a `position`.
 
-    θ changes between steps, so a density cached in the state is stale by the next one.
+    θ changes between steps and the position may move with it, so a density cached in the state is
+    stale by the next one.
     """
 
     def init(self, target: Target, rng: np.random.Generator) -> Any:
@@ -40,6 +42,17 @@ class Sampler(Protocol):
 
     def step(self, target: Target, state: Any, rng: np.random.Generator) -> tuple[Any, Report]:
         """Return a new state and what happened on the way. `state` must be left as it is."""
+
+
+def placed(state: Any, position: Array | None) -> Any:
+    """Return any sampler's state with another position."""
+    if position is state.position:
+        return state
+    if isinstance(state, tuple):
+        return state._replace(position=position)  # type: ignore[attr-defined]
+    state = copy(state)
+    object.__setattr__(state, "position", position)
+    return state
 
 
 def check_proposal(name: str) -> None:

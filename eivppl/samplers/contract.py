@@ -1,6 +1,5 @@
 """The test that every sampler must pass, yours included."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from eivppl.model.options import FixedPopulation
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
-from eivppl.samplers.base import Sampler
+from eivppl.samplers.base import Sampler, placed
 from eivppl.samplers.target import Target
 
 DRAWS = 2000
@@ -87,14 +86,6 @@ CASES = (
 )
 
 
-def _placed(state: Any, position: Array) -> Any:
-    if isinstance(state, tuple):
-        return state._replace(position=position)  # type: ignore[attr-defined]
-    state = copy.copy(state)
-    object.__setattr__(state, "position", position)
-    return state
-
-
 def check_sampler(sampler: Sampler, *, steps: int = 100, seed: int = 0) -> None:
     """Raise `AssertionError` unless the sampler draws from the exact conditional of x*.
 
@@ -121,14 +112,14 @@ def check_sampler(sampler: Sampler, *, steps: int = 100, seed: int = 0) -> None:
         first, second = case.thetas
         target, changed = case.target(first), case.target(second)
         with np.errstate(all="ignore"):
-            state = _placed(sampler.init(target, rng), case.exact(first, rng))
+            state = placed(sampler.init(target, rng), case.exact(first, rng))
             for count in (1, 4):
                 state = run(target, state, count)
                 case.require(state.position, first, "does not keep the exact distribution")
             # One step from exact draws shows up anything remembered from the old θ.
-            fresh = run(changed, _placed(state, case.exact(second, rng)), 1)
+            fresh = run(changed, placed(state, case.exact(second, rng)), 1)
             case.require(fresh.position, second, "does not keep the distribution after θ changes")
             state = run(changed, state, steps)
             case.require(state.position, second, "does not follow a change in θ")
-            state = run(target, _placed(state, np.full(state.position.shape, 1.5)), steps)
+            state = run(target, placed(state, np.full(state.position.shape, 1.5)), steps)
             case.require(state.position, first, "does not recover from a wrong start")

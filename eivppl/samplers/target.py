@@ -65,6 +65,11 @@ class Target:
         return Target(conditional, self.shape, self._landmarks, (z, output_density))
 
     @property
+    def position(self) -> Array | None:
+        """Where the M-step left the draws."""
+        return None if self._known is None else self._known[0]
+
+    @property
     def rows(self) -> Indices:
         """The position in the data of each row."""
         return self.conditional.model.labels

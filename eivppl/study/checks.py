@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from eivppl.results.diagnostics import is_of_population
 from eivppl.errors import InputError
 from eivppl.methods.base import check_count
 from eivppl.model.simulate import simulate
 from eivppl.numerics.arrays import Array
 from eivppl.resolve import Resolved
 from eivppl.results.datatree import safe_name
+from eivppl.results.diagnostics import is_of_population
 from eivppl.results.fit import Fit
 from eivppl.results.pointwise import pointwise_log_likelihood
 

@@ -22,6 +22,7 @@ def resolved_with(second, rows=600):
 
 
 @pytest.mark.parametrize("second", [None, "binary covariate", "covariate", "noisy input"])
+@np.errstate(all="ignore")
 def test_every_binning_follows_the_true_posterior(second):
     resolved, rng = resolved_with(second), np.random.default_rng(1)
     posterior, named = resolved.posterior, len(resolved.model.names)
@@ -38,6 +39,7 @@ def test_every_binning_follows_the_true_posterior(second):
         assert slopes == pytest.approx((above - below) / 2e-4, rel=1e-4)
 
 
+@np.errstate(all="ignore")
 def test_a_wrong_stand_in_fails_its_check():
     rng = np.random.default_rng(0)
     route = next(mixture_routes(resolved_with(None, 3000), 4000, rng))

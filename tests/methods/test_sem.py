@@ -113,3 +113,14 @@ def test_a_spent_budget_is_a_failure_with_a_partial_result():
     partial = raised.value.partial
     assert 20_000 <= partial.evaluations < 23_000
     assert partial.estimates["b"] == pytest.approx(3, abs=0.5)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_an_unknown_sy_far_below_the_carried_noise_converges(seed):
+    rng = np.random.default_rng(seed)
+    true = rng.uniform(0, 1, 100)
+    data = {"x": rng.normal(true, 0.1), "y": rng.normal(2 * np.exp(-3 * true), 0.03)}
+    problem = ev.Problem("y ~ a*exp(-b*x)", data, sx=0.1)
+    exact, fit = ev.Quadrature().fit(problem), ev.SEM(max_iterations=1500).fit(problem, seed=0)
+    for name, estimate in exact.estimates.items():
+        assert fit.estimates[name] == pytest.approx(estimate, abs=0.15 * exact.stderr[name])

@@ -16,7 +16,7 @@ from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.resolve import Resolved, resolve
 from eivppl.results.fit import Fit
-from eivppl.samplers.base import Report, Sampler
+from eivppl.samplers.base import Report, Sampler, placed
 from eivppl.samplers.one_step import OneStep
 from eivppl.samplers.target import Landmarks, Target
 
@@ -46,6 +46,7 @@ def iterate(
     while not record.finished():
         state, report = sampler.step(target, state, rng)
         target = m_step(target, state.position)
+        state = placed(state, target.position)
         record.add(target, state.position, report)
 
 

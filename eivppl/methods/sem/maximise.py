@@ -3,12 +3,13 @@
 import numpy as np
 
 from eivppl.errors import FitError
+from eivppl.methods.sem.levels import PriorTerms, level_steps, steadied_steps
 from eivppl.methods.sem.survey import Motion
 from eivppl.methods.textbook import whitened
 from eivppl.model.density import Conditional
 from eivppl.model.population_derivatives import scoring_step
 from eivppl.model.posterior import Posterior
-from eivppl.numerics.arrays import Array, total
+from eivppl.numerics.arrays import Array
 from eivppl.numerics.least_squares import (
     Linearisation,
     Penalty,
@@ -23,8 +24,6 @@ HALVINGS = 8
 LONGEST_MOVING_STEP = 3.0
 # Noise in the draws would fling a network's standardised weights along their flat directions.
 NETWORK_DAMPING = 30.0
-LEVEL_STEP = 1e-3
-LONGEST_LEVEL_STEP = 0.7
 
 
 def maximise(
@@ -33,7 +32,8 @@ def maximise(
     """Return the target at coordinates that better fit the draws z (inputs, chains, m, rows).
 
     They have moved little since the last iteration, so one step all but reaches the maximum of
-    eq. 16: the mean over the m draws of the log density, plus the log prior.
+    eq. 16: the mean over the m draws of the log density, plus the log prior. With a `motion`
+    the draws move too, and the target holds them where they end.
     """
     old, model = target.conditional, posterior.model
     count = len(old.theta)
@@ -48,8 +48,9 @@ def maximise(
     for remaining in reversed(range(HALVINGS)):
         coordinates[:count] = (theta + step).T
         new = model.at(coordinates[..., None, None])
-        f = model.curve.value(z, new.theta)
-        density = new.output_density(z, f)
+        moved = z if motion is None else z + (step @ motion.shift)[:, :, None]
+        f = model.curve.value(moved, new.theta)
+        density = new.output_density(moved, f)
         sound = np.add.reduce(density, axis=(1, 2)) > least
         if sound.all():
             break
@@ -57,7 +58,10 @@ def maximise(
     else:
         raise FitError("the sampler moved to inputs at which the curve is undefined")
 
-    return maximise_rest(posterior, target, new, z, f, density, prior)
+    steps = None
+    if motion is not None and motion.steadying is not None:
+        steps = steadied_steps(target, z, motion.steadying, prior)
+    return maximise_rest(posterior, target, new, moved, f, density, prior, steps)
 
 
 def maximise_rest(
@@ -67,17 +71,20 @@ def maximise_rest(
     z: Array,
     f: Array,
     density: Array,
-    prior: tuple[Array, Array] | None,
+    prior: PriorTerms,
+    steps: Array | None = None,
 ) -> Target:
     """Finish an M-step with the noise levels and the population, in `new`'s own coordinates.
 
-    `f` and `density` are the new curve and the outputs' log density at z, and `prior` is
-    `posterior.named_prior_derivatives`.
+    `f` and `density` are the new curve and the outputs' log density at z. The levels take
+    `steps`, if those are given.
     """
     model, coordinates = new.model, new.coordinates[..., 0, 0]
     count, named = len(new.theta), len(model.names)
     if named > count:
-        coordinates[count:named] += _level_steps(new, z, f, density, prior)
+        coordinates[count:named] += (
+            level_steps(new, z, f, density, prior) if steps is None else steps
+        )
     if posterior.bounded:
         coordinates[:] = coordinates.T.clip(*posterior.box).T
     if model.population.size:
@@ -94,13 +101,13 @@ def _theta_step(
     """Return the Gauss-Newton step, and the least that the outputs' log density may come to."""
     basis, draws = posterior.basis, z.shape[2]
     density, residual, jacobian = whitened(
-        at, z, 1 / draws, None if motion is None else motion.shift
+        at, z, 1 / draws, None if motion is None else motion.shift[:, :, None, None]
     )
     gram, pull = normal_equations(jacobian, residual, basis, penalty)
     if motion is not None:
         gram += motion.curvature
         for shift, slope in zip(motion.shift, at.input_gradient(z), strict=True):
-            pull[..., 0] += slope.mean(axis=1) @ shift[:, 0, 0].T @ basis
+            pull[..., 0] += slope.mean(axis=1) @ shift.T @ basis
     try:
         turned = np.linalg.solve(gram, pull)[..., 0]
     except np.linalg.LinAlgError:
@@ -123,34 +130,3 @@ def _theta_step(
     # A step may give up a little likelihood to the prior, or to rounding, but no more.
     slack = 1e-3 if penalty is None else 1e-3 + np.abs(penalty[0] * step).sum(axis=1)
     return step, np.add.reduce(density, axis=(1, 2)) - draws * slack
-
-
-def _level_steps(
-    conditional: Conditional, z: Array, f: Array, density: Array, prior: tuple[Array, Array] | None
-) -> Array:
-    """Take a Newton step in each log noise level, by differences, so that any law will do."""
-    model, count = conditional.model, len(conditional.theta)
-    on_inputs = any(channel.level for channel in model.inputs)
-
-    def objective(at: Conditional, outputs: Array) -> Array:
-        terms = [outputs, at.measurement_density(z)] if on_inputs else [outputs]
-        return np.asarray(
-            (total(terms).mean(axis=1, keepdims=True) + at.log_remainder).sum(axis=(1, 2))
-        )
-
-    centre, steps = objective(conditional, density), []
-    for index in range(count, len(model.names)):
-        values = []
-        for sign in (1, -1):
-            coordinates = conditional.coordinates.copy()
-            coordinates[index] += sign * LEVEL_STEP
-            moved = model.at(coordinates)
-            values.append(objective(moved, moved.output_density(z, f)))
-        slope = (values[0] - values[1]) / (2 * LEVEL_STEP)
-        bend = (2 * centre - values[0] - values[1]) / LEVEL_STEP**2
-        if prior is not None:
-            slope, bend = slope + prior[0][index], bend + prior[1][index]
-        # For a normal sd, −½ log(1 − 2 slope / bend) is the exact step; elsewhere it is Newton's.
-        ratio = (slope / np.maximum(bend, np.abs(slope))).clip(-0.5, 0.4)
-        steps.append((-0.5 * np.log1p(-2 * ratio)).clip(-LONGEST_LEVEL_STEP, LONGEST_LEVEL_STEP))
-    return np.array(steps)

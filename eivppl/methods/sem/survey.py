@@ -8,12 +8,43 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eivppl.marginal.louis import complete_data_terms
 from eivppl.marginal.rule import Rule
 from eivppl.model.density import Conditional
-from eivppl.numerics.arrays import Array, finite_or
+from eivppl.numerics.arrays import Array, Mask, finite_or
 from eivppl.numerics.gaussian import Gaussian, dot
 from eivppl.resolve import Resolved
-from eivppl.samplers.target import Landmarks
+from eivppl.samplers.target import Landmarks, Target
+
+
+@dataclass(frozen=True)
+class Steadying:
+    """How the true inputs shift and spread with the noise levels in the M-step.
+
+    Drawn inputs all but fix a small sd too. Stein's identity gives terms of mean zero, whose
+    multiples cancel most of the noise in its score; what is left allows a far longer step.
+
+    Attributes
+    ----------
+    coefficients : array
+        Of `terms`, with the shape (levels, terms, rows).
+    information : array
+        On each level: what was observed, plus the variance left in its score.
+    """
+
+    coefficients: Array
+    information: Array
+
+    @staticmethod
+    def terms(target: Target, z: Array) -> Array:
+        """Return what a shift and a stretch of each input do to the log density.
+
+        Both are in the linearisation's terms, so that they stay apt as the coordinates move.
+        """
+        near, gradient = target.linearisation, finite_or(target.gradient(z), 0.0)
+        shifts = [gradient[i] / row[-1] ** 2 for i, row in enumerate(near.root)]
+        stretches = [gradient[i] * (z[i] - mean) + 1 for i, mean in enumerate(near.mean)]
+        return np.array([*shifts, *stretches])
 
 
 @dataclass(frozen=True)
@@ -27,36 +58,69 @@ class Motion:
     Attributes
     ----------
     shift : array
-        Of shape (noisy inputs, parameters, 1, 1, rows).
+        Of shape (noisy inputs, parameters, rows).
     curvature : array
         What the input side adds to the M-step's information, along the posterior's basis.
     """
 
     shift: Array
     curvature: Array
+    steadying: Steadying | None
 
 
 def survey(resolved: Resolved, moving: bool) -> tuple[Landmarks, Motion | None]:
-    basis = resolved.posterior.basis
-    moments, shifts, curvature = [], [], np.zeros_like(basis)
+    basis, model = resolved.posterior.basis, resolved.model
+    moments, shifts, fits, curvature = [], [], [], np.zeros_like(basis)
     for conditional, rule in resolved.likelihood().blocks(resolved.mode, fine=False):
         moments.append(rule.moments())
-        if moving:
-            shift, added = _best_shift(conditional, rule, basis)
-            shifts.append(shift @ np.linalg.inv(basis))
-            curvature += added
-    mean, sd = np.concatenate(moments, axis=-1)
-    root = tuple((*[0.0] * i, 1 / value) for i, value in enumerate(sd))
-    landmarks = Landmarks(
-        resolved.model.at(resolved.mode).envelope.merged(), Gaussian(tuple(mean), root)
-    )
+        if not moving:
+            continue
+        # The added terms have mean zero only if the density fades before the curve's domain ends.
+        fades = rule.per_row(rule.log_density, np.minimum) > -np.inf
+        shift, added = _best_shift(conditional, rule, basis, fades)
+        shifts.append(shift @ np.linalg.inv(basis))
+        curvature += added
+        if model.levels:
+            fits.append(_best_multiples(conditional, rule, basis, fades))
+    landmarks = _landmarks(model.at(resolved.mode), np.concatenate(moments, axis=-1))
     if not moving:
         return landmarks, None
+    steadying = None
+    if fits:
+        coefficients, left = (np.concatenate(part, axis=-1) for part in zip(*fits, strict=True))
+        observed = resolved.point.derivatives.information.diagonal()[len(basis) : len(model.names)]
+        steadying = Steadying(coefficients, np.abs(observed) + left.sum(axis=1))
     shift = np.ascontiguousarray(np.concatenate(shifts).transpose(1, 2, 0))
-    return landmarks, Motion(shift[:, :, None, None], curvature)
+    return landmarks, Motion(shift, curvature, steadying)
 
 
-def _best_shift(conditional: Conditional, rule: Rule, basis: Array) -> tuple[Array, Array]:
+def _landmarks(conditional: Conditional, moments: Array) -> Landmarks:
+    root = tuple((*[0.0] * i, 1 / sd) for i, sd in enumerate(moments[1]))
+    return Landmarks(conditional.envelope.merged(), Gaussian(tuple(moments[0]), root))
+
+
+def _best_multiples(
+    conditional: Conditional, rule: Rule, basis: Array, fades: Mask
+) -> tuple[Array, Array]:
+    """Regress each row's scores in the levels on the terms. Also return the variance left."""
+    spread, z = rule.spread(conditional), rule.sound_nodes
+    scores = complete_data_terms(spread, rule, basis, curved=False)[0]
+    scores = scores[len(basis) : len(spread.model.names)]
+    scores -= rule.per_column(rule.expect(scores))[:, None]
+    landmarks = _landmarks(spread, rule.per_column(np.array(rule.moments())))
+    terms = Steadying.terms(Target(spread, z.shape[1:], landmarks), z)
+    gram, cross = (
+        rule.expect(terms[:, None] * other).transpose(2, 0, 1) for other in (terms, scores)
+    )
+    gram += np.eye(len(terms)) * (1e-9 * gram + 1e-200)
+    multiples = finite_or(-np.linalg.solve(gram, cross), 0.0) * fades[:, None, None]
+    left = rule.expect(scores**2) + (multiples * cross).sum(axis=1).T
+    return multiples.T, left
+
+
+def _best_shift(
+    conditional: Conditional, rule: Rule, basis: Array, fades: Mask
+) -> tuple[Array, Array]:
     """Return the shift (rows, inputs, parameters) that minimises the complete-data information."""
     spread, z, size = rule.spread(conditional), rule.sound_nodes, len(rule.z)
     outputs, curve = spread.outputs, spread.model.curve
@@ -75,6 +139,5 @@ def _best_shift(conditional: Conditional, rule: Rule, basis: Array) -> tuple[Arr
             inputs[:, i, j] = dot(shares, [dot(part.root[i], part.root[j]) for part in parts])
         inputs[:, i, i] += conditional.model.inputs[i].side is not None
     shift = finite_or(-np.linalg.solve(inputs + pinned, coupling), 0.0)
-    # The added term has mean zero only if the density fades before the curve's domain ends.
-    shift[rule.per_row(rule.log_density, np.minimum) == -np.inf] = 0.0
+    shift[~fades] = 0.0
     return shift, (shift.mT @ inputs @ shift).sum(axis=0)
