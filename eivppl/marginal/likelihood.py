@@ -42,6 +42,8 @@ class Likelihood:
 
     def rule(self, conditional: Conditional, tolerance: float, warm: Panels | None = None) -> Rule:
         inputs = len(self.model.inputs)
+        # No rule can be more exact than the curve is.
+        tolerance = max(tolerance, 30 * self.model.curve.curve.noise)
         if inputs > 1:
             return several.several_inputs_rule(conditional, self.effort, max(tolerance, 1e-4))
         return (

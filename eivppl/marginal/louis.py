@@ -105,12 +105,14 @@ def complete_data_terms(
         curvature[:count, :count] -= basis.T @ own @ basis
     elif curved:
         bends = np.empty((count, count))
+        # A coarse curve's Jacobian is noisy, which a short step would magnify.
+        step = max(THETA_STEP, min(40 * model.curve.curve.noise ** (1 / 3), 1.0))
         for i, direction in enumerate(basis.T):
-            moved = model.curve.jacobian(z, conditional.theta + THETA_STEP * direction)[1]
+            moved = model.curve.jacobian(z, conditional.theta + step * direction)[1]
             change = _turned(moved - raw, basis, weights.shape)
-            bends[i] = summed(_theta_scores(conditional, z, f, change)) / THETA_STEP
+            bends[i] = summed(_theta_scores(conditional, z, f, change)) / step
             for slopes, own in zip(weighted, outputs.propagate(change), strict=True):
-                twist[i] += own.reshape(count, -1) @ slopes.T / THETA_STEP
+                twist[i] += own.reshape(count, -1) @ slopes.T / step
         curvature[:count, :count] -= (bends + bends.T) / 2
 
     if model.levels:

@@ -46,6 +46,7 @@ class Hamiltonian:
             points[:] = self.points
         return visited.swapaxes(1, 2)
 
+    @np.errstate(all="ignore")  # A trajectory that diverges is simply rejected.
     def _move(self, rng: np.random.Generator) -> float:
         """Follow one trajectory in each chain, and return the share that was accepted."""
         step = self.step * np.exp(rng.uniform(-0.8, 0.3, len(self.densities)))

@@ -7,7 +7,6 @@ import numpy as np
 
 from eivppl.marginal.likelihood import representative_rows
 from eivppl.model.channel import Channel
-from eivppl.model.curves.function import Function
 from eivppl.model.density import Model
 from eivppl.model.priors import Prior
 from eivppl.numerics.arrays import Array, finite_or
@@ -49,9 +48,8 @@ class Trial:
         self.model = model.take(representative_rows(model, rows))
         self.priors = priors
         channels = self.model.outputs.channels
-        curve = model.curve.curve
         # Wild guesses may be ones that a user's function refuses.
-        curve = curve.lenient() if isinstance(curve, Function) else curve
+        curve = model.curve.curve.lenient()
         self.curve = replace(self.model.curve, curve=curve, log_outputs=(False,) * len(channels))
         self.z = np.zeros((len(model.inputs), 1, 1))
         self.target, self.weight, self.misfit = np.empty((3, len(channels), 1, self.model.rows))

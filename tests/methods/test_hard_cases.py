@@ -118,3 +118,19 @@ def test_a_constant_input_does_not_identify_a_line(method):
     data = {"x": [2] * 6, "y": [3.1, 4.8, 7.2, 8.9, 11.3, 12.8]}
     with pytest.raises(ev.FitError, match="a and b are not identified"):
         ev.fit("y ~ a + b*x", data, sx=0.1, sy=0.2, method=method)
+
+
+@pytest.mark.parametrize(
+    "curve",
+    [
+        lambda x, a, b: np.float32(a) * np.exp(-np.float32(b) * np.float32(x)),
+        lambda x, a, b: (a * np.exp(-b * x)).astype(np.float16),
+        lambda x, a, b: np.round(a * np.exp(-b * x), 6),
+        lambda x, a, b: np.round(a * np.exp(-b * x), 4),
+    ],
+)
+def test_a_curve_with_few_digits_has_the_same_errors(curve):
+    data, noise = "studies/data/decay.csv", {"sx": 0.05, "sy": 0.1, "population": "normal"}
+    exact, fit = ev.fit("y ~ a*exp(-b*x)", data, **noise), ev.fit(curve, data, **noise)
+    assert fit.estimates == pytest.approx(exact.estimates, abs=0.02 * exact.stderr["a"])
+    assert fit.stderr == pytest.approx(exact.stderr, rel=0.02)

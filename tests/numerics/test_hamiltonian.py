@@ -13,7 +13,7 @@ def test_the_chains_follow_a_curved_ridge():
     rng = np.random.default_rng(0)
     chains = Hamiltonian(banana, 0.1 * rng.standard_normal((2, 200)), 5 * np.eye(2))
     chains.warm_up(rng)
-    x, y = chains.run(200, rng)[50:].T
+    x, y = chains.run(1500, rng)[100:].T
     for values, mean in ((x, 0), (x**2, 1), (y, 0.5), ((y - 0.5 * x**2) ** 2, 0.09)):
         by_chain = values.mean(axis=1)
         assert by_chain.mean() == pytest.approx(mean, abs=4 * by_chain.std() / np.sqrt(200))

@@ -11,7 +11,6 @@ from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_fun
 
 from eivppl.methods.reference.tracing import Tensor
 from eivppl.model.curves.base import Curve
-from eivppl.model.curves.function import Function
 from eivppl.numerics.arrays import Array
 
 
@@ -22,7 +21,7 @@ class _CurveOp(Op):  # type: ignore[misc]
 
     def __init__(self, curve: Curve) -> None:
         # A sampler's first steps go far afield, where an exception only means zero density.
-        self.curve = curve.lenient() if isinstance(curve, Function) else curve
+        self.curve = curve.lenient()
 
     def make_node(self, *arguments: Tensor) -> Any:
         result = pt.tensor(dtype="float64", shape=(None,) * self.rank)

@@ -106,7 +106,7 @@ def _has_exact_zero(column: Tensor) -> bool:
 def _matches(curve: Formula | Function, points: Array, at_edges: bool) -> bool:
     """Return whether the native form has the curve's values, and a gradient where it has one."""
     x, theta = [pt.dvector() for _ in curve.inputs], [pt.dscalar() for _ in curve.parameters]
-    truth = curve.lenient() if isinstance(curve, Function) else curve
+    truth = curve.lenient()
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         try:
             value = pt.stack(_native(curve, x, theta))

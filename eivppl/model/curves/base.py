@@ -29,6 +29,8 @@ class Curve(ABC):
         False where only the curve, and not its parameters, has a meaning.
     derivative_error : float
         The relative error of the Jacobian, below which its columns cannot be told apart.
+    noise : float
+        The relative error of f itself, if that is far above double precision's.
     """
 
     label: str
@@ -39,6 +41,7 @@ class Curve(ABC):
     periodic: bool = False
     identified: bool = True
     derivative_error: float = 1e-15
+    noise: float = 0.0
 
     @abstractmethod
     def value(self, x: Arrays, theta: Arrays) -> Array:
@@ -58,6 +61,10 @@ class Curve(ABC):
         `pulls` has the shape of f, and the result is (parameters, parameters).
         """
         return None
+
+    def lenient(self) -> "Curve":
+        """Return the same curve, but NaN wherever it would raise."""
+        return self
 
     def prior_sds(self) -> Array | None:
         """Return the sds of zero-mean normal priors on θ, if the curve brings its own."""

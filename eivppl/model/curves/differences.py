@@ -71,6 +71,7 @@ def derivative(
     index: int,
     centre: Array,
     scale: Array | float | None = None,
+    noise: float = 0.0,
 ) -> Array:
     """Return the derivative of `function` in `values[index]`.
 
@@ -84,12 +85,14 @@ def derivative(
         `function(values)`.
     scale : float, optional
         A guess at the distance over which the function bends. By default, the variable's size.
+    noise : float
+        The function's relative rounding error, if it is known to be coarse.
     """
     at = np.asarray(values[index], dtype=float)
     if scale is None:
         scale = np.where(at == 0, 1.0, np.maximum(np.abs(at), 1e-30))
-    search = _Search(function, values, index, centre)
-    step = _FIRST_STEP * np.asarray(scale)
+    search = _Search(function, values, index, centre, noise)
+    step = max(_FIRST_STEP, 0.5 * noise**0.2) * np.asarray(scale)
     best = search.everywhere(step)
     defined = np.isfinite(search.centre)
     near_edge = search.refine(best, _CENTRAL, np.flatnonzero(defined))
@@ -120,11 +123,17 @@ def affine_derivative(
 
 class _Search:
     def __init__(
-        self, function: Callable[[list[Any]], Array], values: list[Any], index: int, centre: Array
+        self,
+        function: Callable[[list[Any]], Array],
+        values: list[Any],
+        index: int,
+        centre: Array,
+        noise: float,
     ) -> None:
         self.function, self.values, self.index = function, values, index
         self.shape, self.centre = centre.shape, centre.ravel()
-        self.faint = _FAINT * self._largest(np.abs(self.centre))
+        self.tolerance = max(_TOLERANCE, 100 * noise**0.8)
+        self.faint = max(_FAINT, 100 * noise) * self._largest(np.abs(self.centre))
 
     def flat(self, value: Any) -> Array:
         spread = np.empty(self.shape)
@@ -159,7 +168,7 @@ class _Search:
         self._lengthen(best, stencil, places[best.roughness[places] < _UNRESOLVED], blocked)
         if not blocked.any():
             return places[:0]
-        return np.flatnonzero(blocked & ~(best.error() <= _TOLERANCE * np.abs(best.slope)))
+        return np.flatnonzero(blocked & ~(best.error() <= self.tolerance * np.abs(best.slope)))
 
     def _shorten(self, best: _Estimate, stencil: _Stencil, places: Indices, level: Indices) -> None:
         for _ in range(_ROUNDS):
@@ -191,7 +200,9 @@ class _Search:
         longest = np.full(len(self.centre), 4096.0)
         for _ in range(_ROUNDS):
             # Rounding matters only beside the largest derivative along the row of points.
-            allowed = _TOLERANCE * self._largest(np.fmax(np.abs(best.slope) - 4 * best.noise, 0))
+            allowed = self.tolerance * self._largest(
+                np.fmax(np.abs(best.slope) - 4 * best.noise, 0)
+            )
             places = places[(best.noise[places] > allowed[places]) & (longest[places] > 1)]
             if not len(places):
                 return

@@ -10,12 +10,18 @@ import numpy as np
 from eivppl.model.curves.base import Arrays, Curve
 from eivppl.model.curves.calling import Caller
 from eivppl.model.curves.differences import affine_derivative, derivative
-from eivppl.model.curves.probing import choose_evaluator, linear_parameters, trial_parameters
+from eivppl.model.curves.probing import (
+    choose_evaluator,
+    linear_parameters,
+    relative_noise,
+    trial_parameters,
+)
 from eivppl.model.curves.roles import Columns, assign_roles
 from eivppl.model.curves.signature import Call, argument_names, function_name
 from eivppl.numerics.arrays import Array
 
 _SAMPLE_POINTS = 7
+_NOTICEABLE_NOISE = 1e-12
 
 
 class Function(Curve):
@@ -53,13 +59,14 @@ class Function(Curve):
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             self._evaluate = choose_evaluator(caller, self.sample, self.trials)
             self.linear = linear_parameters(self._evaluate, self.sample, self.trials)
+            noise = relative_noise(self._evaluate, self.sample, self.trials)
+        self.noise = noise if noise > _NOTICEABLE_NOISE else 0.0
         self.derivative_error = 1e-14 if len(self.linear) == len(parameters) else 1e-9
 
     def value(self, x: Arrays, theta: Arrays) -> Array:
         return self._evaluate([*x, *theta], self._is_lenient)
 
     def lenient(self) -> "Function":
-        """Return the same curve, but NaN wherever the function raises."""
         other = copy(self)
         other._is_lenient = True
         return other
@@ -96,12 +103,12 @@ class Function(Curve):
         centre: Array,
     ) -> Array:
         if index < len(self.inputs):
-            return derivative(function, variables, index, centre, self._spreads[index])
+            return derivative(function, variables, index, centre, self._spreads[index], self.noise)
         if index - len(self.inputs) in self.linear:
             exact = affine_derivative(function, variables, index, centre)
             if exact is not None:
                 return exact
-        return derivative(function, variables, index, centre)
+        return derivative(function, variables, index, centre, noise=self.noise)
 
 
 def bind_function(

@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 
 from eivppl.model.curves.base import Curve
-from eivppl.model.curves.function import Function
 from eivppl.numerics.arrays import Array
 from eivppl.results.intervals import check_level, multiplier
 from eivppl.results.predictions.band import Band, in_blocks
@@ -53,9 +52,7 @@ class FittedCurve:
 
     def lenient(self) -> "FittedCurve":
         """Return the curve that is NaN, and not an error, where a user's function raises."""
-        return (
-            replace(self, curve=self.curve.lenient()) if isinstance(self.curve, Function) else self
-        )
+        return replace(self, curve=self.curve.lenient())
 
     @property
     def cost(self) -> int:
