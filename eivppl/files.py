@@ -1,14 +1,23 @@
-"""Writing results so that a failure leaves no half-written file and destroys no earlier one."""
+"""Paths, and writing results so that a failure leaves no half file and destroys no earlier one."""
 
+import math
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from eivppl.errors import InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Return a path as the user means it: `~` is their home, as it is in a shell."""
+    return Path(os.path.expanduser(path))
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
@@ -46,10 +55,22 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
             temporary.unlink(missing_ok=True)
 
 
+def write_netcdf(
+    content: "xr.Dataset | xr.DataTree", path: str | os.PathLike[str], **options: Any
+) -> None:
+    """Write a Dataset or a DataTree, whole or not at all."""
+    # Built in memory, because HDF5 reports a full disk late and can crash while closing.
+    with content.to_netcdf(engine="h5netcdf", **options) as view:
+        # A copy, since a failed write's traceback would keep the view's buffer from closing.
+        data = bytes(view)
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(data)
+
+
 def _target(path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
         raise InputError(f"Cannot write to {path!r}: give the name of a file.")
-    target = Path(os.path.realpath(os.path.expanduser(path)))
+    target = Path(os.path.realpath(user_path(path)))
     if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
         raise InputError(f"Cannot write {path}: it is a folder. Add a file name.")
     if not target.parent.is_dir():
@@ -85,3 +106,14 @@ def inert(value: Any) -> Any:
     if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
         return f"'{value}"
     return value
+
+
+def json_ready(value: Any) -> Any:
+    """Return nested values with arrays and tuples as lists, and None where JSON has no number."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: json_ready(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_ready(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -5,7 +5,8 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "eivppl"
 LAYERS = [
-    {"errors", "numerics", "files"},
+    {"errors", "wording"},
+    {"arguments", "numerics", "files"},
     {"model"},
     {"marginal"},
     {"resolve"},

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-import math
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from eivppl.errors import InputError
-from eivppl.files import check_writable
+from eivppl.files import check_writable, json_ready, user_path
 
 type Subparsers = argparse._SubParsersAction[argparse.ArgumentParser]
 
@@ -34,6 +34,13 @@ def add_command(
     )
 
 
+def add_data(parser: argparse.ArgumentParser, what: str = "", optional: bool = False) -> None:
+    """Add the operand DATA, and the flag that picks its sheet."""
+    text = f"{what}a CSV, TSV, Excel or Parquet file"
+    parser.add_argument("data", metavar="DATA", nargs="?" if optional else None, help=text)
+    parser.add_argument("--sheet", metavar="NAME", help="the sheet of an Excel file")
+
+
 def whole_number(minimum: int) -> Callable[[str], int]:
     """Return an argparse `type` for whole numbers from `minimum` up."""
 
@@ -47,10 +54,12 @@ def whole_number(minimum: int) -> Callable[[str], int]:
 
 def check_outputs(outputs: Sequence[str | Path | None], inputs: Sequence[str | Path]) -> None:
     """Refuse, before any work, outputs that cannot be written or would replace another file."""
-    paths = [Path(output) for output in outputs if output is not None]
+    paths = [user_path(output) for output in outputs if output is not None]
     for path in paths:
         check_writable(path)
-        if path.exists() and any(Path(i).exists() and path.samefile(i) for i in inputs):
+        if path.exists() and any(
+            os.path.exists(i) and path.samefile(i) for i in map(user_path, inputs)
+        ):
             raise InputError(f"{path} is an input and would be overwritten; name another output")
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("two outputs have the same path; give each its own")
@@ -58,17 +67,7 @@ def check_outputs(outputs: Sequence[str | Path | None], inputs: Sequence[str | P
 
 def print_json(value: Any) -> None:
     """Print strict JSON on standard output: NaN and infinities become null."""
-    print(json.dumps(_finite(value), indent=2, allow_nan=False))
-
-
-def _finite(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    print(json.dumps(json_ready(value), indent=2, allow_nan=False))
 
 
 @contextmanager

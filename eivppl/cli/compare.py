@@ -3,7 +3,14 @@
 import argparse
 import sys
 
-from eivppl.cli.common import Subparsers, add_command, check_outputs, print_json, progress_bar
+from eivppl.cli.common import (
+    Subparsers,
+    add_command,
+    add_data,
+    check_outputs,
+    print_json,
+    progress_bar,
+)
 from eivppl.cli.problem_flags import (
     add_problem_flags,
     add_run_flags,
@@ -31,7 +38,7 @@ A method that fails gets a row that says why. The exit status is 1 only if all f
 def add_parser(subparsers: Subparsers) -> None:
     summary = "compare methods, or curves, on one data set"
     parser = add_command(subparsers, "compare", summary, _EXAMPLES, "DATA FORMULA [FORMULA ...]")
-    parser.add_argument("data", metavar="DATA", help="a CSV, TSV, Excel or Parquet file")
+    add_data(parser)
     parser.add_argument(
         "formulas", metavar="FORMULA", nargs="+", help='such as "y ~ a + b*x"; several are ranked'
     )
@@ -44,8 +51,9 @@ def run(arguments: argparse.Namespace) -> None:
     options = problem_options(arguments)
     check_outputs([arguments.output], input_files(arguments.data, options))
 
+    from eivppl.arguments import settled_seed
     from eivppl.model.problem import Problem
-    from eivppl.study.compare import compare, settled_seed
+    from eivppl.study.compare import compare
 
     methods = None
     if arguments.method:

@@ -3,7 +3,14 @@
 import argparse
 import sys
 
-from eivppl.cli.common import Subparsers, add_command, check_outputs, print_json, progress_bar
+from eivppl.cli.common import (
+    Subparsers,
+    add_command,
+    add_data,
+    check_outputs,
+    print_json,
+    progress_bar,
+)
 from eivppl.cli.derived import add_derive_flag, check_expressions, derive_all, derived_text
 from eivppl.cli.problem_flags import (
     add_problem_flags,
@@ -35,7 +42,7 @@ Put a name with spaces or signs in backticks: 'y ~ a*`Dose (mg/L)`'."""
 def add_parser(subparsers: Subparsers) -> None:
     summary = "fit a curve to data whose inputs are noisy too"
     parser = add_command(subparsers, "fit", summary, _EXAMPLES, "DATA FORMULA")
-    parser.add_argument("data", metavar="DATA", help="a CSV, TSV, Excel or Parquet file")
+    add_data(parser)
     parser.add_argument(
         "formula",
         metavar="FORMULA",

@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import TYPE_CHECKING, Any
 
-from eivppl.cli.common import Subparsers, add_command, check_outputs, print_json
+from eivppl.cli.common import Subparsers, add_command, add_data, check_outputs, print_json
 from eivppl.cli.derived import PARTS, add_derive_flag, derive_all, derived_text
 from eivppl.cli.problem_flags import read_flag, read_range
 from eivppl.errors import InputError
@@ -40,7 +40,7 @@ def add_parser(subparsers: Subparsers) -> None:
     parser = add_command(subparsers, "predict", summary, _EXAMPLES, "FIT [DATA]")
     add = parser.add_argument
     add("fit", metavar="FIT", help="a file from `eivppl fit --save`")
-    add("data", metavar="DATA", nargs="?", help="the new points, with the fit's column names")
+    add_data(parser, "the new points, under the fit's column names: ", optional=True)
     add("--kind", choices=KINDS, default="curve", metavar="KIND", help="see below")
     add("--sx", action="append", metavar="S", help="sd of the new readings; by default the fit's")
     add("--sy", action="append", metavar="S", help="sd of the new y; by default the fit's")
@@ -59,13 +59,15 @@ def run(arguments: argparse.Namespace) -> None:
     settings = _settings(arguments)
     check_outputs([arguments.output], [arguments.fit, arguments.data or arguments.fit])
 
+    from eivppl.model.tables import read_table
     from eivppl.results.saving import load
 
     fit = load(arguments.fit)
     derived = derive_all(fit, arguments.derive, arguments.level)
     result: dict[str, Any] = {"level": arguments.level} | ({"derived": derived} if derived else {})
     if arguments.data:
-        predicted = getattr(fit, KINDS[arguments.kind][0])(arguments.data, **settings)
+        points = read_table(arguments.data, arguments.sheet)
+        predicted = getattr(fit, KINDS[arguments.kind][0])(points, **settings)
         table, notes = _as_table(predicted), list(predicted.attrs["notes"])
         if arguments.output:
             with atomic_path(arguments.output) as temporary:

@@ -18,8 +18,8 @@ METHOD_NAMES = (
     "linearised, simex, regression-calibration"
 )
 
-_ANSWERS = {"yes": True, "true": True, "no": False, "false": False, "auto": None}
-_CONSTANTS = {"yes": True, "true": True, "no": False, "false": False, "none": None}
+_TRUTHS = {"yes": True, "true": True, "no": False, "false": False}
+_ANSWERS, _CONSTANTS = _TRUTHS | {"auto": None}, _TRUTHS | {"none": None}
 _NOT_HTML = (".json", ".csv", ".tsv", ".xlsx", ".parquet", ".nc", ".pdf", ".png", ".svg")
 
 # Each flag's placeholder and help. All of them may be repeated as NAME=VALUE where that fits.
@@ -108,6 +108,8 @@ def problem_options(arguments: argparse.Namespace) -> dict[str, Any]:
     }
     if arguments.scatter:
         options["scatter"] = _ANSWERS[arguments.scatter]
+    if arguments.sheet is not None:
+        options["sheet"] = arguments.sheet
     return options
 
 

@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from eivppl.cli.common import Subparsers, add_command, print_json
+from eivppl.cli.common import Subparsers, add_command, add_data, print_json
 from eivppl.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def add_parser(subparsers: Subparsers) -> None:
     """Add the subcommand."""
     summary = "choose kernel ridge's λ and width by leave-one-out, SIC or corrected SIC"
     parser = add_command(subparsers, "sic", summary, _EXAMPLES)
-    parser.add_argument("data", metavar="DATA", help="a CSV, TSV, Excel or Parquet file")
+    add_data(parser)
     parser.add_argument(
         "--x", action="append", metavar="COLUMN", help="an input (default: x); repeat for several"
     )
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
     from eivppl.ridge import CRITERIA, kernel_ridge
 
     ridges, widths = _grid(arguments.ridge, "ridge"), _grid(arguments.width, "width")
-    table, inputs = read_table(arguments.data), arguments.x or ["x"]
+    table, inputs = read_table(arguments.data, arguments.sheet), arguments.x or ["x"]
     if arguments.sx and len(arguments.sx) != len(inputs):
         raise InputError(f"give --sx once for each input ({', '.join(inputs)}), 0 for an exact one")
     x, y = np.column_stack([table.numbers(name) for name in inputs]), table.numbers(arguments.y)

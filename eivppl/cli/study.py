@@ -47,9 +47,9 @@ def add_parser(subparsers: Subparsers) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     """Run the study, or check it, or rerun one of its repeats."""
+    from eivppl.study.planning import read_study
     from eivppl.study.repeat import rerun_repeat
     from eivppl.study.run import run_study
-    from eivppl.study.spec import read_study
 
     study = read_study(arguments.spec, repeats=arguments.repeats)
     if arguments.check:

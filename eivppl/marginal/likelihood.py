@@ -8,7 +8,7 @@ from eivppl.marginal import several
 from eivppl.marginal.rule import Rule, exact_inputs_rule, one_input_rule
 from eivppl.model.density import Conditional, Model
 from eivppl.numerics.adaptive import ORDER, Panels
-from eivppl.numerics.arrays import Array, Indices
+from eivppl.numerics.arrays import Array
 
 NODES_PER_BLOCK = 24_000
 # Bounds on each row's relative error: for results, and while searching for the mode.
@@ -93,21 +93,6 @@ class Likelihood:
             yield values.reshape(-1, rows)
 
 
-def representative_rows(model: Model, count: int) -> Indices:
-    """Choose up to `count` rows in order of the first input, whatever order they came in.
-
-    They are irregularly spaced, so that they do not alias a periodic curve.
-    """
-    keys = [channel.observed for channel in model.outputs.channels]
-    keys += reversed(model.curve.centres)
-    order = np.lexsort(keys) if model.rows < 50_000 else np.argsort(keys[-1] + 1j * keys[0])
-    if model.rows <= count:
-        return order
-    edges = np.linspace(0, model.rows, count + 1).astype(np.intp)
-    chosen = np.random.default_rng(0).integers(edges[:-1], edges[1:])
-    return np.asarray(order[chosen])
-
-
 def choose_effort(model: Model, coordinates: Array, least: int = 0) -> tuple[int, bool]:
     """Return the cheapest rule for several inputs that a more thorough one confirms.
 
@@ -116,7 +101,7 @@ def choose_effort(model: Model, coordinates: Array, least: int = 0) -> tuple[int
     """
     if len(model.inputs) < 2:
         return 0, True
-    sample = model.take(representative_rows(model, EFFORT_SAMPLE))
+    sample = model.sample(EFFORT_SAMPLE)
     allowed = min(0.004, 0.08 / np.sqrt(model.rows))
     values: dict[int, Array] = {}
 

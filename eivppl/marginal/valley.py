@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from eivppl.marginal.likelihood import representative_rows
 from eivppl.model.density import Model
 from eivppl.numerics.arrays import Array, finite_or
 from eivppl.numerics.least_squares import principal_axes
@@ -29,7 +28,7 @@ class Valley:
 
     def __init__(self, model: Model) -> None:
         self.count = len(model.curve.parameters)
-        self.sample = model.take(representative_rows(model, ROWS_PER_PARAMETER * self.count))
+        self.sample = model.sample(ROWS_PER_PARAMETER * self.count)
         self.rows = model.rows
         self.z = np.broadcast_to(SIDES, (len(model.inputs), *SIDES.shape))
 
@@ -102,7 +101,7 @@ def levelled(
     linear, count = [i for i in _linear(model) if i not in held], len(model.curve.parameters)
     if not linear:
         return steps, np.ones(len(steps))
-    curve = model.take(representative_rows(model, 10 * count)).curve
+    curve = model.sample(10 * count).curve
     curve = replace(curve, log_outputs=(False,) * len(curve.log_outputs))
     z, theta = np.zeros(len(model.inputs)), coordinates[:count]
     f, jacobian = curve.jacobian(z, theta)

@@ -1,27 +1,26 @@
 """What all methods share: the check of what they can handle, seeding, timing and failing."""
 
-import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from numbers import Integral
 from time import perf_counter
 from typing import Any, ClassVar
 
 import numpy as np
 
+from eivppl.arguments import Progress, no_progress, settled_seed
 from eivppl.errors import FitError, InputError
 from eivppl.marginal.valley import exponential_tilt
 from eivppl.model.density import Model
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.conditions import engine_conditions
 from eivppl.resolve import Resolved
 from eivppl.resolve.trial import output_spread
 from eivppl.results.cautions import cautions
 from eivppl.results.diagnostics import curve_points, diagnose, watched
 from eivppl.results.fit import Fit
-
-type Progress = Callable[[int, int], None]
+from eivppl.wording import join_words
 
 # In standard errors.
 MOST_TILT = 0.5
@@ -38,9 +37,7 @@ def _unreplicated_sx(problem: Problem) -> bool:
 # The parts of a problem that some method cannot honour, each with the test for it.
 FEATURES: dict[str, Callable[[Problem], bool]] = {
     "errors correlated between rows": lambda p: bool(p.covariances),
-    "correlated x and y errors": lambda p: any(
-        np.any(rho) for row in p.model.outputs.with_inputs for rho in row
-    ),
+    "correlated x and y errors": lambda p: p.model.outputs.follows_inputs,
     "limits on an input": lambda p: any(c.side is not None for c in p.model.inputs),
     "limits on an output": lambda p: any(c.side is not None for c in p.model.outputs.channels),
     "Student-t noise": lambda p: p.response == "student-t",
@@ -53,16 +50,6 @@ FEATURES: dict[str, Callable[[Problem], bool]] = {
     ),
     "a curve whose parameters are not identified": lambda p: not p.curve.identified,
 }
-
-
-def check_count(value: Any, name: str, least: int, most: int) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        span = f"to {most:,}" if most < 2**63 else "up"
-        raise InputError(f"{name} must be a whole number from {least} {span}, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -107,15 +94,14 @@ class Method(ABC):
             If the fit does not converge or is not identified. It carries the partial result.
         """
         self.check(problem)
-        if seed is None and self.random:
-            seed = secrets.randbelow(2**31)
-        if seed is not None:
-            check_count(seed, "seed", 0, 2**128)
+        if seed is not None or self.random:
+            seed = settled_seed(seed)
         tally = problem.model.curve.tally
         earlier: Resolved | None = problem.resolved
         began, counted = perf_counter(), tally.count
-        with np.errstate(all="ignore"):
-            fit = self.run(problem, np.random.default_rng(seed or 0), progress or _ignore)
+        # Only a covariance between rows makes matrices large enough for several threads.
+        with np.errstate(all="ignore") if problem.covariances else engine_conditions():
+            fit = self.run(problem, np.random.default_rng(seed or 0), progress or no_progress)
         seconds, evaluations = perf_counter() - began, tally.count - counted
         if earlier is not None and fit.resolved is earlier:
             # Every method that uses the automatic choices pays for them, not just the first.
@@ -123,7 +109,7 @@ class Method(ABC):
         fit = replace(
             fit,
             method=fit.method or self.name,
-            seed=None if seed is None else int(seed),
+            seed=seed,
             seconds=seconds,
             evaluations=fit.evaluations or evaluations,
             notes=(*problem.notes, *(fit.resolved.notes if fit.resolved else ()), *fit.notes),
@@ -138,20 +124,15 @@ class Method(ABC):
         """Do the work. Report a failure in the fit's `failure`; `fit` fills in the bookkeeping."""
 
 
-def _ignore(done: int, total: int) -> None:
-    pass
-
-
 def not_identified(names: tuple[str, ...] | list[str]) -> str | None:
     """Return the failure for parameters that the data cannot tell apart, if there are any."""
     if not names:
         return None
     if len(names) == 1:
         return f"{names[0]} is not identified: it does not change the curve at these data"
-    listed = f"{', '.join(names[:-1])} and {names[-1]}"
     return (
-        f"{listed} are not identified: they can change together without changing the curve. "
-        "Fix one of them, or write the curve with fewer parameters"
+        f"{join_words(names)} are not identified: they can change together without changing the "
+        "curve. Fix one of them, or write the curve with fewer parameters"
     )
 
 

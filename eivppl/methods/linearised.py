@@ -4,7 +4,8 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from eivppl.methods.base import Method, Progress, mode_fit
+from eivppl.arguments import Progress
+from eivppl.methods.base import Method, mode_fit
 from eivppl.model.latent import LatentCurve
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array, total

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eivppl.methods.base import Method, Progress
+from eivppl.arguments import Progress
+from eivppl.methods.base import Method
 from eivppl.methods.textbook import Textbook
 from eivppl.model.problem import Problem
 from eivppl.results.fit import Fit

@@ -4,20 +4,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from eivppl.arguments import Progress
 from eivppl.errors import InputError
-from eivppl.marginal.likelihood import representative_rows
-from eivppl.methods.base import Method, Progress
+from eivppl.methods.base import Method
 from eivppl.methods.joint_cost import CorrelatedRowsCost, JointCost
 from eivppl.methods.textbook import CONVINCING_ROWS, Textbook
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.least_squares import minimise
-from eivppl.resolve.start import Search
+from eivppl.resolve.start import SEARCH_ROWS, Search
 from eivppl.results.fit import Fit
 
 # Squares of the distance left, in standard errors. With many rows, an error is far fewer digits.
 TOLERANCE, MANY_ROWS_TOLERANCE = 1e-11, 1e-5
-SEARCH_ROWS = 160
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def _starts(book: Textbook, search: Search) -> Array:
     if not (uneven and book.model.inputs and problem.curve.identified) or problem.curve.periodic:
         return optima
     starts = np.vstack([optima, search.subset_fits(optima[0], 16)])
-    sample = book.model.take(representative_rows(book.model, SEARCH_ROWS))
+    sample = book.model.sample(SEARCH_ROWS)
     trial = minimise(JointCost(book, sample), starts, book.box, 1e-3, 25)
     best = trial.cost.argmin()
     if trial.cost[best] > trial.cost[: len(optima)].min() - 0.01:

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from eivppl.methods.base import Method, Progress, check_count, mode_fit, tilted
+from eivppl.arguments import Progress, check_count
+from eivppl.methods.base import Method, mode_fit, tilted
 from eivppl.methods.draws import sample_posterior
 from eivppl.model.problem import Problem
 from eivppl.resolve import resolve

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from eivppl.arguments import Progress
 from eivppl.errors import InputError
-from eivppl.methods.base import Method, Progress
+from eivppl.methods.base import Method
 from eivppl.methods.linearised import Linearised
 from eivppl.methods.naive import Naive
 from eivppl.methods.odr import ODR

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from eivppl.marginal.likelihood import representative_rows
-from eivppl.methods.base import Method, Progress
+from eivppl.arguments import Progress
+from eivppl.methods.base import Method
 from eivppl.methods.naive import Naive
 from eivppl.methods.textbook import Textbook, corrected
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
-from eivppl.resolve.mixture import population_start
+from eivppl.resolve.mixture import population_of_measurements
 from eivppl.results.fit import Fit
 
 JACKKNIFE_GROUPS = 50
@@ -38,12 +38,11 @@ class RegressionCalibration(Method):
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
         book = Textbook(problem, ignore_input_noise=True)
-        rows, population = problem.rows, problem.with_options(population="normal").model.population
-        unit = [1.0] * len(book.model.inputs)
+        rows, normal = problem.rows, problem.with_options(population="normal").model
+        population, unit = normal.population, [1.0] * len(book.model.inputs)
 
         def calibrated(kept: Array) -> Array:
-            measured = np.zeros((len(unit), len(kept)))
-            parameters = population_start(population.take(kept), measured, measured - 1)
+            parameters = population_of_measurements(normal.take(kept))
             means = population.times_gaussian(parameters, unit, 0.0).parts[0].mean if unit else ()
             return np.reshape([mean + np.zeros(rows) for mean in means], (len(unit), 1, rows))
 
@@ -53,7 +52,7 @@ class RegressionCalibration(Method):
         count = min(JACKKNIFE_GROUPS, rows)
         # Groups are drawn from the sorted rows, so that the order of the table does not matter.
         group = np.empty(rows, dtype=np.intp)
-        group[representative_rows(book.model, rows)] = rng.permutation(rows) % count
+        group[book.model.representative_rows(rows)] = rng.permutation(rows) % count
         refits = []
         for left_out in range(count):
             kept = group != left_out

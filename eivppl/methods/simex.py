@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from eivppl.methods.base import Method, Progress, check_count
+from eivppl.arguments import Progress, check_count
+from eivppl.methods.base import Method
 from eivppl.methods.naive import Naive
 from eivppl.methods.textbook import Textbook, corrected
 from eivppl.model.problem import Problem
@@ -72,7 +73,7 @@ class SIMEX(Method):
                 scores = basis.T @ point.jacobian * point.residual[:, None]
                 scores = scores.reshape(*gram.shape[:2], -1, model.rows).sum(axis=2)
                 shift += weight * (refits.theta - solution.theta).sum(axis=0) / (2 * pairs)
-                influence += weight * np.linalg.solve(gram, scores).sum(axis=0) / (2 * pairs)
+                influence += weight * (np.linalg.inv(gram) @ scores).sum(axis=0) / (2 * pairs)
             progress(level + 1, len(ADDED_VARIANCES))
         influence *= np.sqrt(model.rows / max(model.rows - count, 1))
         return corrected(naive, (solution.theta[0] + shift).clip(*book.box), basis @ influence)

@@ -75,11 +75,10 @@ class Textbook:
     def __init__(self, problem: Problem, ignore_input_noise: bool) -> None:
         self.problem, self.priors, self.box = problem, stated_priors(problem), theta_box(problem)
         outputs = problem.model.outputs
-        if ignore_input_noise and outputs.with_inputs:
-            none = tuple((0.0,) * len(row) for row in outputs.with_inputs)
-            outputs = replace(outputs, with_inputs=none)
+        if ignore_input_noise:
+            outputs = outputs.apart_from_inputs()
         self.model = replace(problem.model, population=Population(), outputs=outputs)
-        self.levels = {c.level: 1 / float(c.sd) for c in self.model.inputs if c.level}
+        self.levels = self.model.input_levels
         self.from_residuals = [c for c in outputs.channels if c.level and not pooled_level(c)]
         for channel in outputs.channels:
             if channel.level:
@@ -183,13 +182,12 @@ class Textbook:
         root = standard_axes(point.jacobian[0], point.penalty and point.penalty[1][0])[0]
         return float(np.sum((root.T @ point.jacobian[0]) ** 2))
 
-    def result(self, solution: Solution, point: Linearisation, root: Array | None = None) -> Fit:
-        """Return the fit at a solution. `root` replaces the Gauss-Newton covariance's root."""
+    def result(self, solution: Solution, point: Linearisation) -> Fit:
+        """Return the fit at a solution, with the Gauss-Newton covariance."""
         theta, jacobian = solution.theta[0], point.jacobian[0]
         if not np.isfinite(point.cost[0]):
             raise FitError(self._undefined(point))
-        if root is None:
-            root = standard_axes(jacobian, point.penalty and point.penalty[1][0])[0]
+        root = standard_axes(jacobian, point.penalty and point.penalty[1][0])[0]
         size, count = self.model.size, len(theta)
         whole = np.zeros((size, size))
         whole[:count, :count] = root

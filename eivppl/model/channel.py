@@ -68,6 +68,10 @@ class Channel(PerRow):
         """Return the sd of the measurement alone, without intrinsic scatter."""
         return self.sd if self.level is None else self.sd * levels[self.level]
 
+    def degrees(self, levels: Levels) -> Values:
+        """Return Student's degrees of freedom, stated or estimated."""
+        return levels[self.nu] if isinstance(self.nu, str) else self.nu
+
     def widened(self, sd: Values, levels: Levels) -> Values:
         """Add the intrinsic scatter, if there is any, to an sd."""
         return sd if self.scatter is None else np.sqrt(sd**2 + levels[self.scatter] ** 2)
@@ -95,8 +99,7 @@ class Channel(PerRow):
         if self.family == "asymmetric":
             return laws.SplitNormalLaw(self.observed, sd, self.widened(self.upper_sd, levels))
         if self.family == "student-t":
-            nu = levels[self.nu] if isinstance(self.nu, str) else self.nu
-            return laws.StudentLaw(self.observed, sd, nu)
+            return laws.StudentLaw(self.observed, sd, self.degrees(levels))
         return laws.NormalLaw(self.observed, sd)
 
     def log_remainder(self, levels: Levels) -> Values:

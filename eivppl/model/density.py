@@ -72,6 +72,32 @@ class Model(PerRow):
         taken.__dict__.update(labels=self.labels[rows], levels=self.levels, names=self.names)
         return taken
 
+    def sample(self, count: int) -> "Model":
+        """Return the model of up to `count` representative rows."""
+        return self.take(self.representative_rows(count))
+
+    def representative_rows(self, count: int) -> Indices:
+        """Choose up to `count` rows in order of the first input, whatever order they came in.
+
+        They are irregularly spaced, so that they do not alias a periodic curve.
+        """
+        keys = [channel.observed for channel in self.outputs.channels]
+        keys += reversed(self.curve.centres)
+        order = np.lexsort(keys) if self.rows < 50_000 else np.argsort(keys[-1] + 1j * keys[0])
+        if self.rows <= count:
+            return order
+        edges = np.linspace(0, self.rows, count + 1).astype(np.intp)
+        return np.asarray(order[np.random.default_rng(0).integers(edges[:-1], edges[1:])])
+
+    @property
+    def input_levels(self) -> dict[str, float]:
+        """Each estimated sx as the replicates or its prior put it, which is the unit of z."""
+        return {c.level: 1 / float(c.sd) for c in self.inputs if c.level}
+
+    @property
+    def has_scatter(self) -> bool:
+        return any(channel.scatter for channel in self.outputs.channels)
+
     def with_scatter(self) -> "Model":
         """Return the model with intrinsic scatter on each output whose noise is stated."""
         channels = tuple(

@@ -4,9 +4,9 @@ import ast
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
+from eivppl.arguments import check_count
 from eivppl.errors import InputError
 from eivppl.model.curves.shapes import Kernel, Network, Spline
 from eivppl.model.priors import Gamma, GammaPrecision, HalfNormal, LogNormal, Normal, Uniform
@@ -72,9 +72,8 @@ class Mixture:
     spread: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
-        parts = 1 if self.parts is None else self.parts
-        if not (isinstance(parts, Integral) and 1 <= parts <= MOST_PARTS):
-            raise InputError(f"Mixture: parts must be from 1 to {MOST_PARTS}, not {self.parts!r}")
+        if self.parts is not None:
+            check_count(self.parts, "Mixture: parts", 1, MOST_PARTS)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The output side of the model: p(y | f, x − x*)."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -93,6 +93,15 @@ class OutputNoise(PerRow):
     channels: tuple[Channel, ...]
     with_inputs: tuple[tuple[Values, ...], ...] = ()
     with_outputs: tuple[tuple[Values, ...], ...] = ()
+
+    @property
+    def follows_inputs(self) -> bool:
+        """Whether any output's error is correlated with an input's."""
+        return any(np.any(rho) for row in self.with_inputs for rho in row)
+
+    def apart_from_inputs(self) -> "OutputNoise":
+        """Return the same noise without those correlations."""
+        return replace(self, with_inputs=tuple((0.0,) * len(row) for row in self.with_inputs))
 
     def at(self, levels: Levels, inputs: Sequence[Channel]) -> Outputs:
         """Fix the noise levels. `inputs` are the noisy inputs' channels, in units of z."""

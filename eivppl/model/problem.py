@@ -20,7 +20,7 @@ from eivppl.model.readings import Reading, Units, read_variable, reduce_reading
 from eivppl.model.row_covariance import read_covariance
 from eivppl.model.simulate import measure
 from eivppl.model.sources import Sources
-from eivppl.model.tables import Table, read_table
+from eivppl.model.tables import read_table
 from eivppl.numerics.arrays import Array, Indices
 
 
@@ -63,6 +63,8 @@ class Problem:
         For parameters and noise levels. Those not named get wide priors scaled from the data.
     bounds, fixed, start : dict, optional
         By parameter: (lower, upper) with None for no bound; a value to hold; a value to try.
+    sheet : str, optional
+        The sheet of an Excel file. By default, the first that holds a table.
 
     Attributes
     ----------
@@ -95,15 +97,16 @@ class Problem:
         bounds: Mapping[str, Any] | None = None,
         fixed: Mapping[str, float] | None = None,
         start: Mapping[str, float] | None = None,
+        sheet: str | None = None,
     ) -> None:
         given = locals()
-        self.options: dict[str, Any] = {name: snapshot(given[name]) for name in OPTIONS}
+        self.options: dict[str, Any] = {name: snapshot(given[name]) for name in MODEL_OPTIONS}
         if scatter is not None and not isinstance(scatter, bool | np.bool_):
             raise InputError(f"scatter must be True, False or None, not {scatter!r}")
         self.scatter = None if scatter is None else bool(scatter)
         self.population = assemble.read_population(population)
         self.response, self._nu = assemble.output_family(response, sy)
-        self.sources = Sources(data if isinstance(data, Table) else read_table(data), replicates)
+        self.sources = Sources(read_table(data, sheet), replicates)
         self.stated_curve = curve
         named = tuple(sx) if isinstance(sx, Mapping) else None
         linked = self.response in ("binary", "count")
@@ -327,6 +330,8 @@ class Problem:
 
 
 OPTIONS = tuple(Problem.__init__.__kwdefaults__ or ())
+# Once the table has been read, where it came from no longer matters.
+MODEL_OPTIONS = tuple(name for name in OPTIONS if name != "sheet")
 
 
 def check_options(names: Iterable[str]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from eivppl.errors import InputError
+from eivppl.files import user_path
 from eivppl.model.tables import as_numbers
 from eivppl.numerics.arrays import Array
 
@@ -20,7 +21,7 @@ def read_covariance(given: Any, name: str, rows: int) -> Array:
         raise InputError(f"{what} is limited to {MOST_ROWS:,} rows, and the data have {rows:,}")
     if isinstance(given, str | PathLike):
         try:
-            given = np.loadtxt(given, delimiter=",", encoding="utf-8-sig", ndmin=2)
+            given = np.loadtxt(user_path(given), delimiter=",", encoding="utf-8-sig", ndmin=2)
         except (OSError, ValueError) as error:
             raise InputError(f"cannot read {what} as comma-separated numbers: {error}") from None
     matrix = as_numbers(given, what)

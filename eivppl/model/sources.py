@@ -51,9 +51,7 @@ class Sources:
 
     def column(self, name: str) -> Array:
         if name not in self.used or self.used[name].dtype.kind != "f":
-            values = self.table.numbers(name)
-            self.refuse(np.isinf(values), f"column {name!r} is infinite")
-            self.used[name] = values
+            self.used[name] = self.table.numbers(name)
         return self.used[name]
 
     def measurements(self, name: str) -> Array:

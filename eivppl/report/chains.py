@@ -10,7 +10,7 @@ from eivppl.methods.reference.nuts import R_HAT_LIMIT
 from eivppl.methods.sem.record import MOST_R_HAT
 from eivppl.numerics.arrays import Array
 from eivppl.report.data_plots import shown_rows
-from eivppl.report.figures import GREY, HALF, PALETTE, embed, embed_arviz, new_axes
+from eivppl.report.figures import GREY, HALF, PALETTE, arviz_figure, embed, new_axes
 from eivppl.report.page import (
     MISSING,
     Block,
@@ -116,7 +116,7 @@ def _chain_figures(name: str, fit: Fit) -> list[Block]:
         axes.axvspan(0, fit.warmup, color=GREY, alpha=0.15, linewidth=0)
     axes.set_xlabel("iteration (shaded: warm-up, not averaged)" if fit.warmup else "draw")
     images = [
-        embed_arviz(traces, f"Traces of {name}", size),
+        embed(arviz_figure(traces, size), f"Traces of {name}"),
         _running_means(name, series, fit.warmup, size),
     ]
     return [Heading(f"Traces and running means of {name}"), Gallery(images)]

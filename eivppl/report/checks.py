@@ -9,7 +9,7 @@ import xarray as xr
 from eivppl.errors import InputError
 from eivppl.methods.quadrature import Quadrature
 from eivppl.report.data_plots import MOST_PANELS
-from eivppl.report.figures import HALF, INK, PALETTE, SMALL, embed_arviz
+from eivppl.report.figures import HALF, INK, PALETTE, SMALL, arviz_figure, embed
 from eivppl.report.page import (
     Block,
     Cell,
@@ -19,15 +19,14 @@ from eivppl.report.page import (
     Paragraph,
     Section,
     Table,
-    join_words,
     number,
     number_beside,
-    sentence,
 )
 from eivppl.results.datatree import safe_name
 from eivppl.results.fit import Fit
 from eivppl.study import checks
 from eivppl.study.compare import attempt
+from eivppl.wording import join_words, sentence
 
 SHOWN_DATA_SETS = 25
 
@@ -130,7 +129,9 @@ def _distributions(check: checks.PredictiveCheck, group: str) -> list[Image]:
         inset = (high - low) / 100
         axes.set(xlim=(low + inset, high - inset), xlabel=name, ylabel="share of rows below")
         size = (HALF[0], SMALL[1]) if len(check.variables) <= 2 else SMALL
-        images.append(embed_arviz(drawn, f"Real and simulated distributions of {name}", size))
+        images.append(
+            embed(arviz_figure(drawn, size), f"Real and simulated distributions of {name}")
+        )
     return images
 
 

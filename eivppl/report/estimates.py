@@ -3,20 +3,10 @@
 import textwrap
 from collections.abc import Sequence
 
-from eivppl.report.page import (
-    MISSING,
-    Cell,
-    Table,
-    Tone,
-    counted,
-    join_words,
-    number,
-    number_beside,
-    plus_minus,
-    sentence,
-)
+from eivppl.report.page import MISSING, Cell, Table, Tone, number, number_beside, plus_minus
 from eivppl.results.fit import Fit
 from eivppl.study.compare import AGREEMENT, Comparison
+from eivppl.wording import counted, join_words, sentence
 
 MOST_NAMED = 5
 # Standard errors that differ by less than this factor are not worth a remark.
@@ -61,7 +51,7 @@ def noise_effect(comparison: Comparison) -> list[str]:
     name, distance = comparison.farthest(naive)
     ours, theirs = comparison.quantities[comparison.reference], comparison.quantities[naive]
     ignored = f"the noise in {join_words(noisy)}"
-    if has_scatter(comparison.fits[comparison.reference]):
+    if comparison.fits[comparison.reference].model.has_scatter:
         ignored += ", and the intrinsic scatter,"
     if abs(distance) <= AGREEMENT:
         text = f"Ignoring {ignored} would move no estimate by more than {_errors(distance)}."
@@ -76,11 +66,6 @@ def noise_effect(comparison: Comparison) -> list[str]:
         whose = "Its" if abs(distance) > AGREEMENT else f"For {name}, the"
         text += f" {whose} standard error would be {short:.0%} too small."
     return [text]
-
-
-def has_scatter(fit: Fit) -> bool:
-    """Say whether a fit estimated intrinsic scatter."""
-    return any(channel.scatter for channel in fit.model.outputs.channels)
 
 
 def _errors(distance: float) -> str:
@@ -132,7 +117,7 @@ def _troubles(comparison: Comparison) -> list[str]:
 def remarks(fit: Fit) -> list[str]:
     """Say what the reader should know of the data: how they were read, scatter and outliers."""
     found = list(fit.problem.notes)
-    if has_scatter(fit) and fit.problem.scatter is None:
+    if fit.model.has_scatter and fit.problem.scatter is None:
         found.append(
             "The data scatter more than their stated errors allow, so intrinsic scatter was "
             "estimated too."

@@ -14,7 +14,6 @@ from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import LogFormatter
 from PIL import Image as Bitmap
 
 from eivppl.numerics.arrays import Array
@@ -34,6 +33,7 @@ PALETTE = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
     *("#332288", "#999933", "#882255", "#44aa99", "#661100", "#6b7280"),
 )
+MARKERS = "osD^vP<>X"
 _METHOD_ORDER = (
     *("quadrature", "naive", "sem:one-step", "sem:metropolis", "odr", "sem:accept-reject"),
     *("nuts", "linearised", "simex", "sem", "regression-calibration"),
@@ -98,10 +98,12 @@ def legend_below(axes: Axes, columns: int) -> None:
     figure.legend(loc="outside lower center", ncols=columns)
 
 
-def plain_log_axis(axis: Axis) -> None:
-    """Label a logarithmic axis with plain numbers, since the style has no mathtext."""
+def log_ticks(axis: Axis) -> None:
+    """Label a logarithmic axis in plain numbers, more densely the less it spans."""
+    low, high = axis.get_view_interval()
+    digits = "123456789" if high < 5 * low else "25" if high < 40 * low else ""
     axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
+    axis.set_minor_formatter(lambda value, _: f"{value:.3g}" if f"{value:e}"[0] in digits else "")
 
 
 def method_colours(names: list[str]) -> dict[str, str]:
@@ -154,11 +156,11 @@ def _paletted(rgba: Array) -> Bitmap.Image:
     return paletted
 
 
-def embed_arviz(collection: Any, description: str, size: tuple[float, float] = HALF) -> Image:
-    """Embed and close the figure of an ArviZ `PlotCollection`."""
+def arviz_figure(collection: Any, size: tuple[float, float]) -> Figure:
+    """Take the figure of an ArviZ `PlotCollection` out of pyplot's hands."""
     from matplotlib import pyplot
 
-    figure = collection.viz["figure"].item()
+    figure: Figure = collection.viz["figure"].item()
     pyplot.close(figure)
     figure.set_size_inches(size)
-    return embed(figure, description)
+    return figure

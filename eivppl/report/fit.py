@@ -8,10 +8,12 @@ from eivppl.report import estimates, sections
 from eivppl.report.chains import convergence_section
 from eivppl.report.checks import check_section
 from eivppl.report.figures import figure_style, method_colours
-from eivppl.report.page import Bullets, Page, Section, Table, number, number_beside, sentence
+from eivppl.report.page import Bullets, Page, Section, Table, number, number_beside
+from eivppl.results import display
 from eivppl.results.fit import Fit
 from eivppl.study.compare import Comparison, Outcome, attempt
 from eivppl.study.quantities import Quantity
+from eivppl.wording import sentence
 
 
 @figure_style()
@@ -73,12 +75,7 @@ def _table(fit: Fit, found: Mapping[str, Quantity]) -> Table:
         [name, *(number_beside(v, q.stderr) for v in (q.estimate, q.stderr, q.lower, q.upper))]
         for name, q in found.items()
     ]
-    facts = [f"{fit.interval_kind.capitalize()} intervals"]
-    if fit.log_likelihood is not None:
-        facts.append(f"log-likelihood {number_beside(fit.log_likelihood, 0.1)}")
-    if "reduced_chi_square" in fit.statistics:
-        facts.append(f"reduced chi-square {number(fit.statistics['reduced_chi_square'])}")
-    facts.append(f"{number(fit.seconds, 2)} seconds")
+    facts = [*display.facts(fit), f"{number(fit.seconds, 2)} seconds"]
     if fit.evaluations:
         facts.append(f"{fit.evaluations:,} curve evaluations")
     header = ("Quantity", "Estimate", "Standard error", "2.5%", "97.5%")

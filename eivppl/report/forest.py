@@ -7,17 +7,16 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from eivppl.report.data_plots import MOST_PANELS
-from eivppl.report.figures import GREY, HALF, INK, embed, legend_below, new_axes
+from eivppl.report.figures import GREY, HALF, INK, MARKERS, embed, legend_below, new_axes
 from eivppl.report.page import Image, number
 from eivppl.study.compare import AGREEMENT, Comparison
-
-_MARKERS = "osD^vP*X"
+from eivppl.wording import shortened
 
 
 def row_axes(names: Sequence[str], width: float = HALF[0], **labels: str) -> Axes:
     """Return axes with one labelled row for each name, the first at the top."""
     axes = new_axes((width, 0.85 + 0.26 * len(names)), **labels)
-    axes.set_yticks(range(len(names)), [n if len(n) <= 36 else f"{n[:35]}…" for n in names])
+    axes.set_yticks(range(len(names)), [shortened(name, 36) for name in names])
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="y", visible=False)
@@ -50,12 +49,12 @@ def distance_image(comparison: Comparison, colours: Mapping[str, str]) -> Image:
     axes.axvspan(-AGREEMENT, AGREEMENT, color="#dcefe4", linewidth=0)
     axes.axvline(0, color=GREY, linewidth=1)
     for index, name in enumerate(names):
-        marker = _MARKERS[index % len(_MARKERS)]
+        marker = MARKERS[index % len(MARKERS)]
         values = [comparison.distances[method].get(name, np.nan) for method in methods]
         rows = np.arange(len(methods)) + 0.4 * ((index + 0.5) / len(names) - 0.5)
         axes.scatter(values, rows, 26, [colours[m] for m in methods], marker=marker, zorder=3)
         axes.plot([], [], marker, color=INK, label=name)
-    if len(names) <= len(_MARKERS):
+    if len(names) <= len(MARKERS):
         legend_below(axes, columns=4)
     reach = max(1.0, *np.abs(axes.get_xlim()))
     axes.set_xlim(-reach, reach)

@@ -177,21 +177,6 @@ def plus_minus(value: float, error: float) -> str:
     return f"{number_beside(value, error)} ± {number_beside(error, error)}"
 
 
-def join_words(words: Sequence[str]) -> str:
-    """Join as in a sentence: "a", "a and b", "a, b and c"."""
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-
-
-def counted(count: int, noun: str) -> str:
-    """Return "1 fit" or "2,000 fits"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def sentence(text: str) -> str:
-    """End a message with a full stop, unless it has one."""
-    return text if text.endswith((".", "?")) else f"{text}."
-
-
 def versions() -> str:
     """Name the versions of Python and of the packages on which results depend."""
     packages = ("eivppl", "numpy", "scipy", "pymc", "nutpie", "arviz")

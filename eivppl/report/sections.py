@@ -8,19 +8,9 @@ import numpy as np
 
 from eivppl.model.problem import Problem
 from eivppl.report import data_plots
-from eivppl.report.page import (
-    Block,
-    Bullets,
-    Code,
-    Gallery,
-    Paragraph,
-    Section,
-    Table,
-    counted,
-    join_words,
-    versions,
-)
+from eivppl.report.page import Block, Bullets, Code, Gallery, Paragraph, Section, Table, versions
 from eivppl.results.fit import Fit
+from eivppl.wording import counted, join_words
 
 LONGEST_VALUE = 120
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from eivppl.report import sections
-from eivppl.report.estimates import has_scatter, wrapped
+from eivppl.report.estimates import wrapped
 from eivppl.report.figures import GREY, embed, figure_style, method_colours
 from eivppl.report.forest import row_axes
 from eivppl.report.page import (
@@ -15,13 +15,11 @@ from eivppl.report.page import (
     Page,
     Section,
     Table,
-    counted,
-    join_words,
     number_beside,
     plus_minus,
-    sentence,
 )
 from eivppl.study.selection import Score, Selection
+from eivppl.wording import counted, join_words, sentence
 
 # Smaller differences in elpd, or ones within two standard errors, do not separate curves.
 SMALL_DIFFERENCE = 4.0
@@ -75,7 +73,7 @@ def selection_table(selection: Selection) -> Table:
             [
                 label,
                 str(score.size),
-                "added" if has_scatter(score.fit) else MISSING,
+                "added" if score.fit.model.has_scatter else MISSING,
                 *(number_beside(total, 1.0) for total in totals),
                 Cell("best", "good") if label == selection.best else behind,
                 f"{score.weight:.2f}",

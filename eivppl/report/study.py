@@ -1,72 +1,48 @@
 """A study's report: its findings, the sections of its kind, its failures and its spec."""
 
 import json
-import pkgutil
 import re
 import shlex
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from eivppl.files import atomic_path
-from eivppl.report.figures import embed, figure_style
+from eivppl.report.figure_files import Figures
+from eivppl.report.figures import figure_style
 from eivppl.report.page import (
     Block,
     Bullets,
     Code,
-    Image,
     Page,
     Paragraph,
     Section,
     Table,
-    counted,
-    join_words,
     versions,
 )
+from eivppl.report.study_calibration import calibration_sections
+from eivppl.report.study_performance import performance_sections
+from eivppl.report.study_sic import sic_sections
 from eivppl.study.cells import Status
 from eivppl.study.crossing import FittingSpec
 from eivppl.study.results import StudyResults
 from eivppl.study.schema import plain
+from eivppl.wording import counted, some
 
-# For each kind of study: function(results, figures) -> (findings, sections).
+# Each kind of study's findings and sections.
 SECTIONS = {
-    "performance": "eivppl.report.study_performance:performance_sections",
-    "calibration": "eivppl.report.study_calibration:calibration_sections",
-    "sic": "eivppl.report.study_sic:sic_sections",
+    "performance": performance_sections,
+    "calibration": calibration_sections,
+    "sic": sic_sections,
 }
 _MOST_FAILURES = 60
-
-
-class Figures:
-    """Embeds figures in the page and, if asked, saves each as a vector file too."""
-
-    def __init__(self, folder: Path, suffix: str | None) -> None:
-        self._folder, self._suffix = folder, suffix
-        self._names: set[str] = set()
-
-    def add(self, drawing: Figure | Axes, name: str, description: str) -> Image:
-        """Return the figure as an image. `name` is made safe for use as a file's."""
-        image = embed(drawing, description)
-        figure = drawing.get_figure(root=True)
-        if self._suffix and figure:
-            stem = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:100]
-            stem += f"-{len(self._names)}" if stem in self._names else ""
-            self._names.add(stem)
-            self._folder.mkdir(exist_ok=True)
-            with atomic_path(self._folder / f"{stem}.{self._suffix}") as temporary:
-                figure.savefig(temporary)
-        return image
 
 
 def write_study_report(results: StudyResults, path: Path, figures: str | None) -> None:
     """Write the page, and with `figures` ("pdf" or "svg") a folder of them beside it."""
     spec = results.study.spec
     with figure_style():
-        build = pkgutil.resolve_name(SECTIONS[spec.kind])
-        findings, sections = build(results, Figures(path.parent / "figures", figures))
+        findings, sections = SECTIONS[spec.kind](results, Figures(path.parent / "figures", figures))
     about = [Paragraph(text) for text in spec.description.strip().split("\n\n") if text]
     opening = Section("Findings", [Bullets([*findings, _failure_finding(results)], True), *about])
     closing = [Section("Failures", _failures(results)), Section("Spec", _spec(results))]
@@ -82,14 +58,6 @@ def size_of(results: StudyResults) -> str:
         f"{counted(sizes['scenario'], 'scenario')}, {counted(sizes['estimator'], 'method')}, "
         f"{span}{counted(max(counts), 'repeat')} of each; {counted(sum(counts), 'fit')} in all"
     )
-
-
-def some(items: list[str], most: int = 6) -> str:
-    """Join items as in a sentence, with semicolons if need be, and count those beyond `most`."""
-    shown = items[:most] + ([f"{len(items) - most} more"] if len(items) > most else [])
-    if len(shown) > 2 and any("," in item for item in shown):
-        return f"{'; '.join(shown[:-1])}; and {shown[-1]}"
-    return join_words(shown)
 
 
 def _failure_finding(results: StudyResults) -> str:

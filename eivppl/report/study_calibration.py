@@ -4,12 +4,14 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from eivppl.report.page import Block, Cell, Gallery, Paragraph, Section, Table, counted, number
-from eivppl.report.study import Figures
+from eivppl.report.figure_files import Figures
+from eivppl.report.figures import arviz_figure
+from eivppl.report.page import Block, Cell, Gallery, Paragraph, Section, Table, number
 from eivppl.report.study_findings import percent, span, with_error
 from eivppl.report.study_tables import measure_tables
 from eivppl.study.calibration import FALSE_ALARM, calibrated
 from eivppl.study.results import StudyResults
+from eivppl.wording import counted
 
 _MOST_CELLS = 16
 _MOST_PARAMETERS = 8
@@ -86,7 +88,6 @@ def calibration_sections(
 
 def _rank_plot(name: str, ranks: np.ndarray, threshold: float) -> Figure:
     from arviz_plots import plot_ecdf_pit
-    from matplotlib import pyplot
 
     known = xr.Dataset({name: (("chain", "draw"), ranks[None, np.isfinite(ranks)])})
     collection = plot_ecdf_pit(
@@ -95,7 +96,4 @@ def _rank_plot(name: str, ranks: np.ndarray, threshold: float) -> Figure:
         backend="matplotlib",
         visuals={"xlabel": {"text": "Rank, from 0 to 1"}, "p_value_text": False},
     )
-    figure: Figure = collection.viz["figure"].item()
-    pyplot.close(figure)
-    figure.set_size_inches(3.4, 2.2)
-    return figure
+    return arviz_figure(collection, (3.4, 2.2))

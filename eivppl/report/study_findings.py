@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from eivppl.report.page import counted, number, plus_minus
-from eivppl.report.study import some
+from eivppl.report.page import number, plus_minus
 from eivppl.study.claims import Claim, clearly_outside, of_curve
 from eivppl.study.measures import Measure
 from eivppl.study.summary import MEASURES, RATES
+from eivppl.wording import counted, some
 
 # A bias of this many sds costs a 95% interval one point of coverage.
 NOTABLE_BIAS = 0.3

@@ -9,15 +9,16 @@ from matplotlib.axes import Axes
 
 from eivppl.report import study_findings as say
 from eivppl.report import study_plots as plots
-from eivppl.report.figures import method_colours
+from eivppl.report.figure_files import Figures
+from eivppl.report.figures import log_ticks, method_colours
 from eivppl.report.page import Block, Details, Gallery, Paragraph, Section
-from eivppl.report.study import Figures, some
 from eivppl.report.study_findings import NOTABLE_BIAS, SAME_ANSWER, percent, rows_of
 from eivppl.report.study_tables import coverage_table, measure_tables
 from eivppl.study.claims import is_named
 from eivppl.study.performance import PerformanceSpec
 from eivppl.study.results import StudyResults
 from eivppl.study.summary import summarise
+from eivppl.wording import some
 
 # These keep the page small, whatever the size of the study.
 _MOST_PANELS = 12
@@ -222,5 +223,5 @@ def _drawable(rows: pd.DataFrame) -> pd.DataFrame:
 def _on_log_scale(panel: tuple[str, Axes]) -> tuple[str, Axes]:
     axes = panel[1]
     axes.set_yscale("log")
-    plots.log_ticks(axes.yaxis)
+    log_ticks(axes.yaxis)
     return panel

@@ -7,13 +7,22 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from eivppl.report.figures import ALERT, GREY, HALF, INK, PALETTE, SMALL, new_axes
+from eivppl.report.figures import (
+    ALERT,
+    GREY,
+    HALF,
+    INK,
+    MARKERS,
+    PALETTE,
+    SMALL,
+    log_ticks,
+    new_axes,
+)
+from eivppl.wording import shortened
 
 _BAND = "#d9ecdf"
-_MARKERS = "osD^vP<>X"
 _MOST_COLOURS = 6
 _ZIP_LINES = 400
 
@@ -24,7 +33,7 @@ def dot_plot(rows: pd.DataFrame, by: str, title: str, axis: str, band: tuple[flo
         rows = rows.assign(**{by: rows[by] + ": " + rows["parameter"], "parameter": ""})
     lines, parameters = list(rows[by].unique()), list(rows["parameter"].unique())
     height = min(1.2 + len(lines) * (0.13 + 0.04 * min(len(parameters), 4)), 30)
-    axes = new_axes((HALF[0], height), title=_short(title, 50), xlabel=axis)
+    axes = new_axes((HALF[0], height), title=shortened(title, 50), xlabel=axis)
     axes.axvspan(*band, color=_BAND, linewidth=0, zorder=0)
     if band[0]:
         axes.axvline(np.mean(band), color=GREY, linewidth=0.8, zorder=1)
@@ -39,13 +48,13 @@ def dot_plot(rows: pd.DataFrame, by: str, title: str, axis: str, band: tuple[flo
                 rows["value"][own],
                 places[own],
                 xerr=_bars(rows[own]),
-                fmt=_MARKERS[index],
+                fmt=MARKERS[index],
                 color=PALETTE[index],
                 markersize=3.5,
                 linewidth=1,
             )
         )
-    axes.set_yticks(range(len(lines)), [_short(line, 42) for line in lines])
+    axes.set_yticks(range(len(lines)), [shortened(line, 42) for line in lines])
     axes.set_ylim(len(lines) - 0.5, -0.5)
     if parameters != [""]:
         _legend(axes, handles, parameters, 4)
@@ -63,7 +72,7 @@ def factor_plot(
     """Draw a measure across the levels of a factor, with a line for each method."""
     levels, methods = list(rows[factor].unique()), list(rows["method"].unique())
     size = HALF[0], 2.7 + 0.18 * -(-len(methods) // 2)
-    axes = new_axes(size, title=_short(title, 55), xlabel=factor, ylabel=axis)
+    axes = new_axes(size, title=shortened(title, 55), xlabel=factor, ylabel=axis)
     if band:
         axes.axhspan(*band, color=_BAND, linewidth=0, zorder=0)
     handles = []
@@ -74,12 +83,12 @@ def factor_plot(
                 own[factor].map(levels.index) + shift,
                 own["value"],
                 _bars(own),
-                marker=_MARKERS[list(colours).index(method) % len(_MARKERS)],
+                marker=MARKERS[list(colours).index(method) % len(MARKERS)],
                 color=colours[method],
                 linewidth=1,
             )
         )
-    axes.set_xticks(range(len(levels)), [_short(level, 18) for level in levels])
+    axes.set_xticks(range(len(levels)), [shortened(level, 18) for level in levels])
     _legend(axes, handles, methods, 3)
     return axes
 
@@ -121,7 +130,7 @@ def cost_plot(rows: pd.DataFrame, colours: Mapping[str, str], title: str) -> Axe
     """Draw each method's relative curve error, with error bars, against its time."""
     axes = new_axes(
         (HALF[0], 2.7 + 0.18 * -(-len(rows) // 2)),
-        title=_short(title, 55),
+        title=shortened(title, 55),
         xlabel="Median processor seconds a fit",
         ylabel="Relative error of the curve",
         xscale="log",
@@ -132,7 +141,7 @@ def cost_plot(rows: pd.DataFrame, colours: Mapping[str, str], title: str) -> Axe
             row.seconds,
             row.value,
             np.nan_to_num(2 * row.mcse),
-            fmt=_MARKERS[list(colours).index(row.method) % len(_MARKERS)],
+            fmt=MARKERS[list(colours).index(row.method) % len(MARKERS)],
             color=colours[row.method],
             markersize=6,
             linewidth=1,
@@ -147,7 +156,7 @@ def cost_plot(rows: pd.DataFrame, colours: Mapping[str, str], title: str) -> Axe
 
 def trace_plot(trace: Mapping[str, Any], title: str) -> Axes:
     """Draw one chain's iterates, their running mean and the truth."""
-    axes = new_axes((SMALL[0], 2.1), title=_short(title, 36), xlabel="Iteration")
+    axes = new_axes((SMALL[0], 2.1), title=shortened(title, 36), xlabel="Iteration")
     axes.plot(trace["iteration"], trace["iterate"], color="#8fbbd9", linewidth=0.7)
     axes.plot(trace["iteration"], trace["mean"], color=PALETTE[0], linewidth=1.8)
     axes.locator_params(axis="x", nbins=4)
@@ -159,7 +168,7 @@ def curve_plot(curves: Mapping[str, Any], colours: Mapping[str, str], title: str
     """Draw one repeat's data, the true curve and the methods' curves."""
     first = next(iter(curves.values()))
     x, y = first["names"]
-    axes = new_axes(HALF, title=_short(title, 55), xlabel=x, ylabel=y)
+    axes = new_axes(HALF, title=shortened(title, 55), xlabel=x, ylabel=y)
     axes.plot(*first["data"], ".", color=GREY)
     handles = axes.plot(first["grid"], first["true"], color=INK, linestyle="--", zorder=3)
     axes.set_ylim(axes.get_ylim())
@@ -167,14 +176,6 @@ def curve_plot(curves: Mapping[str, Any], colours: Mapping[str, str], title: str
         handles += axes.plot(curve["grid"], curve["fitted"], color=colours[method])
     _legend(axes, handles, ["truth", *curves], 3)
     return axes
-
-
-def log_ticks(axis: Axis) -> None:
-    """Label a logarithmic axis in plain numbers, more densely the less it spans."""
-    low, high = axis.get_view_interval()
-    digits = "123456789" if high < 5 * low else "25" if high < 40 * low else ""
-    axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter(lambda value, _: f"{value:.3g}" if f"{value:e}"[0] in digits else "")
 
 
 def _bars(rows: pd.DataFrame) -> list[pd.Series]:
@@ -187,10 +188,6 @@ def _bars(rows: pd.DataFrame) -> list[pd.Series]:
 def _legend(axes: Axes, handles: list[Any], labels: list[str], columns: int) -> None:
     figure = axes.get_figure(root=True)
     assert isinstance(figure, Figure)
-    labels = [_short(label, 36) for label in labels]
+    labels = [shortened(label, 36) for label in labels]
     columns = max(1, min(columns, 72 // (max(map(len, labels)) + 5)))
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=1.2)
-
-
-def _short(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 1]}…"

@@ -5,22 +5,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from eivppl.report.figures import INK, PALETTE, new_axes, plain_log_axis
-from eivppl.report.page import (
-    Block,
-    Cell,
-    Gallery,
-    Paragraph,
-    Section,
-    Table,
-    join_words,
-    number,
-    plus_minus,
-)
-from eivppl.report.study import Figures, some
+from eivppl.report.figure_files import Figures
+from eivppl.report.figures import INK, PALETTE, log_ticks, new_axes
+from eivppl.report.page import Block, Cell, Gallery, Paragraph, Section, Table, number, plus_minus
 from eivppl.study import measures
 from eivppl.study.results import StudyResults
 from eivppl.study.sic import CriterionJob
+from eivppl.wording import join_words, some
 
 COLOURS = dict(zip(("corrected-sic", "sic", "leave-one-out", "plug-in-sic"), PALETTE, strict=False))
 QUARTER = (2.55, 2.5)
@@ -151,7 +142,6 @@ def _plots(found: _Findings, figures: Figures) -> list[Block]:
 
 def _plot(found: _Findings, scenario: str) -> Axes:
     axes = new_axes(QUARTER, title=scenario, xlabel="ridge λ", xscale="log")
-    plain_log_axis(axes.xaxis)
     axes.locator_params(axis="x", numticks=4)
     shown = [name for name in found.estimators if name != "plug-in-sic"] or found.estimators
     for criterion in shown if found.noisy[scenario] else shown[:1]:
@@ -161,6 +151,7 @@ def _plot(found: _Findings, scenario: str) -> Axes:
         axes.plot(rows["ridge"], mean, color=colour, label=criterion)
     target = found.rows[scenario, shown[0], "j"]
     axes.plot(target["ridge"], target["value"], "--", color=INK, label="J")
+    log_ticks(axes.xaxis)
     axes.legend()
     return axes
 

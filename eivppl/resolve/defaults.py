@@ -14,7 +14,7 @@ from eivppl.model.problem import Problem
 from eivppl.model.readings import pooled_level
 from eivppl.numerics.arrays import Array
 from eivppl.resolve.linearised import Expansion
-from eivppl.resolve.mixture import population_start
+from eivppl.resolve.mixture import population_of_measurements
 from eivppl.resolve.start import stated_priors
 from eivppl.resolve.trial import output_spread
 
@@ -93,7 +93,7 @@ def _flexible_noise_priors(problem: Problem, expansion: Expansion) -> dict[str, 
 
 def level_starts(problem: Problem, model: Model, expansion: Expansion) -> dict[str, float]:
     """Return a start for each of the model's noise levels."""
-    starts = {c.level: 1 / float(c.sd) for c in model.inputs if c.level}
+    starts = model.input_levels
     for j, channel in enumerate(model.outputs.channels):
         squares, left = expansion.excess(j)
         pooled = pooled_level(channel) if channel.level else 1.0
@@ -112,8 +112,7 @@ def first_coordinates(
 ) -> Array:
     model = posterior.model
     levels = level_starts(problem, model, expansion)
-    measured = np.zeros((len(model.inputs), model.rows))
-    population = population_start(model.population, measured, measured - 1)
+    population = population_of_measurements(model)
     logs = np.log([levels[name] for name in model.levels])
     return np.asarray(np.concatenate([theta, logs, population]).clip(*posterior.box))
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from eivppl.model.density import Model
 from eivppl.model.population import Population
 from eivppl.numerics.arrays import Array
 
@@ -16,11 +17,14 @@ def most_parts(population: Population, rows: int) -> int:
     return max(min(room, MOST_CHOSEN_PARTS), 1)
 
 
-def population_start(population: Population, mean: Array, variance: Array) -> Array:
-    """Fit the population roughly to rows whose z has this mean and variance, (inputs, rows).
+def population_of_measurements(model: Model) -> Array:
+    """Fit the population roughly to the measured inputs, less their noise."""
+    measured = np.zeros((len(model.inputs), model.rows))
+    return population_start(model.population, measured, measured - 1)
 
-    A negative variance takes noise away, which suits the measured values themselves.
-    """
+
+def population_start(population: Population, mean: Array, variance: Array) -> Array:
+    """Fit the population roughly to rows whose z has this mean and variance, (inputs, rows)."""
     if not population.size:
         return np.empty(0)
     v = np.array(population.standardise(mean))

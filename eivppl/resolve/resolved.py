@@ -69,8 +69,7 @@ class Resolved:
     @property
     def options(self) -> dict[str, Any]:
         """Options of `Problem` that give other data these priors, mixture size and scatter."""
-        scattered = any(channel.scatter for channel in self.model.outputs.channels)
-        options: dict[str, Any] = {"scatter": scattered}
+        options: dict[str, Any] = {"scatter": self.model.has_scatter}
         population = self.model.population
         if self.posterior.proper:
             options["priors"] = self.priors

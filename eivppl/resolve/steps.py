@@ -7,7 +7,7 @@ from time import perf_counter
 import numpy as np
 
 from eivppl.errors import FitError, InputError
-from eivppl.marginal.likelihood import Likelihood, choose_effort, representative_rows
+from eivppl.marginal.likelihood import Likelihood, choose_effort
 from eivppl.marginal.mode import Point, Quadratic, maximise
 from eivppl.marginal.valley import bends_sharply, error_steps, levelled
 from eivppl.model.density import Model
@@ -16,6 +16,7 @@ from eivppl.model.posterior import Posterior
 from eivppl.model.priors import Prior
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.conditions import engine_conditions
 from eivppl.resolve.choices import Candidate, grow_mixture, settle_scatter
 from eivppl.resolve.defaults import choose_priors, first_coordinates, level_starts, with_parts
 from eivppl.resolve.linearised import Expansion
@@ -42,7 +43,7 @@ def resolve(problem: Problem) -> Resolved:
     if problem.resolved is None:
         if problem.covariances:
             raise InputError("errors that are correlated between rows need method='odr'")
-        with np.errstate(all="ignore"):
+        with engine_conditions():
             problem.resolved = _resolve(problem)
     resolved: Resolved = problem.resolved
     return resolved
@@ -53,7 +54,7 @@ def _resolve(problem: Problem) -> Resolved:
     counted = tally.count
     whole = with_parts(problem.model, 1, problem.constraints.flat)
     most = CHOICE_ROWS // max(len(whole.inputs), 1)
-    chosen = None if whole.rows <= 2 * most else representative_rows(whole, most)
+    chosen = None if whole.rows <= 2 * most else whole.representative_rows(most)
     plain = whole if chosen is None else whole.take(chosen)
 
     firsts = [_first_fit(problem, plain, theta) for theta in _starts(problem)]

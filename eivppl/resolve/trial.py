@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from eivppl.marginal.likelihood import representative_rows
 from eivppl.model.channel import Channel
 from eivppl.model.density import Model
 from eivppl.model.priors import Prior
@@ -45,7 +44,7 @@ class Trial:
     """
 
     def __init__(self, model: Model, rows: int, priors: Mapping[int, Prior]) -> None:
-        self.model = model.take(representative_rows(model, rows))
+        self.model = model.sample(rows)
         self.priors = priors
         channels = self.model.outputs.channels
         # Wild guesses may be ones that a user's function refuses.

@@ -15,6 +15,7 @@ from eivppl.model.curves.function import Function
 from eivppl.model.curves.parser import parse
 from eivppl.model.curves.signature import Call, argument_names, function_name
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.conditions import engine_conditions
 from eivppl.results.intervals import check_level, multiplier, profile_depth
 from eivppl.results.predictions.band import COLUMNS, Band
 
@@ -112,7 +113,7 @@ def _end(quantity: Quantity, level: float) -> float:
     return highest_between(quantity.value, fit.coordinates, far)
 
 
-@np.errstate(all="ignore")
+@engine_conditions()
 def derive(fit: "Fit", given: Any, level: float) -> xr.Dataset:
     level, several = check_level(level), isinstance(given, Mapping | list | tuple)
     if several and not given:

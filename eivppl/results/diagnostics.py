@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from eivppl.marginal.likelihood import representative_rows
 from eivppl.model.density import Model
 from eivppl.numerics.arrays import Array
 
@@ -13,7 +12,7 @@ CURVE_POINTS = 9
 
 def curve_points(model: Model, coordinates: Array) -> Array:
     """Return the curve at a few rows, (points, ...), for coordinates (size, ...)."""
-    sample = model.take(representative_rows(model, CURVE_POINTS))
+    sample = model.sample(CURVE_POINTS)
     theta = coordinates[: len(model.curve.parameters), ..., None]
     with np.errstate(all="ignore"):
         values = sample.curve.value(np.zeros(len(model.inputs)), theta)

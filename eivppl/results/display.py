@@ -4,6 +4,8 @@ from html import escape
 from math import floor, isfinite, log10
 from typing import TYPE_CHECKING, Any
 
+from eivppl.files import json_ready
+
 if TYPE_CHECKING:
     from eivppl.results.fit import Fit
 
@@ -45,16 +47,21 @@ def _table(fit: "Fit") -> list[tuple[str, ...]]:
     ]
 
 
-def _remarks(fit: "Fit") -> list[str]:
-    remarks = [f"FAILED: {fit.failure}"] if fit.failure else []
-    facts = [f"{fit.interval_kind.capitalize()} intervals"]
+def facts(fit: "Fit") -> list[str]:
+    """Say what kind the intervals are, and how well the curve fits."""
+    found = [f"{fit.interval_kind.capitalize()} intervals"]
     if fit.log_likelihood is not None:
-        facts.append(f"log-likelihood {fit.log_likelihood:.2f}")
+        found.append(f"log-likelihood {fit.log_likelihood:.2f}")
     if "reduced_chi_square" in fit.statistics:
-        facts.append(f"reduced chi-square {fit.statistics['reduced_chi_square']:.3g}")
+        found.append(f"reduced chi-square {fit.statistics['reduced_chi_square']:.3g}")
+    return found
+
+
+def _remarks(fit: "Fit") -> list[str]:
+    remarks, stated = [f"FAILED: {fit.failure}"] if fit.failure else [], facts(fit)
     if fit.diagnostics:
-        facts.append(f"R-hat at most {max(row['r_hat'] for row in fit.diagnostics.values()):.3f}")
-    return [*remarks, "; ".join(facts) + ".", *fit.notes]
+        stated.append(f"R-hat at most {max(row['r_hat'] for row in fit.diagnostics.values()):.3f}")
+    return [*remarks, "; ".join(stated) + ".", *fit.notes]
 
 
 def as_text(fit: "Fit") -> str:
@@ -109,13 +116,4 @@ def as_dict(fit: "Fit") -> dict[str, Any]:
     }
     if "reduced_chi_square" in fit.statistics:
         plain["stderr_scaled_by_chi_square"] = fit.stderr_scaled_by_chi_square
-    return {key: _plain(value) for key, value in plain.items()}
-
-
-def _plain(value: Any) -> Any:
-    """Make tuples lists, and numbers that JSON cannot hold None."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not isfinite(value) else value
+    return {key: json_ready(value) for key, value in plain.items()}

@@ -13,6 +13,7 @@ from eivppl.model.density import Model
 from eivppl.model.problem import Problem
 from eivppl.model.tables.values import real
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.conditions import engine_conditions
 
 if TYPE_CHECKING:
     from eivppl.results.fit import Fit
@@ -58,7 +59,7 @@ def profile_depth(level: float, degrees: float, parameters: int) -> float:
 
 def compute(fit: "Fit", level: float) -> Intervals:
     names = fit.model.names
-    with np.errstate(all="ignore"):
+    with engine_conditions():
         if fit.is_posterior and fit.draws is not None:
             tails = [(1 - level) / 2, (1 + level) / 2]
             ends = np.quantile(fit.draws[..., : len(names)], tails, axis=(0, 1)).T

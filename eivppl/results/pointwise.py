@@ -10,6 +10,7 @@ from eivppl.marginal.likelihood import Likelihood, choose_effort
 from eivppl.marginal.nearby import POINTS_PER_BATCH, NearbyLikelihood
 from eivppl.model.density import Model
 from eivppl.numerics.arrays import Array, total
+from eivppl.numerics.conditions import engine_conditions
 from eivppl.resolve import Resolved
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ TRIALS = 8
 TOLERANCE = 0.03
 
 
-@np.errstate(all="ignore")
+@engine_conditions()
 def pointwise_log_likelihood(fit: "Fit", most_draws: int | None = None) -> Array:
     """Return log p(y | x) for each row, or each group of rows.
 

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from eivppl.model.density import Conditional
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.conditions import engine_conditions
 
 if TYPE_CHECKING:
     from eivppl.results.fit import Fit
@@ -48,7 +49,7 @@ def _summaries(fit: "Fit") -> tuple[Array, Array]:
     return mean, sd
 
 
-@np.errstate(all="ignore")
+@engine_conditions()
 def restore(fit: "Fit") -> xr.Dataset:
     """Return the Dataset that `Fit.restored` holds.
 

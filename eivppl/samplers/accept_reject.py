@@ -1,11 +1,11 @@
 """The S-step by exact draws."""
 
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 
-from eivppl.errors import FitError, InputError
+from eivppl.arguments import check_count
+from eivppl.errors import FitError
 from eivppl.samplers.base import Report, State, first_position
 from eivppl.samplers.target import Target
 
@@ -29,8 +29,7 @@ class AcceptReject:
     name = "accept-reject"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.budget, Integral) or self.budget < 1:
-            raise InputError(f"budget must be a positive whole number, not {self.budget!r}")
+        check_count(self.budget, "budget", 1)
 
     def init(self, target: Target, rng: np.random.Generator) -> State:
         return State(first_position(target, rng))

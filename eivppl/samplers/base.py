@@ -55,13 +55,26 @@ def placed(state: Any, position: Array | None) -> Any:
     return state
 
 
-def check_proposal(name: str) -> None:
-    if name not in PROPOSALS:
-        raise InputError(f"proposal must be one of {', '.join(PROPOSALS)}, not {name!r}")
+@dataclass(frozen=True)
+class IndependentProposals:
+    """The setting that the Metropolis-Hastings samplers share.
 
+    Parameters
+    ----------
+    proposal : {"linearised", "paper"}
+        The paper's ignores y, so it mixes slowly where slope × sx is much larger than sy.
+    """
 
-def choose_proposal(target: Target, name: str) -> Proposal:
-    return target.proposal if name == "paper" else target.linearised_proposal
+    proposal: str = "linearised"
+
+    def __post_init__(self) -> None:
+        if self.proposal not in PROPOSALS:
+            raise InputError(
+                f"proposal must be one of {', '.join(PROPOSALS)}, not {self.proposal!r}"
+            )
+
+    def proposal_for(self, target: Target) -> Proposal:
+        return target.proposal if self.proposal == "paper" else target.linearised_proposal
 
 
 def first_position(target: Target, rng: np.random.Generator) -> Array:

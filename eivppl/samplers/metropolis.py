@@ -4,14 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eivppl.samplers.base import (
-    Report,
-    State,
-    accepts,
-    check_proposal,
-    choose_proposal,
-    first_position,
-)
+from eivppl.samplers.base import IndependentProposals, Report, State, accepts, first_position
 from eivppl.samplers.target import Target
 
 FIRST_MOVES, FEWEST_MOVES, MOST_MOVES = 32, 4, 512
@@ -24,7 +17,7 @@ class MetropolisState(State):
 
 
 @dataclass(frozen=True)
-class Metropolis:
+class Metropolis(IndependentProposals):
     """Move until the draws no longer depend on where they began.
 
     Each draw has a shadow that starts afresh and sees the same proposals and random numbers.
@@ -37,11 +30,7 @@ class Metropolis:
     proposal : {"linearised", "paper"}
     """
 
-    proposal: str = "linearised"
     name = "metropolis"
-
-    def __post_init__(self) -> None:
-        check_proposal(self.proposal)
 
     def init(self, target: Target, rng: np.random.Generator) -> MetropolisState:
         return MetropolisState(first_position(target, rng))
@@ -49,7 +38,7 @@ class Metropolis:
     def step(
         self, target: Target, state: MetropolisState, rng: np.random.Generator
     ) -> tuple[MetropolisState, Report]:
-        proposal = choose_proposal(target, self.proposal)
+        proposal = self.proposal_for(target)
         position, weight = state.position, proposal.log_weight(state.position)
         shadow = proposal.log_weight(proposal.draw(rng))
         count, needed = np.zeros(target.shape), 2 * state.moves

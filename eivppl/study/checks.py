@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from eivppl.arguments import check_count
 from eivppl.errors import InputError
-from eivppl.methods.base import check_count
 from eivppl.model.simulate import simulate
 from eivppl.numerics.arrays import Array
 from eivppl.resolve import Resolved

@@ -1,6 +1,5 @@
 """Several methods on one problem."""
 
-import secrets
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -10,8 +9,9 @@ from os import PathLike
 from time import perf_counter
 from typing import Any, Literal
 
+from eivppl.arguments import Progress, settled_seed
 from eivppl.errors import FitError, InputError
-from eivppl.methods.base import Method, Progress, check_count
+from eivppl.methods.base import Method
 from eivppl.methods.registry import make_method
 from eivppl.model.curves.formula import Formula
 from eivppl.model.problem import Problem
@@ -183,14 +183,6 @@ def compare(
         for name, method in labelled.items()
     }
     return Comparison(problem, outcomes, seed)
-
-
-def settled_seed(seed: int | None) -> int:
-    """Return the seed, checked, or a fresh one that is short enough to type."""
-    if seed is None:
-        return secrets.randbelow(1_000_000)
-    check_count(seed, "seed", 0, 2**128)
-    return int(seed)
 
 
 def attempt(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 from pydantic import BeforeValidator, Field
 
 from eivppl.errors import InputError
+from eivppl.files import user_path
 from eivppl.study.cells import Cell, Outcome
 from eivppl.study.design import Design, read_curve
 from eivppl.study.entrants import Budget, Entrant, takes_budget
@@ -130,7 +131,7 @@ class FitJob:
         digests = {}
         for name in (str(name) for name in named if isinstance(name, str | Path)):
             try:
-                with (self.folder / name).open("rb") as file:
+                with (self.folder / user_path(name)).open("rb") as file:
                     digests[name] = hashlib.file_digest(file, "sha256").hexdigest()[:24]
             except (OSError, ValueError) as error:
                 raise InputError(f"cannot read {name!r:.100} beside the spec: {error}") from None

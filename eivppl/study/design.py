@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from eivppl.errors import InputError
+from eivppl.files import user_path
 from eivppl.model.options import parse_option
 from eivppl.study.laws import AnyLaw
 from eivppl.study.schema import Factors, Positive, Repeats, Section
@@ -107,7 +108,7 @@ def _read_option(key: str, value: Any, folder: Path) -> Any:
     if isinstance(value, list) and key == "bounds":
         return tuple(value)
     if isinstance(value, str) and key == "covariance":
-        return folder / value
+        return folder / user_path(value)
     if isinstance(value, str):
         return None if value == UNKNOWN else parse_option(value)
     return value

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eivppl.marginal.likelihood import representative_rows
 from eivppl.numerics.arrays import Array
 from eivppl.results.fit import Fit
 from eivppl.results.intervals import multiplier
@@ -58,7 +57,7 @@ def _distinct(values: Array, digits: int) -> int:
 
 def _curve_points(fit: Fit) -> dict[str, Quantity]:
     problem = fit.problem
-    rows = representative_rows(problem.model, CURVE_POINTS)
+    rows = problem.model.representative_rows(CURVE_POINTS)
     inputs = {name: problem.columns[name][rows] for name in problem.curve.inputs}
     if len(inputs) == 1:
         (values,) = inputs.values()

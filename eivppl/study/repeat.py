@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from eivppl.arguments import check_count
 from eivppl.errors import InputError
 from eivppl.results.fit import Fit
 from eivppl.study.crossing import FitJob
 from eivppl.study.design import Assumptions, Design
-from eivppl.study.spec import SpecSource, Study, read_study
+from eivppl.study.planning import SpecSource, read_study
+from eivppl.study.spec import Study
 
 
 def rerun_repeat(spec: SpecSource, scenario: str, method: str, repeat: int) -> Fit:
@@ -29,8 +31,7 @@ def rerun_repeat(spec: SpecSource, scenario: str, method: str, repeat: int) -> F
     job = read_study(spec).cell(scenario, method).job
     if not isinstance(job, FitJob):
         raise InputError("The repeats of this kind of study are not fits.")
-    if not isinstance(repeat, int) or repeat < 0:
-        raise InputError(f"The repeat must be a whole number from 0 up, not {repeat!r}.")
+    repeat = check_count(repeat, "The repeat", 0)
     trial = job.trial_type(job)
     return trial.fit(trial.problem(repeat), repeat)
 

@@ -4,17 +4,17 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from eivppl.errors import InputError
-from eivppl.files import atomic_path, inert
+from eivppl.files import atomic_path, inert, user_path, write_netcdf
 from eivppl.numerics.arrays import Array
 from eivppl.study.cells import Status
 from eivppl.study.spec import Study
 from eivppl.study.store import FORMAT_VERSION, Store
+from eivppl.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,14 +46,13 @@ class StudyResults:
     def __repr__(self) -> str:
         status = self.dataset["status"].values
         ran, done = np.sum(status != Status.NOT_RUN), np.sum(status == Status.DONE)
-        return f"{self.study.spec.title}: {ran:,} fit{'s' * int(ran != 1)}, {ran - done:,} failed."
+        return f"{self.study.spec.title}: {counted(int(ran), 'fit')}, {ran - done:,} failed."
 
     def to_netcdf(self, path: str | os.PathLike[str]) -> None:
         """Write the dataset."""
         numeric = [name for name, array in self.dataset.items() if array.dtype.kind in "fi"]
-        with atomic_path(path) as temporary:
-            encoding = {name: {"zlib": True, "complevel": 1} for name in numeric}
-            self.dataset.to_netcdf(temporary, engine="h5netcdf", encoding=encoding)
+        encoding = {name: {"zlib": True, "complevel": 1} for name in numeric}
+        write_netcdf(self.dataset, path, encoding=encoding)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write the summary, with no cell that a spreadsheet would run as a formula."""
@@ -64,7 +63,7 @@ class StudyResults:
         """Write the report and, with `figures` "pdf" or "svg", a folder of them beside it."""
         from eivppl.report.study import write_study_report
 
-        write_study_report(self, Path(path), figures)
+        write_study_report(self, user_path(path), figures)
 
 
 def collect(study: Study, store: Store) -> StudyResults:
@@ -128,7 +127,8 @@ def load_results(path: str | os.PathLike[str]) -> "xr.Dataset":
     """Read a study's results.nc, given the file or its folder, checking its format version."""
     import xarray as xr
 
-    file = Path(path) / "results.nc" if Path(path).is_dir() else Path(path)
+    given = user_path(path)
+    file = given / "results.nc" if os.path.isdir(given) else given
     try:
         dataset = xr.load_dataset(file, engine="h5netcdf")
     except (OSError, ValueError) as error:

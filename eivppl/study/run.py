@@ -5,11 +5,12 @@ import os
 import shutil
 from pathlib import Path
 
+from eivppl.arguments import Progress, check_count
 from eivppl.errors import InputError
-from eivppl.files import check_writable
+from eivppl.files import check_writable, user_path
+from eivppl.study.planning import SpecSource, read_study
 from eivppl.study.results import StudyResults, collect
-from eivppl.study.runner import Progress, run_missing
-from eivppl.study.spec import SpecSource, read_study
+from eivppl.study.runner import run_missing
 from eivppl.study.store import open_store
 
 OUTPUTS = ("results.nc", "summary.csv", "report.html")
@@ -53,14 +54,14 @@ def run_study(
         Before any work, if the spec has a mistake, the folder cannot be written to, or it holds
         results of a design or method that has since changed.
     """
-    if workers is not None and not (isinstance(workers, int) and 1 <= workers <= MAX_WORKERS):
-        raise InputError(f"workers must be a whole number from 1 to {MAX_WORKERS}, not {workers}.")
+    if workers is not None:
+        check_count(workers, "workers", 1, MAX_WORKERS)
     if workers and scheduler:
         raise InputError("Give workers or a scheduler, not both: a scheduler has its own workers.")
     if figures not in (None, *FIGURE_FORMATS):
         raise InputError(f"figures must be one of {', '.join(FIGURE_FORMATS)}, not {figures!r}.")
     study = read_study(spec, repeats=repeats)
-    folder = Path(output)
+    folder = user_path(output)
     _make_folder(folder, figures)
     # Files that no store accounts for are someone's only copy.
     unaccounted = not (folder / "repeats.sqlite").exists()

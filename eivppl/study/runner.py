@@ -12,13 +12,12 @@ from functools import lru_cache
 import joblib
 from threadpoolctl import ThreadpoolController
 
+from eivppl.arguments import Progress
 from eivppl.errors import FitError, InputError
 from eivppl.numerics.arrays import Mask
 from eivppl.study.cells import Cell, Outcome, digest, failure
 from eivppl.study.schema import MAX_CELLS
 from eivppl.study.store import Store
-
-type Progress = Callable[[int, int], None]
 
 # A Dask worker may have several threads, but processor time is measured for the whole process.
 _ONE_AT_A_TIME = threading.Lock()

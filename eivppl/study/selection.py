@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from eivppl.arguments import settled_seed
 from eivppl.errors import FitError, InputError
 from eivppl.methods.quadrature import Quadrature
 from eivppl.methods.registry import Auto
@@ -17,7 +18,7 @@ from eivppl.numerics.arrays import Array
 from eivppl.results.fit import Fit
 from eivppl.results.pointwise import pointwise_log_likelihood
 from eivppl.study.checks import quiet_arviz
-from eivppl.study.compare import Watcher, attempt, settled_seed, unwatched
+from eivppl.study.compare import Watcher, attempt, unwatched
 
 DRAWS = 2_000
 # Beyond this leave-one-out is slow, and AIC, which it approaches, stands in for it.

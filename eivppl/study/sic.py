@@ -59,6 +59,12 @@ class RidgeDesign(Section):
     width: Positive = 1.0
     factors: Factors = Field(default_factory=dict)
 
+    @model_validator(mode="after")
+    def _one_column(self) -> Self:
+        if self.population.plus is not None:
+            raise ValueError("population takes a law and no formula, since x is the only column.")
+        return self
+
 
 @dataclass(frozen=True)
 class CriterionJob:

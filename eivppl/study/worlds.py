@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from eivppl.errors import FitError, InputError
+from eivppl.files import user_path
 from eivppl.methods.registry import make_method
 from eivppl.model.curves.formula import Formula
 from eivppl.model.curves.parser import parse
@@ -94,7 +95,9 @@ class FittedWorld:
     def __init__(self, design: Design, folder: Path) -> None:
         if design.n is not None or design.population:
             raise InputError("data gives the rows and the true inputs: leave out n and population.")
-        data = folder / design.data if isinstance(design.data, str | Path) else design.data
+        data = (
+            folder / user_path(design.data) if isinstance(design.data, str | Path) else design.data
+        )
         self.curve = read_curve(design.curve, folder)
         self.noise = problem_options(design.stated(), folder)
         assumed = problem_options(design.fit.without("curve"), folder)

@@ -4,7 +4,7 @@ import pytest
 import eivppl as ev
 from eivppl import ridge
 from eivppl.study.cells import stream
-from eivppl.study.spec import read_study
+from eivppl.study.planning import read_study
 
 DESIGN = {
     "curve": "sin(x)/x",

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eivppl import InputError
-from eivppl.study.spec import read_study
+from eivppl.study.planning import read_study
 
 STUDIES = Path(__file__).parents[2] / "studies"
 TEXT = """

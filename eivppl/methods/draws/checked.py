@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from eivppl.methods.base import Progress, posterior_fit
+from eivppl.arguments import Progress
+from eivppl.methods.base import posterior_fit
 from eivppl.methods.draws.direct import Direct
 from eivppl.methods.draws.mixture import MixtureFirst, mixture_routes
 from eivppl.model.problem import Problem

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from eivppl.arguments import Progress
 from eivppl.marginal.quick import QuickPosterior
-from eivppl.methods.base import Progress
 from eivppl.methods.draws import weighing
 from eivppl.methods.draws.weighing import TYPICAL_POINTS, Drawn
 from eivppl.numerics.arrays import Array

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from eivppl.arguments import Progress
 from eivppl.marginal.binned import BinnedPosterior
 from eivppl.marginal.bins import binnings
 from eivppl.marginal.quick import BinnedQuickPosterior
-from eivppl.methods.base import Progress
 from eivppl.methods.draws import weighing
 from eivppl.methods.draws.weighing import TYPICAL_POINTS, Drawn
 from eivppl.numerics.arrays import Array

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from eivppl.methods.base import Progress
+from eivppl.arguments import Progress
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.importance import ImportanceSampler, StudentMixture, normalised, resample
 

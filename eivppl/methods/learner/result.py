@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from eivppl.arguments import Progress
 from eivppl.errors import InputError
-from eivppl.methods.base import Progress
 from eivppl.methods.learner.curve import Regressor, Regressors, predictions
 from eivppl.model.density import Model
 from eivppl.model.problem import Problem

@@ -1,13 +1,12 @@
 """Setting up stochastic EM around a regressor."""
 
-import secrets
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from eivppl.arguments import Progress, check_count, no_progress, settled_seed
 from eivppl.errors import InputError
-from eivppl.methods.base import Progress, check_count
 from eivppl.methods.learner.curve import Regressor, Regressors
 from eivppl.methods.learner.result import LearnerFit, Record
 from eivppl.methods.learner.training import Trainer
@@ -71,8 +70,7 @@ def fit_learner(
     # SEM checks the settings that the two have in common.
     sampler = SEM(sampler=sampler or OneStep(), draws=draws, chains=chains).sampler
     check_count(iterations, "iterations", 4, 100_000)
-    seed = secrets.randbelow(2**31) if seed is None else seed
-    check_count(seed, "seed", 0, 2**128)
+    seed = settled_seed(seed)
     inputs = tuple(sx) if isinstance(sx, Mapping) else ("x",)
     curve = Regressors(f"{y} ~ {type(regressor).__name__} of {', '.join(inputs)}", inputs, y)
     problem = Problem(
@@ -87,9 +85,9 @@ def fit_learner(
     with np.errstate(all="ignore"):
         trainer = Trainer(regressor, problem, model, (chains, folds), rng)
         target = trainer.first_target(draws)
-        record = Record(model, target, iterations, progress or (lambda done, total: None))
+        record = Record(model, target, iterations, progress or no_progress)
         iterate(sampler, target, sampler.init(target, rng), trainer.maximise, record, rng)
-    return record.result(problem, int(seed))
+    return record.result(problem, seed)
 
 
 def _check(problem: Problem) -> None:

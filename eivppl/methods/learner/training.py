@@ -15,7 +15,7 @@ from eivppl.model.posterior import Posterior
 from eivppl.model.priors import HalfNormal
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
-from eivppl.resolve.mixture import population_start
+from eivppl.resolve.mixture import population_of_measurements
 from eivppl.resolve.trial import output_spread
 from eivppl.samplers.target import Target
 
@@ -55,13 +55,12 @@ class Trainer:
         model, chains = self.model, len(self.members)
         z = np.zeros((len(model.inputs), chains, 1, model.rows))
         fitted = self._refit(z)
-        levels = {c.level: 1 / float(c.sd) for c in model.inputs if c.level}
+        levels = model.input_levels
         if self.output.level:
             f = fitted.curve.value(z[:, :1], np.zeros(1))
             residual = np.sqrt(np.mean(((self.output.observed - f) / self.output.sd) ** 2))
             levels[self.output.level] = max(residual, 1e-3 * output_spread(self.output))
-        measured = z[:, 0, 0]
-        population = population_start(model.population, measured, measured - 1)
+        population = population_of_measurements(model)
         first = np.concatenate([[0.0], np.log([levels[n] for n in model.levels]), population])
         coordinates = np.repeat(first[:, None, None, None], chains, axis=1)
         coordinates[0, :, 0, 0] = np.arange(chains)

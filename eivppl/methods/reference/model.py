@@ -117,6 +117,5 @@ def _add_offsets(
 @np.errstate(all="ignore")
 def _conditional_moments(resolved: Resolved) -> Array:
     """Return where each z starts and how widely, (2, noisy inputs, rows). No density uses it."""
-    blocks = resolved.likelihood().blocks(resolved.mode, fine=False)
-    mean, sd = np.concatenate([rule.moments() for _, rule in blocks], axis=-1)
+    mean, sd = resolved.likelihood().moments(resolved.mode)
     return np.array([np.nan_to_num(mean), np.where(sd > 0, sd, 1.0)])

@@ -7,16 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from eivppl.arguments import Progress, check_count
 from eivppl.errors import InputError
-from eivppl.methods.base import (
-    Method,
-    Progress,
-    check_count,
-    mode_fit,
-    not_identified,
-    posterior_fit,
-    tilted,
-)
+from eivppl.methods.base import Method, mode_fit, not_identified, posterior_fit, tilted
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.resolve import Resolved, resolve

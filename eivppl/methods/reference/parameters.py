@@ -78,9 +78,8 @@ def _unbounded(
 
 def _triangular_root(resolved: Resolved, order: list[int]) -> Array:
     """Return a Cholesky factor of θ's covariance, without forming that matrix."""
-    curve = resolved.model.curve.curve
     root = resolved.root[order]
-    if not curve.identified and len(curve.linear) < len(curve.parameters):
+    if resolved.model.curve.flexible_features:
         # A network's weights wander far from where their correlations were measured.
         return np.diag(1 / np.linalg.norm(np.linalg.pinv(root), axis=0))
     upper = np.linalg.qr(root.T, mode="r")

@@ -7,8 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from eivppl.arguments import Progress, check_count
 from eivppl.errors import FitError, InputError
-from eivppl.methods.base import Method, Progress, check_count, mode_fit
+from eivppl.methods.base import Method, mode_fit
 from eivppl.methods.sem.maximise import maximise
 from eivppl.methods.sem.record import Record
 from eivppl.methods.sem.survey import survey

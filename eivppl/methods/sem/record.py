@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from eivppl.arguments import Progress
 from eivppl.marginal.mode import Point, Quadratic, maximise
-from eivppl.methods.base import Progress, mode_fit, typical_draw
+from eivppl.methods.base import mode_fit, typical_draw
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array, Indices
 from eivppl.resolve import Resolved

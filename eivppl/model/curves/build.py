@@ -17,7 +17,7 @@ from eivppl.model.curves.roles import Columns, assign_roles, check_columns
 from eivppl.model.curves.shapes import Kernel, Network, Shape, Spline
 from eivppl.model.curves.spline import SplineCurve, place_knots
 from eivppl.model.options import parse_option
-from eivppl.model.tables.names import listed
+from eivppl.wording import listed
 
 type Names = str | Iterable[str] | None
 

@@ -9,8 +9,8 @@ import numpy as np
 from eivppl.errors import InputError
 from eivppl.model.curves.program import common_shape
 from eivppl.model.curves.signature import Call, function_name
-from eivppl.model.tables.names import shortened
 from eivppl.numerics.arrays import Array
+from eivppl.wording import shortened
 
 # The math module's wording, before and since Python 3.14.
 _DOMAIN_ERROR = re.compile(r"math domain error|expected a .*(input|number)")

@@ -13,8 +13,9 @@ from eivppl.model.curves.base import Arrays, Curve
 from eivppl.model.curves.graph import Graph
 from eivppl.model.curves.parser import Equation, parse
 from eivppl.model.curves.program import Program
-from eivppl.model.tables.names import listed, shortened, suggestion
+from eivppl.model.tables.names import suggestion
 from eivppl.numerics.arrays import Array
+from eivppl.wording import listed, shortened
 
 CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
 

@@ -14,7 +14,7 @@ import numpy as np
 from eivppl.errors import InputError
 from eivppl.model.curves.operations import array_function, partials
 from eivppl.model.curves.parser import OPERATORS
-from eivppl.model.tables.names import shortened
+from eivppl.wording import shortened
 
 _LARGEST_UNROLLED_POWER = 16
 

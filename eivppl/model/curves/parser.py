@@ -9,7 +9,8 @@ from itertools import pairwise
 
 from eivppl.errors import InputError
 from eivppl.model.curves.operations import OPERATIONS
-from eivppl.model.tables.names import shortened, suggestion, tidy
+from eivppl.model.tables.names import suggestion, tidy
+from eivppl.wording import counted, shortened
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 200
@@ -199,7 +200,7 @@ def _operation(name: str, given: int) -> str:
     operation = FUNCTIONS[name.lower()]
     wanted = 3 if operation == "where" else OPERATIONS[operation].arity
     if given != wanted:
-        raise InputError(f"{name} takes {wanted} argument{'s' * (wanted > 1)}, not {given}.")
+        raise InputError(f"{name} takes {counted(wanted, 'argument')}, not {given}.")
     return operation
 
 

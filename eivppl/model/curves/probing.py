@@ -109,19 +109,20 @@ def linear_parameters(evaluate: Evaluator, x: Array, theta: Array) -> tuple[int,
 
 
 def relative_noise(evaluate: Evaluator, x: Array, theta: Array) -> float:
-    """Return the function's rounding error as a share of its size: 1e-16, or 3e-8 in float32.
+    """Return the relative error of a function that rounds its result: 3e-8 in float32, or else 0.
 
-    It shows in high differences along a short line in θ (Moré and Wild's idea). The line must be
-    long enough for the values to change, and of those that are, the smoothest is believed.
+    Such a function stays as it is when θ barely changes. Its error shows in high differences along
+    longer lines in θ (Moré and Wild's idea), of which the smoothest is believed.
     """
-    order, spacings = 6, np.array([1e-2, 1e-4, 1e-6])
+    order, spacings = 6, np.array([1e-2, 1e-4, 1e-6, 1e-11])
     lines = 1 + spacings[:, None] * np.arange(order + 2)
     values = evaluate([*x[:, :3], *(theta[:, :3, None, None] * lines)[..., None]], True)
     squares = np.mean(np.diff(values, order, axis=3) ** 2, axis=(3, 4)) / comb(2 * order, order)
     noise = np.sqrt(squares) / np.abs(values).max(axis=(3, 4))
     changes = (np.diff(values, axis=3) != 0).mean(axis=(3, 4)) > 0.5
     least = np.where(changes & np.isfinite(noise), noise, np.inf).min(axis=2)
-    return float(np.median(least[least < np.inf])) if (least < np.inf).any() else 0.0
+    least = np.where(changes[..., -1], 0.0, least)[least < np.inf]
+    return float(np.median(least)) if len(least) else 0.0
 
 
 def _working(caller: Caller, x: Array, theta: Array) -> Caller:

@@ -6,9 +6,10 @@ from difflib import SequenceMatcher
 from typing import Protocol
 
 from eivppl.errors import InputError
-from eivppl.model.tables.names import folded, listed, matching, suggestion, without_unit
+from eivppl.model.tables.names import folded, matching, suggestion, without_unit
 from eivppl.model.tables.table import no_such_column
 from eivppl.numerics.arrays import Array
+from eivppl.wording import listed
 
 
 class Columns(Protocol):

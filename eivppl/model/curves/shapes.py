@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 
+from eivppl.arguments import check_count
 from eivppl.errors import InputError
 
 MAX_UNITS = 200
@@ -79,17 +80,8 @@ type Shape = Network | Kernel | Spline
 
 
 def _set_count(shape: Shape, name: str, least: int) -> None:
-    value = getattr(shape, name)
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= MAX_UNITS
-    ):
-        raise InputError(
-            f"{type(shape).__name__}'s {name} must be a whole number from {least} to {MAX_UNITS}, "
-            f"not {value!r}."
-        )
-    object.__setattr__(shape, name, int(value))
+    what = f"{type(shape).__name__}'s {name}"
+    object.__setattr__(shape, name, check_count(getattr(shape, name), what, least, MAX_UNITS))
 
 
 def _set_positive(shape: Shape, name: str) -> None:

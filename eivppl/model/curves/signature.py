@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from eivppl.errors import InputError
-from eivppl.model.tables.names import listed
+from eivppl.wording import listed
 
 _KIND = inspect.Parameter
 

@@ -13,9 +13,9 @@ from charset_normalizer import from_bytes
 
 from eivppl.errors import InputError
 from eivppl.model.tables.layout import SAMPLE_ROWS, find_header, is_number, table_from_cells
-from eivppl.model.tables.names import listed
 from eivppl.model.tables.table import MAX_ROWS, Table, check_rows
 from eivppl.numerics.arrays import Array
+from eivppl.wording import listed
 
 _SEPARATORS = "\t;,| "
 _BATCH_ROWS = 50_000

@@ -3,35 +3,38 @@
 import csv
 import io
 import os
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from eivppl.errors import InputError
+from eivppl.files import user_path
 from eivppl.model.tables.delimited import table_from_text
 from eivppl.model.tables.layout import SAMPLE_ROWS, find_header, is_number, table_from_cells
-from eivppl.model.tables.names import listed, shortened
+from eivppl.model.tables.names import matching
 from eivppl.model.tables.objects import table_from_object
 from eivppl.model.tables.table import Table, check_rows
+from eivppl.wording import listed, shortened
 
 MAX_BYTES = 4 * 2**30
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def table_from_file(path: str | os.PathLike[str]) -> Table:
+def table_from_file(path: str | os.PathLike[str], sheet: str | None = None) -> Table:
     """Return the table in a CSV, TSV, Excel or Parquet file."""
     shown = shortened(os.fsdecode(path), 200)
     try:
-        file = Path(os.path.expanduser(path))
+        file = user_path(path)
         if file.stat().st_size > MAX_BYTES:
             raise InputError(f"It is over the limit of {MAX_BYTES >> 30} GB. Drop unused columns.")
         content = file.read_bytes()
+        if content.startswith(_WORKBOOK):
+            return _table_from_workbook(content, sheet)
+        if sheet is not None:
+            raise InputError("It is not an Excel file, so it has no sheets to choose from.")
         if content.startswith(b"PAR1") and content.endswith(b"PAR1"):
             return _table_from_parquet(content)
-        if content.startswith(_WORKBOOK):
-            return _table_from_workbook(content)
         return table_from_text(content)
     except OSError as error:
         raise InputError(f"Cannot read {shown}: {error.strerror or error}.") from error
@@ -46,9 +49,13 @@ def _table_from_parquet(content: bytes) -> Table:
     return table_from_object(frame)
 
 
-def _table_from_workbook(content: bytes) -> Table:
-    """Return the first sheet that holds a table, and say so if there was a choice."""
+def _table_from_workbook(content: bytes, wanted: str | None) -> Table:
+    """Return the sheet wanted, or the first that holds a table and a note if there was a choice."""
     sheets = _read_sheets(content)
+    if wanted is not None:
+        if not (found := matching(str(wanted), sheets)):
+            raise InputError(f"It has no sheet {wanted!r} with data, only: {listed(list(sheets))}.")
+        sheets = {name: sheets[name] for name in found}
     samples = {name: cells.head(SAMPLE_ROWS).fill_null("").rows() for name, cells in sheets.items()}
     counts = {
         name: sum(is_number(cell) for row in rows for cell in row) for name, rows in samples.items()
@@ -60,7 +67,9 @@ def _table_from_workbook(content: bytes) -> Table:
     most = max(counts[name] for name in headers)
     name = next(name for name in headers if counts[name] >= min(most, 6))
     others = [other for other in sheets if other != name and counts[other]]
-    notes = [f"The sheet {name!r} was read, and not: {listed(others)}."] if others else []
+    notes = [f"The sheet {name!r} was read, and not: {listed(others)}. Choose with sheet=."] * bool(
+        others
+    )
     header = headers[name]
     body = sheets[name].slice(header.body)
     return table_from_cells(header, body, header.body + 1 + np.arange(body.height), notes, ".")

@@ -9,9 +9,9 @@ import polars as pl
 
 from eivppl.errors import InputError
 from eivppl.model.tables.cells import MISSING, TextColumn, decimal_mark
-from eivppl.model.tables.names import listed, shortened
 from eivppl.model.tables.table import Table, check_rows
 from eivppl.numerics.arrays import Array
+from eivppl.wording import listed, shortened
 
 SAMPLE_ROWS = 500
 

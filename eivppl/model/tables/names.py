@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from difflib import get_close_matches
 
 
@@ -34,14 +34,3 @@ def suggestion(name: str, names: Iterable[str]) -> str:
     spellings = {folded(without_unit(other)): other for other in names}
     close = get_close_matches(folded(without_unit(name)), spellings, n=1, cutoff=0.7)
     return f" Did you mean {spellings[close[0]]!r}?" if close else ""
-
-
-def listed(items: Sequence[object], most: int = 30) -> str:
-    """Return the first `most` items, with commas, and a count of the rest."""
-    shown = ", ".join(shortened(str(item)) for item in items[:most])
-    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
-
-
-def shortened(text: str, most: int = 60) -> str:
-    """Return text cut to fit in a message."""
-    return text if len(text) <= most else text[: most - 3] + "..."

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from eivppl.errors import InputError
-from eivppl.model.tables.names import listed
 from eivppl.model.tables.table import ArrayColumn, Table, check_rows
 from eivppl.model.tables.values import as_array
 from eivppl.numerics.arrays import Array
+from eivppl.wording import listed
 
 type Named = list[tuple[object, Any]]
 

@@ -8,9 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from eivppl.errors import InputError
-from eivppl.model.tables.names import listed, matching, suggestion, tidy
+from eivppl.model.tables.names import matching, suggestion, tidy
 from eivppl.model.tables.values import BadCell, Reading, as_text, read_values
 from eivppl.numerics.arrays import Array
+from eivppl.wording import listed
 
 MAX_ROWS = 10_000_000
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from eivppl.errors import InputError
-from eivppl.model.tables.names import shortened
 from eivppl.numerics.arrays import Array
+from eivppl.wording import shortened
 
 _DAY = np.timedelta64(1, "D")
 _EPOCH = np.datetime64("1970-01-01")

@@ -9,6 +9,7 @@ import xarray as xr
 
 from eivppl.model.curves.base import Curve
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.conditions import engine_conditions
 from eivppl.results.intervals import check_level, multiplier
 from eivppl.results.predictions.band import Band, in_blocks
 from eivppl.results.predictions.points import read_points
@@ -101,7 +102,7 @@ def on_response_scale(fit: "Fit", band: Band) -> Band:
     return band.through(channel.response, mean * (1 - mean) if channel.family == "binary" else mean)
 
 
-@np.errstate(all="ignore")
+@engine_conditions()
 def predict(fit: "Fit", x: Any, level: float, covariance: bool) -> xr.Dataset:
     level, points = check_level(level), read_points(fit, x, fit.problem.curve.inputs)
     fitted = FittedCurve.of(fit, points.rows)

@@ -16,7 +16,7 @@ from eivppl.model.outputs import OutputNoise
 from eivppl.model.population import Population
 from eivppl.model.readings import Units
 from eivppl.numerics.arrays import Values
-from eivppl.resolve.mixture import population_start
+from eivppl.resolve.mixture import population_of_measurements
 from eivppl.results.predictions.curve import FittedCurve
 from eivppl.results.predictions.points import Points, constant
 
@@ -101,8 +101,9 @@ def _population(fit: "Fit") -> Population:
         return fit.model.population
     if not stated.size:
         return stated
-    normal, measured = replace(stated, parts=1), np.zeros((len(fit.model.inputs), fit.model.rows))
-    return replace(normal, known=population_start(normal, measured, measured - 1).tolist())
+    normal = replace(stated, parts=1)
+    matched = population_of_measurements(replace(fit.model, population=normal))
+    return replace(normal, known=matched.tolist())
 
 
 def _correlated(

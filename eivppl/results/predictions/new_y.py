@@ -12,6 +12,7 @@ from eivppl.model.channel import Channel
 from eivppl.model.density import Conditional, Model
 from eivppl.model.readings import pooled_level
 from eivppl.numerics.arrays import Array, total
+from eivppl.numerics.conditions import engine_conditions
 from eivppl.numerics.even import EvenGenerator
 from eivppl.numerics.gaussian import dot
 from eivppl.results.intervals import check_level, multiplier
@@ -183,7 +184,7 @@ def _in_units(channels: tuple[Channel, ...], values: Array) -> Array:
     return np.array([c.from_working(v) for c, v in zip(channels, values, strict=True)])
 
 
-@np.errstate(all="ignore")
+@engine_conditions()
 def predict_new_y(
     fit: "Fit", x: Any, sx: Any, sy: Any, rho: Any, level: float, covariance: bool
 ) -> xr.Dataset:
@@ -205,7 +206,6 @@ def predict_new_y(
     if absorbed and fit.problem.noisy_inputs:
         notes.append(f"{fit.method} assumes that the new readings are as noisy as those fitted.")
     if fit.problem.response == "student-t":
-        channels = model.outputs.channels
-        nus = [fit.estimates[c.nu] if isinstance(c.nu, str) else c.nu for c in channels]
+        nus = [channel.degrees(fit.estimates) for channel in model.outputs.channels]
         band = replace(band, stderr=np.where(np.array(nus)[:, None] > 2, band.stderr, inf))
     return points.label(band, "a new y from a reading", level, covariance, notes)

@@ -179,8 +179,7 @@ def noise_quantile(channel: Channel, levels: Levels, share: Values) -> Values:
     """Return a quantile of (true − measured) on the working scale, with any scatter."""
     lower = channel.widened(channel.noise_sd(levels), levels)
     if channel.family == "student-t":
-        nu = levels[channel.nu] if isinstance(channel.nu, str) else channel.nu
-        return lower * special.stdtrit(nu, share)
+        return lower * special.stdtrit(channel.degrees(levels), share)
     if channel.upper_sd is None:
         return lower * special.ndtri(share)
     upper = channel.widened(channel.upper_sd, levels)

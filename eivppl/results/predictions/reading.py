@@ -10,6 +10,7 @@ from scipy.special import ndtr
 
 from eivppl.model.channel import Channel
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.conditions import engine_conditions
 from eivppl.results.intervals import check_level, multiplier
 from eivppl.results.predictions.band import Band, correlations, in_blocks
 from eivppl.results.predictions.curve import FittedCurve, on_response_scale
@@ -65,7 +66,7 @@ def _widened(fitted: FittedCurve, x: list[Array], channels: list[Channel], level
     )
 
 
-@np.errstate(all="ignore")
+@engine_conditions()
 def predict_from_reading(fit: "Fit", x: Any, sx: Any, level: float, covariance: bool) -> xr.Dataset:
     inputs = fit.problem.curve.inputs
     level, points = check_level(level), read_points(fit, x, inputs)

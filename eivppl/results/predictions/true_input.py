@@ -11,6 +11,7 @@ import xarray as xr
 from eivppl.errors import InputError
 from eivppl.model.tables import as_numbers, read_table
 from eivppl.numerics.arrays import Array, Indices
+from eivppl.numerics.conditions import engine_conditions
 from eivppl.results.intervals import check_level
 from eivppl.results.predictions.band import COLUMNS, Band, check_covariance, in_blocks
 from eivppl.results.predictions.curve import FittedCurve
@@ -106,7 +107,7 @@ def _candidates(band: Band, owner: Indices, counts: Array) -> dict[str, Array]:
     return dict(zip(["candidate", *(f"candidate_{n}" for n in COLUMNS[1:])], table, strict=True))
 
 
-@np.errstate(all="ignore")
+@engine_conditions()
 def predict_true_input(
     fit: "Fit", y: Any, sy: Any, name: str | None, within: Any, level: float, covariance: bool
 ) -> xr.Dataset:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from eivppl.errors import InputError
+from eivppl.files import user_path
 from eivppl.marginal.louis import Derivatives
 from eivppl.marginal.mode import Point
 from eivppl.model.curves.base import Curve
@@ -73,7 +73,7 @@ def _open(path: str | PathLike[str]) -> xr.DataTree:
         raise InputError(f"load takes the path of a saved fit, not {type(path).__name__}")
     foreign = f"{path} is not a fit that fit.save wrote, or it is damaged."
     try:
-        file = Path(path).expanduser().open("rb")
+        file = user_path(path).open("rb")
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
     try:
@@ -123,8 +123,7 @@ def _model(problem: Problem, saved: dict[str, Any]) -> Model:
     )
     outputs = replace(model.outputs, channels=channels)
     if not saved["correlated"]:
-        none = tuple((0.0,) * len(row) for row in outputs.with_inputs)
-        outputs = replace(outputs, with_inputs=none)
+        outputs = outputs.apart_from_inputs()
     population = model.population if chosen else Population()
     if chosen and chosen["known"] is None:
         if population.known or (population.centre, population.spread) != (

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from eivppl.files import atomic_path, check_writable
+from eivppl.files import check_writable, write_netcdf
 from eivppl.model.curves.saving import describe_curve
 from eivppl.model.problem import Problem
 from eivppl.model.tables.names import tidy
@@ -109,7 +109,7 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
         "model": {
             "names": model.names,
             "scatter": [channel.scatter for channel in model.outputs.channels],
-            "correlated": any(np.any(rho) for row in model.outputs.with_inputs for rho in row),
+            "correlated": model.outputs.follows_inputs,
             "population": _fields(population, ("parts", "centre", "spread", "known", "has_prior"))
             if population.inputs
             else None,
@@ -127,9 +127,4 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
     }
     groups = {"estimates": _estimates(fit), "restored": fit.restored, "arrays": encode.arrays}
     tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
-    # Built in memory, because HDF5 reports a full disk late and can crash while closing.
-    with tree.to_netcdf(engine="h5netcdf") as view:
-        # A copy, since a failed write's traceback would keep the view's buffer from closing.
-        content = bytes(view)
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(content)
+    write_netcdf(tree, path)

@@ -1,0 +1,29 @@
+"""Arguments that many entry points share: counts, seeds and progress callbacks."""
+
+import secrets
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+from eivppl.errors import InputError
+
+# Called with the work done and an estimate of the whole.
+type Progress = Callable[[int, int], None]
+
+
+def no_progress(done: int, total: int) -> None:
+    """Show nothing."""
+
+
+def check_count(value: Any, name: str, least: int, most: int | None = None) -> int:
+    """Return a whole number of any type as an int, once it is known to be within the limits."""
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or value < least or (most is not None and value > most):
+        span = "up" if most is None else f"to {most:,}"
+        raise InputError(f"{name} must be a whole number from {least} {span}, not {value!r}")
+    return int(value)
+
+
+def settled_seed(seed: int | None) -> int:
+    """Return the seed, checked, or a fresh one that is short enough to type."""
+    return secrets.randbelow(10**9) if seed is None else check_count(seed, "seed", 0)
