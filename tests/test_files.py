@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import eivppl as ev
 from eivppl.errors import InputError
 from eivppl.files import atomic_path, check_writable
 
@@ -82,3 +83,12 @@ def test_an_unwritable_folder_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "touch", denied)
     with pytest.raises(InputError, match="Permission denied"):
         check_writable(tmp_path / "out")
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "data.csv").write_text("x,y\n1,3.1\n2,4.8\n3,7.2\n4,8.9\n")
+    fit = ev.fit("y ~ a + b*x", "~/data.csv", sx=0.1, sy=0.2, method="odr")
+    fit.save("~/fit.nc")
+    assert (tmp_path / "fit.nc").exists()
+    assert ev.load("~/fit.nc").estimates == fit.estimates

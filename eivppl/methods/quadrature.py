@@ -21,7 +21,7 @@ class Quadrature(Method):
     draws : int
         With none, the fit is the mode, with the observed information and profile intervals.
         Otherwise this many posterior draws are made, by importance sampling or, where its
-        Pareto k or its efficiency is poor, by MCMC.
+        weights cannot be trusted, by MCMC.
     """
 
     draws: int = 0

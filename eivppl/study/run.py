@@ -7,7 +7,7 @@ from pathlib import Path
 
 from eivppl.arguments import Progress, check_count
 from eivppl.errors import InputError
-from eivppl.files import check_writable, user_path
+from eivppl.files import atomic_path, check_writable, user_path
 from eivppl.study.planning import SpecSource, read_study
 from eivppl.study.results import StudyResults, collect
 from eivppl.study.runner import run_missing
@@ -64,10 +64,11 @@ def run_study(
     folder = user_path(output)
     _make_folder(folder, figures)
     # Files that no store accounts for are someone's only copy.
-    unaccounted = not (folder / "repeats.sqlite").exists()
+    if not (folder / "repeats.sqlite").exists():
+        _keep_earlier(folder)
     with open_store(folder / "repeats.sqlite") as store:
         store.register(study.cells)
-        if unaccounted or store.would_drop(study.cells):
+        if store.would_drop(study.cells):
             _keep_earlier(folder)
         run_missing(study.cells, store, workers=workers, scheduler=scheduler, progress=progress)
         results = collect(study, store)
@@ -95,4 +96,5 @@ def _keep_earlier(folder: Path) -> None:
         place = next(place for place in places if not place.exists())
         place.mkdir()
         for file in files:
-            shutil.copy2(file, place)
+            with atomic_path(place / file.name) as copy:
+                shutil.copy2(file, copy)

@@ -111,3 +111,12 @@ def test_a_row_far_outside_the_curves_domain_is_named():
 def test_an_exact_fit_asks_for_sy():
     with pytest.raises(ev.FitError, match="fits y exactly"):
         ev.fit(LINE, {"x": [1, 2, 3, 4, 5], "y": [3, 5, 7, 9, 11]}, sx=0)
+
+
+def test_the_population_is_that_of_all_rows_when_it_follows_a_covariate():
+    rng = np.random.default_rng(0)
+    w = rng.normal(0, 1, 2000)
+    true = rng.normal(5 + 2 * w, 1)
+    data = {"x": rng.normal(true, 0.3), "w": w, "y": rng.normal(true + w, 0.3)}
+    fit = ev.fit("y ~ a*x + b*w", data, sx={"x": 0.3, "w": 0}, sy=0.3, population="normal")
+    assert np.ravel(fit.population.sds) == pytest.approx([true.std()], rel=0.02)

@@ -1,4 +1,6 @@
 import csv
+import errno
+import shutil
 
 import numpy as np
 import pytest
@@ -222,3 +224,17 @@ def test_an_interrupted_run_leaves_the_earlier_files_and_resumes(spec, tmp_path)
     assert (tmp_path / "summary.csv").read_bytes() == before
     assert ev.load_results(tmp_path).sizes["repeat"] == 4
     assert run(spec(repeats=10), tmp_path)[1] == 3
+
+
+def test_files_of_unknown_origin_survive_a_full_disk_and_the_next_run(spec, tmp_path, monkeypatch):
+    def full(source, target):
+        target.write_text("on")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (tmp_path / "summary.csv").write_text("only copy")
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "copy2", full)
+        with pytest.raises(ev.InputError, match="No space"):
+            run(spec(), tmp_path)
+    run(spec(), tmp_path)
+    assert [path.read_text() for path in tmp_path.glob("earlier-*/*")] == ["only copy"]

@@ -60,6 +60,7 @@ def test_the_report_states_the_bias_that_the_summary_holds(study):
         ({"ridges": {"low": 1.0, "high": 0.1}}, "at least twice low"),
         ({"designs": {"a": DESIGN | {"curve": "log(x)"}}}, "designs.a: log.x. is undefined"),
         ({"designs": {"a": DESIGN | {"curve": "b*x"}}}, "designs.a"),
+        ({"designs": {"a": DESIGN | {"population": DESIGN["population"] | {"plus": "1"}}}}, "law"),
         ({"designs": {"a": DESIGN | {"factors": {"sx": [-1.0]}}}}, "designs.a: sx"),
     ],
 )

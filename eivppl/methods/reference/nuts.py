@@ -78,7 +78,13 @@ class NUTS(Method):
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
         # PyMC takes seconds to import, which naming or checking this method should not cost.
-        from eivppl.methods.reference import compiling, sampling
+        try:
+            from eivppl.methods.reference import compiling, sampling
+        except PermissionError as error:
+            raise InputError(
+                f"PyMC keeps compiled code in the home folder, and cannot use {error.filename}. "
+                "Set HOME to a folder that you can write to."
+            ) from error
         from eivppl.methods.reference.model import offset_names
 
         resolved = resolve(problem)

@@ -67,9 +67,8 @@ def _table_from_workbook(content: bytes, wanted: str | None) -> Table:
     most = max(counts[name] for name in headers)
     name = next(name for name in headers if counts[name] >= min(most, 6))
     others = [other for other in sheets if other != name and counts[other]]
-    notes = [f"The sheet {name!r} was read, and not: {listed(others)}. Choose with sheet=."] * bool(
-        others
-    )
+    note = f"The sheet {name!r} was read, and not: {listed(others)}. Choose with sheet=."
+    notes = [note] if others else []
     header = headers[name]
     body = sheets[name].slice(header.body)
     return table_from_cells(header, body, header.body + 1 + np.arange(body.height), notes, ".")

@@ -152,9 +152,23 @@ def test_parameters_that_are_not_identified_fail_before_sampling():
         ev.NUTS().fit(line().with_options(curve="y ~ a + b*c*x", priors=None), seed=1)
 
 
-def test_sem_agrees_with_nuts_on_the_decay_data_with_a_learned_population():
-    problem = ev.Problem("y ~ a*exp(-b*x)", DECAY, sx=0.05, sy=0.1)
-    reference, sem = ev.NUTS().fit(problem, seed=1), ev.SEM().fit(problem, seed=1)
+@pytest.fixture(scope="module")
+def reference():
+    return ev.fit("y ~ a*exp(-b*x)", DECAY, sx=0.05, sy=0.1, method=ev.NUTS(draws=3000), seed=1)
+
+
+def test_draws_of_a_mixtures_posterior_agree_with_nuts(reference):
+    fit = ev.Quadrature(draws=8000).fit(reference.problem, seed=1)
+    assert len(fit.population.weights) > 1
+    assert "thinning" not in fit.statistics
+    levels = [0.1, 0.5, 0.9]
+    for name, theirs in reference.chains.items():
+        ours = np.quantile(fit.chains[name], levels)
+        assert ours == pytest.approx(np.quantile(theirs, levels), abs=0.15 * theirs.std()), name
+
+
+def test_sem_agrees_with_nuts_on_the_decay_data_with_a_learned_population(reference):
+    sem = ev.SEM().fit(reference.problem, seed=1)
     for name, value in reference.estimates.items():
         assert sem.estimates[name] == pytest.approx(value, abs=0.4 * reference.stderr[name])
         assert sem.stderr[name] == pytest.approx(reference.stderr[name], rel=0.15)

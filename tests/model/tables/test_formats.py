@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eivppl.errors import InputError
+from eivppl.model.problem import Problem
 from eivppl.model.tables import read_table
 from eivppl.model.tables.delimited import table_from_text
 
@@ -235,3 +236,26 @@ def test_damaged_files_are_read_or_refused(read):
         except InputError:
             outcomes.add("refused")
     assert outcomes == {"read", "refused"}
+
+
+def test_a_sheet_is_chosen_by_name(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        for name, slope in [("Run 1", 2), ("Run 2", 5)]:
+            sheet = book.add_worksheet(name)
+            sheet.write_column(0, 0, ["x", 1, 2, 3, 4])
+            sheet.write_column(0, 1, ["y", *(slope * x for x in (1, 2, 3, 4))])
+    assert read_table(tmp_path / "book.xlsx").numbers("y")[0] == 2
+    chosen = read_table(tmp_path / "book.xlsx", "run 2")
+    assert chosen.numbers("y")[0] == 5
+    assert not chosen.notes
+    problem = Problem("y ~ b*x", tmp_path / "book.xlsx", sheet="Run 2", sx=0.1, sy=0.1)
+    assert problem.with_options(sx=0.2).columns["y"][0] == 5
+    with pytest.raises(InputError, match=r"no sheet 'Run 3'.*Run 1.*Run 2"):
+        read_table(tmp_path / "book.xlsx", "Run 3")
+
+
+def test_a_sheet_is_refused_where_there_are_none(tmp_path):
+    (tmp_path / "data.csv").write_text("x,y\n1,2\n")
+    for data in (tmp_path / "data.csv", {"x": [1]}):
+        with pytest.raises(InputError, match="Excel file"):
+            read_table(data, "Run 1")
