@@ -65,7 +65,7 @@ class Bins:
 
 
 def binnings(posterior: Posterior, likelihood: Likelihood, mode: Array) -> Iterator[Bins]:
-    """Yield bins for a learned mixture: first quick ones, then a sure one for each row."""
+    """Yield bins for a learned mixture: first quick ones, then surer ones for each row."""
     model = posterior.model
     mixture = _Mixture(model.population, mode[len(model.names) :])
     blocks = partial(_blocks, posterior, likelihood, mode)
@@ -77,7 +77,8 @@ def binnings(posterior: Posterior, likelihood: Likelihood, mode: Array) -> Itera
     else:
         yield _tabulated(_by_moments(blocks(), mixture), mixture)
     if model.population.part_size > 2:
-        yield _tabulated(_at_nodes(blocks(), mixture), mixture)
+        for level in dict.fromkeys([likelihood, likelihood.finer()]):
+            yield _tabulated(_at_nodes(_blocks(posterior, level, mode), mixture), mixture)
 
 
 def _tabulated(entries: Entries, mixture: "_Mixture", blur: float = 0.0) -> Bins:

@@ -40,6 +40,12 @@ class Likelihood:
         other.memory = self.memory.copy()
         return other
 
+    def finer(self) -> "Likelihood":
+        """Return the next effort's likelihood, or this one if its rule controls its own error."""
+        if len(self.model.inputs) < 2 or several.EFFORTS[self.effort][1] is None:
+            return self
+        return Likelihood(self.model, self.effort + 1)
+
     def rule(self, conditional: Conditional, tolerance: float, warm: Panels | None = None) -> Rule:
         inputs = len(self.model.inputs)
         # No rule can be more exact than the curve is.

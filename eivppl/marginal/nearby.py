@@ -2,16 +2,17 @@
 
 Near the mode a row's integrand is its conditional there, times a ratio that is smooth and close
 to 1. A Gauss rule made for that very conditional integrates the ratio with three or four nodes.
-Each row gets the cheapest rule that agrees with the adaptive one at some trial points.
+Each row gets the cheapest rule that agrees with the adaptive one at some trial points. With
+several inputs the candidates are the rules of each effort, made at the mode and then kept.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from eivppl.marginal.likelihood import Likelihood
+from eivppl.marginal.likelihood import COARSE, Likelihood
 from eivppl.marginal.louis import complete_data_terms
 from eivppl.marginal.rule import Rule
 from eivppl.model.density import Conditional, Model
@@ -105,6 +106,10 @@ class FrozenRule:
         return np.asarray(terms)
 
 
+# Makes, for some rows of a block, what will integrate them.
+type Rung = Callable[[Indices], FrozenRule | Likelihood]
+
+
 class _Block:
     """Builds each rung of the ladder for some rows of one block."""
 
@@ -171,33 +176,39 @@ class NearbyLikelihood:
         trials: Array,
         tolerance: float,
     ) -> None:
-        self.posterior, self.likelihood = posterior, likelihood
-        self.peak = likelihood.by_row(mode, fine=False).sum() + posterior.log_prior(mode)
+        # The effort that serves at the mode has errors that vary across the posterior.
+        self.posterior, self.likelihood = posterior, likelihood.finer()
+        self.peak = self.likelihood.by_row(mode, fine=False).sum() + posterior.log_prior(mode)
         self.groups: list[tuple[Indices, FrozenRule | Likelihood]] = []
-        self.rows, start, effort = likelihood.model.rows, 0, likelihood.effort
-        exact, emphasis = self._exact(trials)
+        self.rows, start = likelihood.model.rows, 0
+        exact = self._exact(trials)
+        emphasis = self._emphasis(trials, exact.sum(axis=1))
         for conditional, rule in likelihood.blocks(mode):
             rows = conditional.model.rows
             # Blocks may all err the same way, so each gets its share of the tolerance.
             allowed = tolerance * (rows / self.rows) ** 0.75 / emphasis
-            block = _Block(posterior, conditional, rule)
-            for chosen, group in _assign(block, trials, exact[:, start : start + rows], allowed):
-                rest = group or Likelihood(conditional.model.take(chosen), effort)
+            rungs = _ladder(_Block(posterior, conditional, rule), likelihood)
+            for chosen, group in _assign(rungs, trials, exact[:, start : start + rows], allowed):
+                rest = group or Likelihood(conditional.model.take(chosen), self.likelihood.effort)
                 self.groups.append((start + chosen, rest))
             start += rows
 
-    def _exact(self, trials: Array) -> tuple[Array, Array]:
-        """Return the rows' log-likelihoods (trials, rows), and how much each trial counts."""
-        exact = np.vstack(list(self.likelihood.by_draw(trials)))
-        density = exact.sum(axis=1) + self.posterior.log_prior(trials)
+    def _exact(self, trials: Array) -> Array:
+        """Return the rows' log-likelihoods, (trials, rows)."""
+        return np.vstack(list(self.likelihood.by_draw(trials)))
+
+    def _emphasis(self, trials: Array, log_likelihoods: Array) -> Array:
+        """Return how much the error at each trial counts."""
+        density = log_likelihoods + self.posterior.log_prior(trials)
         # A typical draw lies size / 2 below the mode.
         below = np.nan_to_num(self.peak - density - len(trials) / 2, nan=np.inf)
-        return exact, np.exp(-below.clip(0, 100) / 3)
+        return np.asarray(np.exp(-below.clip(0, 100) / 3))
 
     def error(self, trials: Array, rough: Array) -> float:
         """Return the root mean square error of `rough` values, or a third of the largest."""
-        exact, emphasis = self._exact(trials)
-        errors = _relative(rough, exact.sum(axis=1))
+        exact = self._exact(trials).sum(axis=1)
+        # A point counts if either says that it is probable: rough rules can make false peaks.
+        errors, emphasis = _relative(rough, exact), self._emphasis(trials, np.fmax(rough, exact))
         errors = emphasis * (errors - np.median(errors))
         return float(max(np.sqrt(np.mean(errors**2)), np.abs(errors).max() / 3))
 
@@ -221,16 +232,28 @@ def _relative(rough: Array, exact: Array) -> Array:
     return np.where(rough == exact, 0.0, np.fmax(rough - exact, -5.0))
 
 
+def _ladder(block: _Block, likelihood: Likelihood) -> Iterator[tuple[Rung, bool]]:
+    """Yield rungs from cheap to costly, and whether each is worth using for even one row."""
+    inputs, conditional, effort = len(block.rule.z), block.conditional, likelihood.effort
+    for order, moving in LADDER:
+        if inputs == 1 or (order is None and (inputs or not moving)):
+            yield partial(block.rung, order=order, moving=moving), order is None
+    if inputs < 2 or (finer := likelihood.finer()) is likelihood:
+        return
+    for level in dict.fromkeys([finer, finer.finer()]):
+        block = _Block(block.posterior, conditional, level.rule(conditional, COARSE))
+        for moving in (False, True) if level is finer else (False,):
+            yield partial(block.rung, order=None, moving=moving), False
+    yield lambda rows: Likelihood(conditional.model.take(rows), effort), False
+
+
 def _assign(
-    block: _Block, trials: Array, exact: Array, allowed: Array
-) -> Iterator[tuple[Indices, FrozenRule | None]]:
-    """Split a block's rows among the rungs. None is for those that need the adaptive rule."""
-    pending, inputs = np.arange(exact.shape[1]), len(block.rule.z)
-    ladder = [
-        rung for rung in LADDER if inputs == 1 or (rung[0] is None and (inputs or not rung[1]))
-    ]
-    for order, moving in ladder:
-        rung = block.rung(pending, order, moving)
+    rungs: Iterator[tuple[Rung, bool]], trials: Array, exact: Array, allowed: Array
+) -> Iterator[tuple[Indices, FrozenRule | Likelihood | None]]:
+    """Split a block's rows among the rungs. None is for those that none of them suits."""
+    pending = np.arange(exact.shape[1])
+    for make, for_any in rungs:
+        rung = make(pending)
         errors = (
             _relative(np.vstack(list(rung.by_draw(trials))), exact[:, pending]) / allowed[:, None]
         )
@@ -242,8 +265,8 @@ def _assign(
         if count == len(pending):
             yield pending, rung
             return
-        if count >= max(FEWEST_ROWS, len(pending) / 4) or (count and order is None):
+        if count >= (1 if for_any else max(FEWEST_ROWS, len(pending) / 4)):
             taken = np.sort(ranked[:count])
-            yield pending[taken], block.rung(pending[taken], order, moving)
+            yield pending[taken], make(pending[taken])
             pending = np.delete(pending, taken)
     yield pending, None

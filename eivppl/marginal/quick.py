@@ -18,7 +18,8 @@ BULK_TRIALS, NARROW_TRIALS, NARROW_ROWS = 8, 3, 100
 MOST_TAILS = 5
 # With fewer rows than this for each coordinate, tails can be long and uneven.
 MANY_ROWS = 20
-# With fewer rows, θ and a mixture are too entangled for the binned posterior to stand in.
+# With fewer rows, θ and a mixture are too entangled for the binned posterior to stand in. With
+# several inputs, the bins are too rough for it.
 FEWEST_BINNED_ROWS = 500
 
 
@@ -62,6 +63,8 @@ class QuickPosterior(Chart):
 
     def error(self, trials: Array) -> float:
         """Return the size of the error at these points, against the adaptive rule."""
+        # The mode shows up an error that all the others share.
+        trials = np.vstack([np.zeros(self.model.size), trials])
         chosen, log_jacobian = self.charted(trials)
         rough = self(trials) - log_jacobian - self.posterior.log_prior(chosen.T)
         return self.nearby.error(chosen.T, rough)
@@ -102,7 +105,8 @@ class BinnedQuickPosterior(QuickPosterior):
     def interpolate(self, count: int, tolerance: float, rng: np.random.Generator) -> None:
         """Stand in with the binned posterior, and a polynomial for what θ adds to its quadratic."""
         named, size = self.named, self.model.size
-        if self.model.rows < FEWEST_BINNED_ROWS or not _repays(named, count):
+        accurate = self.model.rows >= FEWEST_BINNED_ROWS and len(self.model.inputs) == 1
+        if not (accurate and _repays(named, count)):
             return
         at_mode = interpolated(
             lambda points: self._by_rules(np.pad(points, [(0, 0), (0, size - named)])),

@@ -7,6 +7,7 @@ from scipy import integrate, stats
 import eivppl as ev
 from eivppl.marginal.likelihood import Likelihood, choose_effort
 from eivppl.marginal.nearby import NearbyLikelihood
+from eivppl.marginal.quick import QuickPosterior
 from eivppl.resolve import resolve
 
 CURVES = {
@@ -194,3 +195,36 @@ def test_the_quick_rules_match_the_adaptive_one_near_the_mode(options):
         nearby = NearbyLikelihood(resolved.posterior, likelihood, resolved.mode, trials, 0.005)
         errors = nearby.total(others) - [likelihood.by_row(point).sum() for point in others.T]
     assert np.median(np.abs(errors)) < 0.005
+
+
+@np.errstate(all="ignore")
+def test_a_false_peak_fails_the_error_check():
+    rng = np.random.default_rng(0)
+    true = rng.uniform(0, 1, 300)
+    data = {"x": rng.normal(true, 0.1), "y": rng.normal(2 * np.exp(-3 * true), 0.03)}
+    resolved = resolve(ev.Problem("y ~ a*exp(-b*x)", data, sx=0.1, population="normal"))
+    density = QuickPosterior(
+        resolved.posterior, resolved.likelihood(), resolved.point, resolved.root
+    )
+    density.tune(rng.standard_normal((8, resolved.model.size)), 0.01)
+    far = 6 + 0.01 * rng.standard_normal((8, resolved.model.size))
+    assert density(far).max() < density(0 * far[:1])[0] - 40
+    # Level, and as high as the true peak, however improbable the point.
+    density.stand_in = lambda points: np.full(len(points), density.nearby.peak)
+    assert density.error(far) > 1
+
+
+def test_rules_for_two_inputs_and_a_mixture_match_adaptive_lines():
+    rng = np.random.default_rng(3)
+    u, v = rng.uniform(0, 1, 300), rng.exponential(1, 300)
+    data = {"u": rng.normal(u, 0.05), "v": rng.normal(v, 0.2)}
+    data["y"] = rng.normal(2 * np.exp(-3 * u) + 0.3 * v, 0.1)
+    noise = {"sx": {"u": 0.05, "v": 0.2}, "sy": 0.1, "population": ev.Mixture(3)}
+    resolved = resolve(ev.Problem("y ~ a*exp(-b*u) + c*v", data, **noise))
+    steps = 0.7 * resolved.root @ rng.standard_normal((resolved.model.size, 10))
+    points = resolved.mode[:, None] + steps
+    nearby = NearbyLikelihood(
+        resolved.posterior, resolved.likelihood(), resolved.mode, points, 0.002
+    )
+    thorough = [Likelihood(resolved.model, 4).by_row(point).sum() for point in points.T]
+    assert np.std(nearby.total(points) - thorough) < 0.003

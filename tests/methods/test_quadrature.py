@@ -3,7 +3,8 @@ import pytest
 from scipy import optimize, stats
 
 import eivppl as ev
-from eivppl.methods.draws import weighing
+from eivppl.methods.draws import direct, weighing
+from eivppl.numerics.importance import StudentMixture
 
 LINE = "y ~ a + b*x"
 SMALL = {"x": np.arange(1.0, 7), "y": np.array([3.1, 4.8, 7.2, 8.9, 11.3, 12.8])}
@@ -120,3 +121,18 @@ def test_the_population_is_that_of_all_rows_when_it_follows_a_covariate():
     data = {"x": rng.normal(true, 0.3), "w": w, "y": rng.normal(true + w, 0.3)}
     fit = ev.fit("y ~ a*x + b*w", data, sx={"x": 0.3, "w": 0}, sy=0.3, population="normal")
     assert np.ravel(fit.population.sds) == pytest.approx([true.std()], rel=0.02)
+
+
+def test_chains_do_not_all_start_where_failed_weights_crowded(monkeypatch):
+    def crowded(sampler, least, count, rng):
+        size = sampler.points.shape[1]
+        sampler.proposal = StudentMixture(
+            np.ones(1), np.full((1, size), 2.0), 1e-6 * np.eye(size)[None], 30.0
+        )
+        return sampler.proposal.draw(count, rng)
+
+    monkeypatch.setattr(weighing, "reliable", lambda statistics, draws: False)
+    monkeypatch.setattr(direct, "_spread", crowded)
+    problem = ev.Problem(LINE, SMALL, sx=0, sy=0.2, scatter=False, priors="flat")
+    fit = ev.Quadrature(draws=4000).fit(problem, seed=0)
+    assert fit.stderr["b"] == pytest.approx(0.2 / np.sqrt(6 * SMALL["x"].var()), rel=0.1)

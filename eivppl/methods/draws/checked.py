@@ -8,6 +8,7 @@ from eivppl.arguments import Progress
 from eivppl.methods.base import posterior_fit
 from eivppl.methods.draws.direct import Direct
 from eivppl.methods.draws.mixture import MixtureFirst, mixture_routes
+from eivppl.model.density import Model
 from eivppl.model.problem import Problem
 from eivppl.resolve import Resolved
 from eivppl.results.diagnostics import is_of_population
@@ -15,7 +16,6 @@ from eivppl.results.fit import Fit
 
 # The sd allowed to the error in the log-likelihood. It bounds the error of a mean, in sds.
 RULE_ERROR, WORST_ERROR = 0.02, 0.05
-ATTEMPTS = 3
 LEAST_ESS, LEAST_POPULATION_ESS, FAILING_R_HAT = 400, 120, 1.05
 
 
@@ -50,6 +50,16 @@ def _ample(fit: Fit, draws: int) -> bool:
     )
 
 
+def _tolerances(model: Model) -> tuple[float, ...]:
+    """Return the error allowed to the rules at each attempt. At 0 every row's is adaptive."""
+    # Few rows, or a mixture, make long tails that a handful of trial points can miss.
+    margin = min(model.rows / 300, 1) / model.population.parts
+    if len(model.inputs) > 1:
+        # Here a wide margin costs more than drawing again would.
+        return RULE_ERROR / 2, RULE_ERROR / 8, 0.0
+    return margin * RULE_ERROR, margin * RULE_ERROR / 2, 0.0
+
+
 def _checked(
     problem: Problem,
     resolved: Resolved,
@@ -58,10 +68,8 @@ def _checked(
     progress: Progress,
 ) -> Fit | None:
     density = route.density
-    # Few rows, or a mixture, make long tails that a handful of trial points can miss.
-    tolerance = RULE_ERROR * min(problem.rows / 300, 1) / resolved.model.population.parts
     trials = density.trials(route.typical)
-    for attempt in range(ATTEMPTS):
+    for attempt, tolerance in enumerate(_tolerances(resolved.model)):
         density.tune(trials, tolerance)
         if not attempt:
             density.interpolate(route.draws, RULE_ERROR, rng)
@@ -77,8 +85,6 @@ def _checked(
         if error < WORST_ERROR:
             break
         trials = np.vstack([trials, checks])
-        # With no tolerance, every row gets the adaptive rule.
-        tolerance = 0.0 if attempt else tolerance / 2
     failure = (
         None if error < WORST_ERROR else "the integrals did not meet their error check; use nuts"
     )

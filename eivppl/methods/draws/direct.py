@@ -12,7 +12,8 @@ from eivppl.numerics.importance import ImportanceSampler, StudentMixture, resamp
 from eivppl.resolve import Resolved
 from eivppl.results.diagnostics import diagnose, watched, worst
 
-PILOT_ERROR = 0.3
+# In log-likelihood: what the pilot's rules aim at, and what shows that they led it astray.
+PILOT_ERROR, MISLED_PILOT = 0.3, 3.0
 MOST_R_HAT = 1.01
 CHAINS, MOST_THINNING = 40, 64
 # Of the curve. The chains are not lengthened once they have cost this many.
@@ -48,8 +49,9 @@ class Direct:
             pilot.adapt()
             if pilot.effective_size > max(0.3 * len(pilot.points), 20 * size):
                 break
-        self.proposal = pilot.proposal
-        self.typical = rng.permutation(_spread(pilot, TYPICAL_POINTS, TYPICAL_POINTS, rng))
+        typical = rng.permutation(_spread(pilot, TYPICAL_POINTS, TYPICAL_POINTS, rng))
+        if density.error(density.trials(typical)) < MISLED_PILOT:
+            self.proposal, self.typical = pilot.proposal, typical
 
     def draw(self, rng: np.random.Generator, progress: Progress) -> Drawn:
         density, draws = self.density, self.draws
@@ -59,10 +61,12 @@ class Direct:
             order = rng.permutation(len(sampler.points))
             points, log_weights = sampler.points[order], sampler.log_weights[order]
             return weighing.resampled(points, log_weights, draws, rng), statistics
-        guides = rng.permutation(_spread(sampler, 10 * CHAINS, 25 * CHAINS, rng))
-        points, more = self._by_mcmc(
-            Ensemble(density, sampler.proposal, guides, CHAINS), rng, progress
-        )
+        guides = _spread(sampler, 10 * CHAINS, 25 * CHAINS, rng)
+        # Failed weights may have crowded into one spot, where all the chains would agree.
+        apart = 0.5 * rng.standard_normal((len(guides) // 4, density.model.size))
+        guides = rng.permutation(np.vstack([guides, apart[np.isfinite(density(apart))]]))
+        ensemble = Ensemble(density, sampler.proposal, guides, CHAINS)
+        points, more = self._by_mcmc(ensemble, rng, progress)
         return points, statistics | more
 
     def _by_mcmc(self, ensemble: Ensemble, rng: np.random.Generator, progress: Progress) -> Drawn:
