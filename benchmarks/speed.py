@@ -11,6 +11,7 @@ import sys
 import tracemalloc
 from functools import cache, partial
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 from designs import DESIGNS
@@ -45,29 +46,35 @@ def show(work, curve, rows, ours, peer, again=None, unit="s"):
     return peer / ours
 
 
-def problem(name, rows, **options):
-    return ev.Problem(**DESIGNS[name].arguments(rows), **options)
+def problem(name, rows, data_set=0, **options):
+    return ev.Problem(**DESIGNS[name].arguments(rows, data_set), **options)
 
 
 @cache
-def nutpie(name, rows, population):
-    return Nutpie(problem(name, rows, population=population))
+def nutpie(name, rows, population, data_set):
+    return Nutpie(problem(name, rows, data_set, population=population))
 
 
-def posterior(name, rows, population="normal"):
+def posterior(name, rows, population="normal", data_set=0):
     """Seconds for each 1,000 of ESS. Ours includes reading the data and finding the mode."""
 
     def draw(seed):
-        return ev.Quadrature(draws=4000).fit(problem(name, rows, population=population), seed)
+        given = problem(name, rows, data_set, population=population)
+        return ev.Quadrature(draws=4000).fit(given, seed)
 
     draw(0)
     seconds, fit = timed(draw)
     ess = min(fit.diagnostics[parameter]["ess"] for parameter in fit.parameters)
-    peer = nutpie(name, rows, population)
+    peer = nutpie(name, rows, population, data_set)
     work = f"posterior, {population} population"
     return show(
         work, name, rows, 1e3 * seconds / ess, 1e3 * peer.seconds / peer.ess, draw, "s/kESS"
     )
+
+
+def mixture(name, rows):
+    """Times vary with the mixture that a data set calls for, so use three."""
+    return geometric_mean([posterior(name, rows, "auto", data_set) for data_set in range(3)])
 
 
 def sem(name, rows):
@@ -77,7 +84,12 @@ def sem(name, rows):
     run = partial(ev.SEM(tolerance=0.05).fit, given)
     run(0)
     return show(
-        "sem to 5%", name, rows, timed(run, 5)[0], nutpie(name, rows, "auto").seconds_to(400), run
+        "sem to 5%",
+        name,
+        rows,
+        timed(run, 5)[0],
+        nutpie(name, rows, "auto", 0).seconds_to(400),
+        run,
     )
 
 
@@ -118,7 +130,12 @@ def default(name, rows):
 
     run(0)
     return show(
-        "default fit", name, rows, timed(run, 5)[0], nutpie(name, rows, "auto").seconds_to(400), run
+        "default fit",
+        name,
+        rows,
+        timed(run, 5)[0],
+        nutpie(name, rows, "auto", 0).seconds_to(400),
+        run,
     )
 
 
@@ -173,7 +190,7 @@ def growth():
 
 ROWS = {
     "posterior": (posterior, (100, 1000, 10_000)),
-    "mixture": (partial(posterior, population="auto"), (100, 1000)),
+    "mixture": (mixture, (100, 1000)),
     "sem": (sem, (100, 1000)),
     "proposals": (proposals, (100, 1000)),
     "one-step": (one_step, (100, 10_000)),
@@ -201,7 +218,7 @@ def main():
         measure, sizes = ROWS[row]
         sizes = [size for size in sizes if size <= arguments.most_rows]
         ratios = [measure(name, size) for name in arguments.curves for size in sizes]
-        print(f"| {row}: geometric mean | | | | | {np.exp(np.mean(np.log(ratios))):.1f}× | |")
+        print(f"| {row}: geometric mean | | | | | {geometric_mean(ratios):.1f}× | |")
 
 
 if __name__ == "__main__":

@@ -51,6 +51,7 @@ class Design(Section):
     n: Annotated[int, Field(ge=2, le=MAX_ROWS)] | None = None
     population: dict[str, AnyLaw] = Field(default_factory=dict)
     data: Any = None
+    sheet: str | None = None
     y: str | list[str] | None = None
     parameters: list[str] | None = None
     sx: Any = None

@@ -51,6 +51,8 @@ class StatedWorld:
             raise InputError("give n and a population of true inputs, or data to imitate.")
         if design.limit is not None:
             raise InputError("limit describes a table of data. To simulate limits, use censor.")
+        if design.sheet is not None:
+            raise InputError("sheet chooses a part of data, which this design does not have.")
         self.curve = read_curve(design.curve, folder)
         self.values = dict(design.truth)
         self.noise = problem_options(design.stated(), folder)
@@ -101,7 +103,9 @@ class FittedWorld:
         self.curve = read_curve(design.curve, folder)
         self.noise = problem_options(design.stated(), folder)
         assumed = problem_options(design.fit.without("curve"), folder)
-        self._problem = problem = Problem(self.curve, data, **self.noise | assumed)
+        self._problem = problem = Problem(
+            self.curve, data, sheet=design.sheet, **self.noise | assumed
+        )
         try:
             fit = make_method("auto").fit(problem, seed=0)
         except FitError as error:

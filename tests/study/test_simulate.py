@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xlsxwriter
 from scipy import special, stats
 
 import eivppl as ev
@@ -135,3 +136,16 @@ def test_a_design_can_imitate_a_file_with_replicates(spec, tmp_path):
     fit = ev.rerun_repeat(spec(designs={"mine": design}, methods=["auto"]), "mine", "auto", 0)
     for name, true in {"b": 2, "sx": 0.4, "sy": 0.5}.items():
         assert fit.estimates[name] == pytest.approx(true, abs=4 * 2**0.5 * fit.stderr[name])
+
+
+def test_a_design_can_imitate_one_sheet_of_a_workbook(spec, tmp_path):
+    rng, path = np.random.default_rng(0), str(tmp_path / "book.xlsx")
+    with xlsxwriter.Workbook(path) as book:
+        for name, rows in [("Pilot", 10), ("Main", 15)]:
+            sheet = book.add_worksheet(name)
+            sheet.write_column(0, 0, ["x", *range(rows)])
+            sheet.write_column(0, 1, ["y", *rng.normal(np.arange(rows), 0.3)])
+    design = {"curve": "y ~ a + b*x", "data": path, "sheet": "Main", "sx": 0.1, "sy": 0.3}
+    fit = ev.fit(**design)
+    for study in (spec(designs={"your data": design}, methods=["odr"]), ev.study_from_fit(fit)):
+        assert ev.rerun_repeat(study, "your data", "odr", 0).problem.rows == 15

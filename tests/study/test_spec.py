@@ -126,7 +126,7 @@ def _places(table, path=()):
 
 
 _OPTIONAL = ["data", "y", "parameters", "rho", "response", "replicates", "group", "covariance"]
-_OPTIONAL += ["limit", "scatter", "missing", "predict", "derived", "factors"]
+_OPTIONAL += ["sheet", "limit", "scatter", "missing", "predict", "derived", "factors"]
 PLACES = [*_places(tomllib.loads(TEXT)), *(("designs", "decay", key) for key in _OPTIONAL)]
 WORDS = st.sampled_from(["x", "y", "a", "unknown", "flat", "binary", "Relative(0.1)", "a:b", ""])
 VALUES = st.recursive(
