@@ -124,3 +124,17 @@ def test_an_unknown_sy_far_below_the_carried_noise_converges(seed):
     exact, fit = ev.Quadrature().fit(problem), ev.SEM(max_iterations=1500).fit(problem, seed=0)
     for name, estimate in exact.estimates.items():
         assert fit.estimates[name] == pytest.approx(estimate, abs=0.15 * exact.stderr[name])
+
+
+def test_chains_start_inside_the_curved_posterior_of_a_few_rows():
+    rng = np.random.default_rng(10)
+    true = 80 * rng.beta(1.5, 2, 10)
+    data = {"x": rng.normal(true, 1.5)}
+    data["y"] = rng.normal(10 * np.exp(-5 * np.exp(-0.07 * true)), 0.25)
+    problem = ev.Problem("y ~ top*exp(-lag*exp(-rate*x))", data, sx=1.5, sy=0.25)
+    mode = ev.Quadrature().fit(problem)
+    for seed in range(6):
+        # Accept-reject is the sampler that cannot leave a bad start.
+        fit = ev.SEM(ev.AcceptReject()).fit(problem, seed)
+        for name, value in mode.estimates.items():
+            assert fit.estimates[name] == pytest.approx(value, abs=0.15 * mode.stderr[name])

@@ -25,6 +25,8 @@ from eivppl.samplers.target import Landmarks, Target
 DRAWS_TIMES_ROOT_ROWS = 55
 RUN_IN_PROPOSALS = 100
 MOST_POINTS = 100_000_000
+# With fewer rows, a straight step of two standard errors can end far outside a curved posterior.
+FEW_ROWS, MOST_HALVINGS = 100, 4
 
 
 class Recorder(Protocol):
@@ -156,6 +158,8 @@ class SEM(Method):
         count = len(model.curve.parameters)
         jitter[:, count:] = jitter[:, count:].clip(-0.7, 0.7)
         apart = self.start == "mode" and model.curve.curve.identified
+        if apart and model.rows < FEW_ROWS:
+            jitter = _drawn_in(resolved, jitter)
         centre = resolved.mode if self.start == "mode" else resolved.start
         for scale in (1.0, 0.25, 0.0) if apart else (0.0,):
             coordinates = (centre + scale * jitter).clip(*resolved.posterior.box)
@@ -169,3 +173,18 @@ class SEM(Method):
             if np.isfinite(target.log_density(state.position)).all():
                 return target, state
         raise FitError("the sampler found no start at which the curve is defined in every row")
+
+
+def _drawn_in(resolved: Resolved, steps: Array) -> Array:
+    """Halve steps from the mode, (chains, size), that lose far more than a normal law would."""
+    posterior, likelihood = resolved.posterior, resolved.likelihood()
+    # Two standard errors lose about 2 for each coordinate.
+    allowed = 4.0 * len(resolved.model.names) + 8
+    for _ in range(MOST_HALVINGS):
+        points = np.vstack([resolved.mode, resolved.mode + steps]).clip(*posterior.box).T
+        rows = np.vstack(list(likelihood.by_draw(points)))
+        densities = rows.sum(axis=1) + posterior.log_prior(points)
+        if (near := densities[1:] > densities[0] - allowed).all():
+            break
+        steps = np.where(near[:, None], steps, steps / 2)
+    return steps
