@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from eivppl.marginal.likelihood import Likelihood
-from eivppl.marginal.louis import complete_data_terms
+from eivppl.marginal.louis import centred_scores
 from eivppl.marginal.rule import Rule
 from eivppl.model.population import Population
 from eivppl.model.population_quadratics import Quadratics, products, regressors
@@ -108,15 +108,8 @@ def _blocks(posterior: Posterior, likelihood: Likelihood, mode: Array) -> Iterat
     stop = 0
     for conditional, rule in likelihood.blocks(mode, fine=False):
         columns, start, stop = rule.spread(conditional), stop, stop + conditional.model.rows
-        named = len(columns.model.names)
-        scores = complete_data_terms(columns, rule, posterior.basis, curved=False)[0][:named]
-        scores -= rule.per_column(rule.expect(scores))[:, None]
-        yield (
-            rule,
-            slice(start, stop),
-            regressors(columns.model.population, rule.sound_nodes),
-            scores,
-        )
+        u = regressors(columns.model.population, rule.sound_nodes)
+        yield rule, slice(start, stop), u, centred_scores(columns, rule, posterior.basis)
 
 
 def _groups(points: Array) -> Indices:

@@ -146,6 +146,13 @@ def complete_data_terms(
     return scores, curvature, fisher, twist
 
 
+def centred_scores(conditional: Conditional, rule: Rule, basis: Array) -> Array:
+    """Return the scores in θ and the noise levels, about their rows' means."""
+    scores = complete_data_terms(conditional, rule, basis, curved=False)[0]
+    scores = scores[: len(conditional.model.names)]
+    return np.asarray(scores - rule.per_column(rule.expect(scores))[:, None])
+
+
 def louis(
     conditional: Conditional, rule: Rule, basis: Array, curved: bool
 ) -> tuple[Derivatives, Array]:

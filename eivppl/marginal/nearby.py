@@ -54,8 +54,7 @@ class FrozenRule:
 
     def by_draw(self, draws: Array) -> Iterator[Array]:
         """Yield the rows' log-likelihoods, (draws, rows), for runs of draws (size, draws)."""
-        rule, population = self.rule, self.model.population
-        mixture = population.size and population.parts > 1
+        rule, mixture = self.rule, self.model.population.is_learned_mixture
         still = self.motion is None and not any(channel.level for channel in self.model.inputs)
         terms = self._mixture_terms if mixture and still else self._terms
         run = max(POINTS_PER_BATCH // rule.log_weights.size, 1)

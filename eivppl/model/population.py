@@ -113,6 +113,10 @@ class Population(PerRow):
         terms = self.part_terms(self.standardise(z), self.complete(parameters))
         return log_sum_exp([density for density, _ in terms])
 
+    @property
+    def is_learned_mixture(self) -> bool:
+        return self.parts > 1 and self.size > 0
+
     @cached_property
     def log_sds(self) -> Indices:
         """Where the log sds lie, (parts, inputs)."""
@@ -190,7 +194,7 @@ class Population(PerRow):
 
     def ordered(self, parameters: Array) -> Array:
         """Renumber the parts by their first intercept. `parameters` is (size, ...)."""
-        if self.parts == 1 or not self.size:
+        if not self.is_learned_mixture:
             return parameters
         batch = parameters.shape[1:]
         blocks = parameters[: 1 - self.parts].reshape(self.parts, self.part_size, *batch)

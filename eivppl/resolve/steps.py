@@ -199,7 +199,7 @@ def _notes(problem: Problem, model: Model, mode: Array) -> list[str]:
                 f"p < 0.05), so intrinsic scatter was estimated: {values[channel.scatter]:.3g}."
             )
     population = model.population
-    if population.size and population.parts > 1:
+    if population.is_learned_mixture:
         notes.append(f"The true inputs were modelled as a mixture of {population.parts} Gaussians.")
     if problem.population is None and len(problem.covariates) < len(problem.curve.inputs):
         notes.append("A flat population keeps most of the bias that input noise causes.")

@@ -42,10 +42,12 @@ def _telling_priors(fit: Fit) -> list[str]:
     shares, axes = np.linalg.eigh(root @ root.T)
     involved = (np.abs(axes[:, shares > TELLING_PRIOR]) > 0.3).any(axis=1)
     names = [name for name, flag in zip(scaled, involved, strict=True) if flag]
+    if not names:
+        return []
     return [
         f"The data hardly limit {', '.join(names)}: the estimates and their intervals depend on "
         "the default priors. Give priors= of your own, or simplify the curve."
-    ] * bool(names)
+    ]
 
 
 def _one_sided(fit: Fit) -> list[str]:

@@ -52,11 +52,11 @@ def _ample(fit: Fit, draws: int) -> bool:
 
 def _tolerances(model: Model) -> tuple[float, ...]:
     """Return the error allowed to the rules at each attempt. At 0 every row's is adaptive."""
-    # Few rows, or a mixture, make long tails that a handful of trial points can miss.
-    margin = min(model.rows / 300, 1) / model.population.parts
     if len(model.inputs) > 1:
         # Here a wide margin costs more than drawing again would.
         return RULE_ERROR / 2, RULE_ERROR / 8, 0.0
+    # Few rows, or a mixture, make long tails that a handful of trial points can miss.
+    margin = min(model.rows / 300, 1) / model.population.parts
     return margin * RULE_ERROR, margin * RULE_ERROR / 2, 0.0
 
 

@@ -36,7 +36,7 @@ class Direct:
         )
         self.proposal = weighing.standard_proposal(model.rows, model.size)
         self.typical = 1.1 * rng.standard_normal((TYPICAL_POINTS, model.size))
-        if model.population.parts > 1 and model.population.size:
+        if model.population.is_learned_mixture:
             self._learn_shape(rng)
 
     def _learn_shape(self, rng: np.random.Generator) -> None:

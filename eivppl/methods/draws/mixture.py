@@ -30,7 +30,7 @@ def mixture_routes(
 ) -> Iterator["MixtureFirst"]:
     """Yield routes for a learned mixture, each slower and surer than the last."""
     posterior, likelihood, model = resolved.posterior, resolved.likelihood(), resolved.model
-    if model.population.parts == 1 or not model.population.size:
+    if not model.population.is_learned_mixture:
         return
     named = len(model.names)
     root = np.linalg.qr(resolved.root[named:].T, mode="r").T

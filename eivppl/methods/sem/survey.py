@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eivppl.marginal.louis import complete_data_terms
+from eivppl.marginal.louis import centred_scores
 from eivppl.marginal.rule import Rule
 from eivppl.model.density import Conditional
 from eivppl.numerics.arrays import Array, Mask, finite_or
@@ -104,9 +104,7 @@ def _best_multiples(
 ) -> tuple[Array, Array]:
     """Regress each row's scores in the levels on the terms. Also return the variance left."""
     spread, z = rule.spread(conditional), rule.sound_nodes
-    scores = complete_data_terms(spread, rule, basis, curved=False)[0]
-    scores = scores[len(basis) : len(spread.model.names)]
-    scores -= rule.per_column(rule.expect(scores))[:, None]
+    scores = centred_scores(spread, rule, basis)[len(basis) :]
     landmarks = _landmarks(spread, rule.per_column(np.array(rule.moments())))
     terms = Steadying.terms(Target(spread, z.shape[1:], landmarks), z)
     gram, cross = (
