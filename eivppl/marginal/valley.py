@@ -117,4 +117,8 @@ def levelled(
     solver = axes @ np.linalg.pinv((axes.mT @ columns).mT)
     bent = steps.copy()
     bent[:, linear] = (solver @ finite_or(misses, 0.0)[..., None])[..., 0] - theta[linear]
-    return bent, np.linalg.det(solver @ jacobian[linear].T)
+    # What these rows cannot tell keeps its straight step.
+    unseen = np.eye(len(linear)) - solver @ columns.mT
+    unseen *= np.abs(unseen.trace(axis1=1, axis2=2))[:, None, None] > 0.5
+    bent[:, linear] += (unseen @ (theta + steps[:, :count])[:, linear, None])[..., 0]
+    return bent, np.linalg.det(solver @ jacobian[linear].T + unseen)

@@ -17,7 +17,7 @@ from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
 from eivppl.resolve import Resolved
 from eivppl.resolve.trial import output_spread
-from eivppl.results.cautions import cautions
+from eivppl.results.cautions import cautions, misfit
 from eivppl.results.diagnostics import curve_points, diagnose, watched
 from eivppl.results.fit import Fit
 from eivppl.wording import join_words
@@ -114,7 +114,7 @@ class Method(ABC):
             evaluations=fit.evaluations or evaluations,
             notes=(*problem.notes, *(fit.resolved.notes if fit.resolved else ()), *fit.notes),
         )
-        fit = replace(fit, notes=(*fit.notes, *cautions(fit)))
+        fit = replace(fit, notes=(*misfit(fit), *fit.notes, *cautions(fit)))
         if fit.failure:
             raise FitError(f"{fit.method}: {fit.failure}", fit)
         return fit

@@ -29,4 +29,4 @@ class Naive(Method):
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
         book = Textbook(problem, ignore_input_noise=True)
         solution = book.naive(TOLERANCE)
-        return book.result(solution, book.known_inputs()(solution.theta, np.arange(1)))
+        return book.known_inputs_result(solution)

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eivppl.arguments import Progress
+from eivppl.errors import FitError
 from eivppl.methods.base import Method
 from eivppl.methods.naive import Naive
 from eivppl.methods.textbook import Textbook, corrected
+from eivppl.model.density import Model
+from eivppl.model.moments import normal_population, true_covariance
 from eivppl.model.problem import Problem
-from eivppl.numerics.arrays import Array
-from eivppl.resolve.mixture import population_of_measurements
+from eivppl.numerics.arrays import Array, Indices
+from eivppl.numerics.gaussian import dot, solve_lower
 from eivppl.results.fit import Fit
 
 JACKKNIFE_GROUPS = 50
@@ -39,14 +42,7 @@ class RegressionCalibration(Method):
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
         book = Textbook(problem, ignore_input_noise=True)
         rows, normal = problem.rows, problem.with_options(population="normal").model
-        population, unit = normal.population, [1.0] * len(book.model.inputs)
-
-        def calibrated(kept: Array) -> Array:
-            parameters = population_of_measurements(normal.take(kept))
-            means = population.times_gaussian(parameters, unit, 0.0).parts[0].mean if unit else ()
-            return np.reshape([mean + np.zeros(rows) for mean in means], (len(unit), 1, rows))
-
-        z = calibrated(np.arange(rows))
+        z = _expected_offsets(normal, np.arange(rows))
         solution = book.naive(1e-10, z)
         fit = book.result(solution, book.known_inputs(z)(solution.theta, np.arange(1)))
         count = min(JACKKNIFE_GROUPS, rows)
@@ -56,9 +52,35 @@ class RegressionCalibration(Method):
         refits = []
         for left_out in range(count):
             kept = group != left_out
-            evaluate = book.known_inputs(calibrated(np.flatnonzero(kept)), 1.0 * kept[None])
+            offsets = _expected_offsets(normal, np.flatnonzero(kept))
+            evaluate = book.known_inputs(offsets, 1.0 * kept[None])
             refits.append(book.solve(evaluate, solution.theta, 1e-3).theta[0])
             progress(left_out + 1, count)
         spread = (refits - np.mean(refits, axis=0)).T * np.sqrt((count - 1) / count)
         fit = corrected(fit, solution.theta[0], spread)
         return replace(fit, offsets=np.array([z[:, 0], 0 * z[:, 0]]))
+
+
+def _expected_offsets(model: Model, kept: Indices) -> Array:
+    """Return the z of E[x* | x], (inputs, 1, rows), with the moments of the rows that are kept."""
+    population, count = model.population, len(model.inputs)
+    z = np.zeros((count, 1, model.rows))
+    if not count:
+        return z
+    if population.inputs:
+        coefficients, covariance = true_covariance(population.take(kept))
+        if not np.linalg.eigvalsh(covariance)[0] > 0:
+            names = ", ".join(model.inputs[i].name for i in population.inputs)
+            raise FitError(
+                f"regression-calibration: the variance of {names}, less that of the noise, is not "
+                "positive" + " once the jackknife leaves rows out" * (len(kept) < model.rows)
+            )
+        population = normal_population(population, coefficients, covariance)
+    given = population.times_gaussian(np.empty(0), [1.0] * count, 0.0).parts[0]
+    for i, mean in enumerate(given.mean):
+        z[i] = mean
+        if model.curve.log_inputs[i]:
+            # The mean of a log-normal law lies above its median.
+            column = solve_lower(given.root, np.eye(count)[i])
+            z[i] += model.curve.scales[i] * dot(column, column) / 2
+    return z

@@ -48,7 +48,7 @@ class SIMEX(Method):
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
         book = Textbook(problem, ignore_input_noise=True)
         solution = book.naive(1e-8)
-        naive = book.result(solution, book.known_inputs()(solution.theta, np.arange(1)))
+        naive = book.known_inputs_result(solution)
         if naive.failure:
             return naive
         model, count = book.model, solution.theta.shape[1]
@@ -70,10 +70,16 @@ class SIMEX(Method):
                 start = refits.theta.mean(axis=0, keepdims=True)
                 point = evaluate(refits.theta, np.arange(z.shape[1]))
                 gram = normal_equations(point.jacobian, point.residual, basis, point.penalty)[0]
-                scores = basis.T @ point.jacobian * point.residual[:, None]
+                turned, shares = basis.T @ point.jacobian, book.curvature_shares(refits.theta, z)
+                gram += turned * (shares[:, None] - 1) @ turned.mT
+                scores = turned * point.residual[:, None]
                 scores = scores.reshape(*gram.shape[:2], -1, model.rows).sum(axis=2)
                 shift += weight * (refits.theta - solution.theta).sum(axis=0) / (2 * pairs)
-                influence += weight * (np.linalg.inv(gram) @ scores).sum(axis=0) / (2 * pairs)
+                influence += (
+                    weight
+                    * (np.linalg.pinv(gram, hermitian=True) @ scores).sum(axis=0)
+                    / (2 * pairs)
+                )
             progress(level + 1, len(ADDED_VARIANCES))
         influence *= np.sqrt(model.rows / max(model.rows - count, 1))
         return corrected(naive, (solution.theta[0] + shift).clip(*book.box), basis @ influence)

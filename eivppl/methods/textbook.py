@@ -9,6 +9,7 @@ from eivppl.errors import FitError
 from eivppl.methods.base import not_identified
 from eivppl.model.density import Conditional, Model
 from eivppl.model.population import Population
+from eivppl.model.priors import Uniform
 from eivppl.model.problem import Problem
 from eivppl.model.readings import pooled_level
 from eivppl.numerics.arrays import Array, Indices, finite_or
@@ -76,14 +77,26 @@ class Textbook:
         self.problem, self.priors, self.box = problem, stated_priors(problem), theta_box(problem)
         outputs = problem.model.outputs
         if ignore_input_noise:
+            for channel in outputs.channels:
+                _refuse_exact_rows(problem, channel.name)
             outputs = outputs.apart_from_inputs()
-        self.model = replace(problem.model, population=Population(), outputs=outputs)
+        # An sx that only a prior speaks of is not estimated here.
+        inputs = tuple(c if pooled_level(c) else c.as_stated() for c in problem.model.inputs)
+        self.model = replace(problem.model, population=Population(), inputs=inputs, outputs=outputs)
         self.levels = self.model.input_levels
         self.from_residuals = [c for c in outputs.channels if c.level and not pooled_level(c)]
         for channel in outputs.channels:
             if channel.level:
                 self.levels[channel.level] = pooled_level(channel) or output_spread(channel) / 10
-        self.freedom = problem.observations - len(self.model.curve.parameters)
+        # A prior from the user counts as one more measurement, unless it is only a pair of bounds.
+        self.measurements = {
+            i: prior
+            for i, name in enumerate(self.model.curve.parameters)
+            if (prior := problem.constraints.priors.get(name)) and not isinstance(prior, Uniform)
+        }
+        self.freedom = (
+            problem.observations + len(self.measurements) - len(self.model.curve.parameters)
+        )
 
     def at(self, theta: Array, model: Model | None = None) -> Conditional:
         """Return the conditional for θ of shape (batch, parameters)."""
@@ -175,12 +188,39 @@ class Textbook:
         return change
 
     def _fitted(self, theta: Array, z: Array | None) -> float:
-        """Count the parameters; of a flexible curve's, only those that the data determine."""
-        if self.problem.curve.identified:
+        """Count the parameters that the data determine, which is all of them without priors."""
+        if not self.priors:
             return float(theta.shape[1])
+        return _effective_parameters(self.known_inputs(z)(theta, np.arange(1)))
+
+    def observed_root(self, theta: Array, z: Array | None = None) -> Array:
+        """Return a root of θ's covariance from the laws' own curvature, with the inputs known.
+
+        The weights of Student's t, which least squares iterates with, would overstate it.
+        """
         point = self.known_inputs(z)(theta, np.arange(1))
         root = standard_axes(point.jacobian[0], point.penalty and point.penalty[1][0])[0]
-        return float(np.sum((root.T @ point.jacobian[0]) ** 2))
+        turned = root.T @ point.jacobian[0]
+        excess = turned * (self.curvature_shares(theta, z)[0] - 1) @ turned.T
+        curvatures, axes = np.linalg.eigh(np.eye(len(root)) + finite_or(excess, 0.0))
+        return np.asarray(root @ axes / np.sqrt(np.abs(curvatures)) @ axes.T)
+
+    def curvature_shares(self, theta: Array, z: Array | None) -> Array:
+        """Return each residual's curvature over its weight, (batch, points)."""
+        at = self.at(theta)
+        offsets = np.zeros(len(self.model.inputs)) if z is None else z
+        locations = at.outputs.locate(self.model.curve.value(offsets, at.theta), offsets)
+        shares = [
+            law.curvature(location) / law.weight(location) + 0 * location
+            for law, location in zip(at.outputs.laws, locations, strict=True)
+        ]
+        return finite_or(np.concatenate(shares, axis=-1), 1.0)
+
+    def known_inputs_result(self, solution: Solution, z: Array | None = None) -> Fit:
+        fit = self.result(solution, self.known_inputs(z)(solution.theta, np.arange(1)))
+        count = solution.theta.shape[1]
+        fit.root[:count, :count] = self.observed_root(solution.theta, z)
+        return fit
 
     def result(self, solution: Solution, point: Linearisation) -> Fit:
         """Return the fit at a solution, with the Gauss-Newton covariance."""
@@ -199,9 +239,15 @@ class Textbook:
         statistics = {"iterations": float(solution.iterations)}
         if self.problem.response == "normal" and not self.problem.limits:
             chi_square = float(point.cost[0] - np.sum(prior_penalty(self.priors, theta[None])[0]))
-            statistics |= {"chi_square": chi_square, "degrees_of_freedom": float(self.freedom)}
-            if self.freedom > 0:
-                statistics["reduced_chi_square"] = chi_square / self.freedom
+            chi_square += sum(
+                prior.deviation(theta[i]) ** 2 for i, prior in self.measurements.items()
+            )
+            freedom = float(self.freedom)
+            if not self.problem.curve.identified:
+                freedom = self.problem.observations - _effective_parameters(point)
+            statistics |= {"chi_square": chi_square, "degrees_of_freedom": freedom}
+            if freedom > 0:
+                statistics["reduced_chi_square"] = chi_square / freedom
         failure = not_identified(tangled_parameters(self.model, jacobian, self.priors))
         if not (failure or solution.converged[0] or not self.problem.curve.identified):
             # Restored inputs can drift apart and hide that the measured ones do not fix θ.
@@ -226,6 +272,11 @@ class Textbook:
         return f"the curve is undefined at the input of {where}; the default method allows for that"
 
 
+def _effective_parameters(point: Linearisation) -> float:
+    root = standard_axes(point.jacobian[0], point.penalty and point.penalty[1][0])[0]
+    return float(np.sum((root.T @ point.jacobian[0]) ** 2))
+
+
 def corrected(fit: Fit, theta: Array, spread: Array) -> Fit:
     """Return a least-squares fit with another θ, whose covariance is spread × spreadᵀ."""
     coordinates, root, count = fit.coordinates.copy(), fit.root.copy(), len(theta)
@@ -237,6 +288,16 @@ def corrected(fit: Fit, theta: Array, spread: Array) -> Fit:
     return replace(
         fit, coordinates=coordinates, root=root, statistics={}, notes=fit.notes + notes * estimated
     )
+
+
+def _refuse_exact_rows(problem: Problem, output: str) -> None:
+    reading = problem.readings[output]
+    if reading.sharp is not None:
+        problem.sources.refuse(
+            reading.sharp & reading.seen & (reading.side is None or reading.side == 0),
+            f"least squares would give an infinite weight to {output}, whose sd is zero",
+            "The default method and odr allow for the noise on the inputs there.",
+        )
 
 
 def _unused(problem: Problem, levels: Mapping[str, float]) -> list[str]:

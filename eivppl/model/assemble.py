@@ -14,6 +14,7 @@ from eivppl.model.outputs import OutputNoise
 from eivppl.model.population import Population
 from eivppl.model.priors import Prior
 from eivppl.model.readings import Reading, Units, pooled_level
+from eivppl.model.replicates import check_replicates
 from eivppl.model.sources import Sources
 from eivppl.model.tables import as_numbers
 from eivppl.numerics.arrays import Array, Values
@@ -21,6 +22,8 @@ from eivppl.numerics.gaussian import cholesky
 
 RESPONSES = ("normal", "student-t", "binary", "count")
 POPULATIONS = {"auto": Mixture(), "mixture": Mixture(), "normal": Mixture(1), "flat": None}
+# The largest sd that an input's row is integrated with, in ranges of that input.
+WIDEST = 1e4
 
 
 def check_names(given: Any, allowed: Sequence[str], option: str, kind: str) -> dict[str, Any]:
@@ -99,18 +102,20 @@ def find_units(
         if reading.side is not None:
             sources.refuse(
                 (reading.side != 0) & ~(usable & reading.seen),
-                f"{reading.name} is a limit, but a value or an sd is missing",
-                f"A limit is never dropped: put its threshold in {reading.name}, and give its sd.",
+                f"{reading.name} is a limit, but a value or an sd in its row is missing",
+                f"A limit is never dropped: put its threshold in {reading.name}, and fill the row.",
             )
     rows = np.flatnonzero(usable)
     if not len(rows):
         empty = [reading.name for reading in (*inputs, *outputs) if not reading.seen.any()]
         cause = f": {empty[0]}, or its sd, is missing in every row" if empty else ""
         raise InputError(f"no row has all of the inputs and an output{cause}")
-    if group is None:
-        return Units(rows, np.arange(len(rows)), rows)
-    first, unit = np.unique(unit[rows], return_inverse=True)
-    return Units(rows, unit, first)
+    units = Units(rows, np.arange(len(rows)), rows)
+    if group is not None:
+        first, unit = np.unique(unit[rows], return_inverse=True)
+        units = Units(rows, unit, first)
+    check_replicates(inputs, outputs, units)
+    return units
 
 
 def standardised_input(channel: Channel, prior: Prior | None) -> tuple[Channel, Values]:
@@ -127,12 +132,28 @@ def standardised_input(channel: Channel, prior: Prior | None) -> tuple[Channel, 
                 f"the noise on {channel.name} is never guessed. Give its sd as sx (0 if it is "
                 "exact), replicate measurements of it, or a prior such as GammaPrecision(0.05)."
             )
-        return replace(channel, observed=0.0, sd=1 / level), channel.sd * level
+        return _in_offsets(replace(channel, sd=1 / level), channel.sd * level)
     if channel.upper_sd is None:
-        return replace(channel, observed=0.0, sd=1.0), channel.sd
+        scale = channel.sd
+        if np.ndim(scale):
+            # Beyond this a row's density is level over all that matters, and only its height falls.
+            extent = np.ptp(np.nan_to_num(channel.observed)) + np.median(np.nan_to_num(scale))
+            scale = np.minimum(scale, WIDEST * extent or np.inf)
+            ratio = np.divide(scale, channel.sd, out=np.ones(len(scale)), where=scale < channel.sd)
+            channel = replace(channel, log_constant=channel.log_constant + np.log(ratio))
+        return _in_offsets(replace(channel, sd=1.0), scale)
     scale = (channel.sd + channel.upper_sd) / 2
-    lower, upper = channel.sd / scale, channel.upper_sd / scale
-    return replace(channel, observed=0.0, sd=lower, upper_sd=upper), scale
+    return _in_offsets(
+        replace(channel, sd=channel.sd / scale, upper_sd=channel.upper_sd / scale), scale
+    )
+
+
+def _in_offsets(channel: Channel, scale: Values) -> tuple[Channel, Values]:
+    """Measure from the observed value. A density in z holds dx*/dz, but a limit's tail does not."""
+    constant = channel.log_constant
+    if channel.side is not None:
+        constant = constant + np.log(np.where(channel.side, scale, 1.0))
+    return replace(channel, observed=0.0, log_constant=constant), scale
 
 
 def output_noise(
@@ -173,6 +194,12 @@ def output_noise(
                 "measurements with symmetric errors, and allows limits on the only output alone"
             )
         value = sources.per_row(given, "rho")
+        if value.ndim:
+            # Catalogues leave the correlation of a limit empty, as they do its error.
+            limits = [units.first[c.side != 0] for c in (first, second) if c.side is not None]
+            value = value.copy()
+            for rows in limits:
+                value[rows] = np.nan_to_num(value[rows])
         bad = ~(np.abs(value) < 1)
         if bad.ndim:
             bad &= np.isin(np.arange(sources.rows), units.rows)
@@ -182,13 +209,13 @@ def output_noise(
     with np.errstate(invalid="ignore", divide="ignore"):
         if not all(np.all(row[-1] > 0) for row in cholesky(matrix)):
             raise InputError("the correlations in rho contradict one another")
-    rows = matrix[len(inputs) :]
+    own = matrix[len(inputs) :]
     if len(outputs) > 1 and not all(channel.gaussian for channel in outputs):
         raise InputError("with several outputs, rho needs normal errors and no limits on them all")
     return OutputNoise(
         tuple(outputs),
-        tuple(tuple(row[: len(inputs)]) for row in rows),
-        tuple(tuple(row[len(inputs) : -1]) for row in rows),
+        tuple(tuple(row[: len(inputs)]) for row in own),
+        tuple(tuple(row[len(inputs) : -1]) for row in own),
     )
 
 
@@ -218,7 +245,7 @@ def build_population(
     columns = [*centres, *covariates]
     centre = np.array([column.mean() for column in columns])
     spread = np.array([column.std() for column in columns])
-    spread[: len(scales)] = np.maximum(spread[: len(scales)], [np.mean(s) for s in scales])
+    spread[: len(scales)] = np.maximum(spread[: len(scales)], [np.median(s) for s in scales])
     spread[spread == 0] = 1.0
     if isinstance(wanted, FixedPopulation):
         parts, known = _known_parameters(wanted, centre, spread)

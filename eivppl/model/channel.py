@@ -1,7 +1,7 @@
 """One measured variable, input or output, and the noise on it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -63,6 +63,10 @@ class Channel(PerRow):
     @property
     def gaussian(self) -> bool:
         return self.family == "normal" and self.side is None
+
+    def as_stated(self) -> "Channel":
+        """Return an input's channel with any unknown sx held at the unit of z."""
+        return self if self.level is None else replace(self, level=None, sd=1.0)
 
     def noise_sd(self, levels: Levels) -> Values:
         """Return the sd of the measurement alone, without intrinsic scatter."""

@@ -79,7 +79,8 @@ class Model(PerRow):
     def representative_rows(self, count: int) -> Indices:
         """Choose up to `count` rows in order of the first input, whatever order they came in.
 
-        They are irregularly spaced, so that they do not alias a periodic curve.
+        They are irregularly spaced, so that they do not alias a periodic curve. Rows of a rare
+        kind, such as the few where a covariate is not 0, are added: they alone may fix a parameter.
         """
         keys = [channel.observed for channel in self.outputs.channels]
         keys += reversed(self.curve.centres)
@@ -87,7 +88,13 @@ class Model(PerRow):
         if self.rows <= count:
             return order
         edges = np.linspace(0, self.rows, count + 1).astype(np.intp)
-        return np.asarray(order[np.random.default_rng(0).integers(edges[:-1], edges[1:])])
+        ranks = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+        measured = [1.0 * c.present for c in self.outputs.channels if c.present is not None]
+        for column in (*self.curve.centres[1:], *measured):
+            if column[order[ranks]].std() < column.std() / 2:
+                rare = np.argsort(-np.abs(column[order] - column.mean()), kind="stable")
+                ranks = np.union1d(ranks, rare[: count // 4])
+        return np.asarray(order[ranks])
 
     @property
     def input_levels(self) -> dict[str, float]:

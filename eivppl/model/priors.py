@@ -50,6 +50,13 @@ class Prior(ABC):
     def distribution(self, stats: Any) -> Any:
         """Return the same law from the module `scipy.stats`, for its quantiles."""
 
+    def deviation(self, value: float) -> float:
+        """Return how many of the prior's sds a value is from its mean."""
+        from scipy import stats
+
+        mean, variance = self.distribution(stats).stats()
+        return float((value - mean) / np.sqrt(variance)) if np.isfinite(variance) else 0.0
+
 
 @dataclass(frozen=True)
 class Normal(Prior):

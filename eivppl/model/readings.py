@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import gammaln
 
 from eivppl.errors import InputError
 from eivppl.model.channel import Channel, Family
@@ -26,6 +27,8 @@ class Reading:
         Of shape (replicates, rows), and NaN where a value or its sd is missing.
     sd, upper_sd : array or None
         As stated. Without `sd` the noise is estimated, under `prior` if the user gave one.
+    sharp : array or None
+        The rows whose sd stands in for none at all; see `sharp.py`.
     """
 
     name: str
@@ -36,6 +39,7 @@ class Reading:
     side: Array | None = None
     logarithmic: bool = False
     berkson: bool = False
+    sharp: Mask | None = None
 
     @property
     def seen(self) -> Mask:
@@ -57,35 +61,36 @@ def read_variable(sources: Sources, name: str, noise: Any, limit: Any, option: s
         reading, noise = replace(reading, logarithmic=True), noise.sd
         sources.refuse(reading.values <= 0, f"{name} has relative errors but is not positive")
 
-    def read_sd(given: Any, may_be_zero: bool) -> Array:
+    side = np.zeros(()) if limit is None else sources.sides(limit, name)
+    if side.any():
+        if reading.berkson:
+            raise InputError(f"{name} is a set point, so it cannot be a limit")
+        reading = replace(reading, side=side)
+
+    def read_sd(given: Any) -> Array:
         what = f"{option} (the sd of {name})"
         sd = sources.per_row(given, what)
         sources.refuse(sd < 0, f"{what} is negative")
-        extreme = (sd > LARGEST_SD) | ((sd > 0) & (sd < 1 / LARGEST_SD) & (not may_be_zero))
+        extreme = (sd > LARGEST_SD) | ((sd > 0) & (sd < 1 / LARGEST_SD) & (option == "sy"))
         sources.refuse(extreme, f"{what} is outside 1e-150 to 1e150", "Use other units.")
-        if not may_be_zero:
-            advice = "Only an input with symmetric errors can be exact."
-            sources.refuse(
-                (sd == 0) & reading.seen if sd.ndim else sd == 0, f"{what} is zero", advice
-            )
-        return sd
+        # Catalogues leave the error of a limit empty.
+        return np.where((side != 0) & np.isnan(sd), 0.0, sd) if sd.ndim else sd
 
     if isinstance(noise, Asymmetric):
-        lower, upper = read_sd(noise.lower, False), read_sd(noise.upper, False)
+        lower, upper = read_sd(noise.lower), read_sd(noise.upper)
+        sources.refuse(
+            ((lower == 0) | (upper == 0)) & (side == 0) & reading.seen,
+            f"{option} (the sd of {name}) is zero",
+            "Asymmetric errors must be positive on both sides.",
+        )
         reading = replace(reading, sd=lower, upper_sd=upper)
     elif isinstance(noise, Prior):
         reading = replace(reading, prior=noise)
     elif noise is not None:
-        reading = replace(reading, sd=read_sd(noise, option == "sx"))
+        reading = replace(reading, sd=read_sd(noise))
     for sd in (reading.sd, reading.upper_sd):
         if sd is not None and np.isnan(sd).any():
             reading = replace(reading, values=np.where(np.isnan(sd), np.nan, reading.values))
-    if limit is not None and (side := sources.sides(limit, name)).any():
-        if reading.berkson:
-            raise InputError(f"{name} is a set point, so it cannot be a limit")
-        if reading.sd is not None:
-            sources.refuse((side != 0) & (reading.sd == 0), f"{name} is a limit with an sd of zero")
-        reading = replace(reading, side=side)
     return reading
 
 
@@ -143,10 +148,13 @@ def reduce_reading(
         upper_sd=units.pick(reading.upper_sd),
         level=level if reading.sd is None and not discrete else None,
         side=units.pick(reading.side),
-        log_constant=-values[0] if reading.logarithmic else 0.0,
     )
     if len(values) > 1 or units.grouped:
         channel = _pool(sources, reading, units, channel, values)
+    if reading.logarithmic and not reading.berkson:
+        channel = replace(
+            channel, log_constant=channel.log_constant + _log_jacobian(channel, units, values)
+        )
     missing = np.isnan(channel.observed)
     if not missing.any():
         return channel
@@ -158,6 +166,12 @@ def reduce_reading(
         if np.ndim(value := getattr(channel, field))
     }
     return replace(channel, present=~missing, **filled)  # type: ignore[arg-type]
+
+
+def _log_jacobian(channel: Channel, units: Units, logs: Array) -> Array:
+    """Return what turns a density of logarithms into one of values. A limit has no density."""
+    each = units.add(np.nan_to_num(logs)) if np.ndim(channel.replicates) else channel.observed
+    return np.asarray(-each if channel.side is None else np.where(channel.side, 0.0, -each))
 
 
 def _pool(
@@ -190,24 +204,29 @@ def _pool(
             sd=1.0 if reading.sd is None else own.pick(reading.sd),
             upper_sd=own.pick(reading.upper_sd),
             side=own.pick(reading.side),
-            log_constant=-first if reading.logarithmic else 0.0,
         )
     count = np.maximum(units.add(seen), 1)
     if channel.discrete:
-        return replace(channel, observed=first * count + units.add(gaps), replicates=count)
+        total = first * count + units.add(gaps)
+        # The law is that of the total, and this is the probability of the responses given it.
+        if channel.family == "binary":
+            split = gammaln(total + 1) + gammaln(count - total + 1) - gammaln(count + 1)
+        else:
+            each = units.add(gammaln(np.nan_to_num(values) + 1))
+            split = gammaln(total + 1) - each - total * np.log(count)
+        return replace(channel, observed=total, replicates=count, log_constant=split)
     if channel.family != "normal" or reading.side is not None:
         raise InputError(
             f"the replicates of {reading.name} need normal or relative errors, and no limits"
         )
     sd = np.ones(sources.rows) if reading.sd is None else np.broadcast_to(reading.sd, sources.rows)
-    sources.refuse((sd == 0) & reading.seen, f"{reading.name} has replicates, but an sd of zero")
+    none = (sd == 0) | (reading.sharp is not None and reading.sharp)
+    sources.refuse(none & reading.seen, f"{reading.name} has replicates, but an sd of zero")
     sd = np.where(seen, sd[units.rows], 1.0)
     weights = seen / sd**2
     precision = np.where(np.isnan(first), 1.0, units.add(weights))
     shift = units.add(weights * gaps) / precision
     constant = -units.add(np.log(sd)) - 0.5 * np.log(precision) - (count - 1) * LOG_ROOT_2PI
-    if reading.logarithmic:
-        constant -= units.add(np.where(seen, values, 0.0))
     return replace(
         channel,
         observed=first + shift,

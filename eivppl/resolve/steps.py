@@ -77,7 +77,7 @@ def _resolve(problem: Problem) -> Resolved:
     coordinates[named:] = model.population.ordered(coordinates[named:])
     # The basis was made at the start values, which can be far from here.
     theta = coordinates[: len(posterior.basis)]
-    expansion = Expansion(plain, theta)
+    expansion = Expansion(whole, theta)
     posterior = replace(posterior, basis=_basis(problem, expansion, posterior.priors, theta))
     point = maximise(
         posterior, likelihood, coordinates, MODE_TOLERANCE, fine=True, curved=True, iterations=200
@@ -112,9 +112,9 @@ def _starts(problem: Problem) -> list[Array]:
 
 def _first_fit(problem: Problem, plain: Model, theta: Array) -> tuple[Candidate, Array, Expansion]:
     """Fit with one Gaussian for a learned population, from a least-squares θ."""
-    expansion = Expansion(plain, theta)
+    expansion = Expansion(problem.model, theta)
     if not expansion.usable.all():
-        _check_defined(problem, plain, theta)
+        _check_defined(problem, problem.model, theta)
     scattered = problem.scatter
     if scattered is None:
         scattered = problem.response == "normal" and expansion.misfit() > LIKELY_SCATTER

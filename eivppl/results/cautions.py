@@ -1,6 +1,7 @@
 """Notes on a fit that converged, but does not mean quite what its table suggests."""
 
 import numpy as np
+from scipy.special import chdtrc
 
 from eivppl.model.priors import Normal
 from eivppl.results.fit import Fit
@@ -8,6 +9,24 @@ from eivppl.results.fit import Fit
 # The priors' share of the precision along some direction in θ. Data that fix θ leave them 1e-3.
 # A small logistic regression leaves them 0.01, and one with no maximum about 0.3.
 TELLING_PRIOR = 0.03
+MISFIT_LEVEL = 0.01
+
+
+def misfit(fit: Fit) -> list[str]:
+    """Say that the rows scatter more than their stated sds allow, and what to do about it."""
+    reduced = fit.statistics.get("reduced_chi_square", 0.0)
+    if fit.failure or reduced <= 1:
+        return []
+    if chdtrc(fit.statistics["degrees_of_freedom"], fit.statistics["chi_square"]) > MISFIT_LEVEL:
+        return []
+    default = (
+        "" if fit.problem.covariances else "the default method, which estimates the scatter, or "
+    )
+    return [
+        f"The curve does not fit within the stated sds (reduced chi-square {reduced:.3g}, "
+        f"p < {MISFIT_LEVEL}), so the standard errors are too small. If the curve is right, use "
+        f"{default}stderr_scaled_by_chi_square, which is {reduced**0.5:.3g} times as large."
+    ]
 
 
 def cautions(fit: Fit) -> list[str]:

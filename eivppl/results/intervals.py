@@ -20,10 +20,6 @@ if TYPE_CHECKING:
 
 type Intervals = dict[str, tuple[float, float]]
 
-# With this many rows for each coordinate, a profile is a parabola unless a bound cuts it.
-AMPLE_ROWS = 3000
-SLIGHT_SKEW = 0.01
-
 
 def check_level(level: float) -> float:
     if not 0 < real(level) < 1:
@@ -79,13 +75,6 @@ def _profile(fit: "Fit", level: float, ends: Array) -> None:
     assert resolved is not None
     posterior, likelihood = resolved.posterior, resolved.likelihood()
     depth = profile_depth(level, fit.freedom, len(fit.parameters))
-    ample = fit.problem.rows > AMPLE_ROWS * fit.model.size and not posterior.bounded
-    for index, error in enumerate(np.linalg.norm(fit.root[: len(ends)], axis=1)):
-        scale = abs(fit.coordinates[index]) if index < len(fit.parameters) else 1.0
-        if ample and error < 0.02 * scale:
-            continue
+    for index in range(len(ends)):
         limit = partial(profile_limit, posterior, likelihood, resolved.point, fit.root, index)
-        lower, reach = limit(-depth), depth * error
-        # A slight skew shifts both ends alike, so one of them tells where the other is.
-        straight = abs(lower + reach - fit.coordinates[index]) < SLIGHT_SKEW * reach
-        ends[index] = lower, lower + 2 * reach if straight else limit(depth)
+        ends[index] = limit(-depth), limit(depth)

@@ -131,3 +131,95 @@ def test_odr_with_rows_pressed_against_the_edge_of_the_domain():
     fit = ev.fit("y ~ a*sqrt(x)", {"x": x, "y": y}, sx=0.05, sy=0.1, method="odr")
     expected = optimize.minimize_scalar(cost, bounds=(1.5, 2.5)).x
     assert fit.estimates["a"] == pytest.approx(expected, abs=0.05 * fit.stderr["a"])
+
+
+def calibrated(data, curve=LINE, **options):
+    return ev.fit(curve, data, method="regression-calibration", **options)
+
+
+def test_regression_calibration_at_a_low_reliability():
+    rng = np.random.default_rng(0)
+    true = rng.normal(0, 1, 20_000)
+    x, y = rng.normal(true, 3), rng.normal(true, 0.3)
+    expected = np.cov(x, y)[0, 1] / (x.var(ddof=1) - 9)
+    assert calibrated({"x": x, "y": y}, sx=3).estimates["b"] == pytest.approx(expected)
+    with pytest.raises(ev.FitError, match="variance of x, less that of the noise, is not positive"):
+        calibrated({"x": x, "y": y}, sx=3.3)
+
+
+def test_regression_calibration_with_correlated_inputs():
+    rng = np.random.default_rng(0)
+    true = rng.multivariate_normal([0, 0, 0], 0.4 * np.eye(3) + 0.6, 500).T
+    x, y = rng.normal(true, [[0.5], [0.4], [0]]), rng.normal([1, -2, 1] @ true, 0.3)
+    moments = np.cov([*x, y])
+    # The noise has as many degrees of freedom as the regression on w leaves.
+    noise = np.diag([0.25, 0.16, 0]) * 498 / 499
+    data = dict(zip("uvwy", [*x, y], strict=True))
+    fit = calibrated(data, "y ~ a + b*u + c*v + d*w", sx={"u": 0.5, "v": 0.4, "w": 0})
+    expected = np.linalg.solve(moments[:3, :3] - noise, moments[:3, 3])
+    assert [fit.estimates[name] for name in "bcd"] == pytest.approx(expected)
+
+
+def test_regression_calibration_with_relative_errors():
+    rng = np.random.default_rng(0)
+    true = rng.lognormal(0, 1, 300)
+    logs, y = rng.normal(np.log(true), 0.6), rng.normal(2 * true, 0.3)
+    reliability = 1 - 0.36 / logs.var(ddof=1)
+    mean = np.exp(logs.mean() + reliability * (logs - logs.mean() + 0.18))
+    fit = calibrated({"x": np.exp(logs), "y": y}, sx=ev.Relative(0.6))
+    assert fit.estimates["b"] == pytest.approx(np.polyfit(mean, y, 1)[0])
+
+
+def test_a_new_y_is_pulled_by_the_true_reliability():
+    rng = np.random.default_rng(0)
+    true = rng.normal(0, 1, 20_000)
+    x, y = rng.normal(true, 3), rng.normal(true, 0.3)
+    fit = calibrated({"x": x, "y": y}, sx=3)
+    assert fit.predict_new_y(5).estimate == pytest.approx(np.polyval(np.polyfit(x, y, 1), 5), 1e-2)
+
+
+def test_naive_reports_no_sx_that_it_did_not_estimate(line, tmp_path):
+    fit = ev.fit(LINE, line, sx=ev.GammaPrecision(0.3), sy=1, method="naive")
+    fit.save(tmp_path / "fit.nc")
+    stated = ev.fit(LINE, line, sx=0.3, sy=1, method="naive")
+    for own in (fit, ev.load(tmp_path / "fit.nc")):
+        assert own.estimates == pytest.approx(stated.estimates)
+        assert own.predict_from_reading(2).upper == pytest.approx(
+            stated.predict_from_reading(2).upper
+        )
+        assert own.predict_new_y(2).upper == pytest.approx(stated.predict_new_y(2).upper)
+
+
+@pytest.mark.parametrize("method", ["naive", "simex"])
+def test_errors_under_student_t_noise(method):
+    rng = np.random.default_rng(0)
+    x = rng.normal(0, 1, 4000)
+    data = {"x": x, "y": 2 * x + rng.standard_t(3, 4000)}
+    fit = ev.fit(LINE, data, sx=1e-3, sy=1, response=ev.StudentT(3), method=method, seed=0)
+    # Fisher's information on the location of Student's t is (ν + 1) / (ν + 3).
+    assert fit.stderr["b"] == pytest.approx(np.sqrt(6 / 4 / 4000), rel=0.05)
+
+
+@pytest.mark.parametrize("method", ["naive", "odr"])
+def test_a_prior_counts_as_a_measurement(method):
+    x, y = np.arange(1.0, 7), np.array([3.1, 4.8, 7.2, 8.9, 11.3, 12.8])
+    design = np.vstack([np.column_stack([x**0, x]) / 0.2, [0, 1 / 0.05]])
+    squares = np.linalg.lstsq(design, np.r_[y / 0.2, 2.1 / 0.05])[1][0]
+    priors = {"a": ev.Uniform(-9, 9), "b": ev.Normal(2.1, 0.05)}
+    fit = ev.fit(LINE, {"x": x, "y": y}, sx=0, sy=0.2, priors=priors, method=method)
+    assert fit.statistics["degrees_of_freedom"] == 5
+    assert fit.statistics["reduced_chi_square"] == pytest.approx(squares / 5)
+
+
+def test_a_misfit_is_said_first_with_advice_that_works(published, line):
+    path, answer = published("pbpb_isochron")
+    options = {"sx": "sx", "sy": "sy", "rho": "rho"}
+    fit = ev.fit(LINE, path, method="odr", **options)
+    assert fit.statistics["reduced_chi_square"] == pytest.approx(
+        answer["recomputed"]["reduced_chi2"], 1e-3
+    )
+    assert fit.notes[0].startswith("The curve does not fit within the stated sds")
+    advised = ev.fit(LINE, path, **options)
+    assert "scatter" in advised.estimates
+    assert advised.stderr["b"] > 5 * fit.stderr["b"]
+    assert not ev.fit(LINE, line, sx=0.5, sy=0.3, method="odr").notes

@@ -134,3 +134,19 @@ def test_a_curve_with_few_digits_has_the_same_errors(curve):
     exact, fit = ev.fit("y ~ a*exp(-b*x)", data, **noise), ev.fit(curve, data, **noise)
     assert fit.estimates == pytest.approx(exact.estimates, abs=0.02 * exact.stderr["a"])
     assert fit.stderr == pytest.approx(exact.stderr, rel=0.02)
+
+
+@pytest.mark.parametrize(("rows", "seed"), [(5000, 0), (5000, 1), (30_000, 2)])
+def test_a_parameter_that_only_a_few_rows_fix(rows, seed):
+    rng = np.random.default_rng(seed)
+    true, g = rng.uniform(0, 1, rows), 1.0 * (np.arange(rows) < 8)
+    data = {
+        "x": rng.normal(true, 0.05),
+        "g": g,
+        "y": rng.normal((2 + 30 * g) * np.exp(-3 * true), 0.1),
+    }
+    fit = ev.fit("y ~ (a + c*g)*exp(-b*x)", data, sx={"x": 0.05, "g": 0}, sy=0.1)
+    for name, value in {"a": 2, "b": 3, "c": 30}.items():
+        assert fit.estimates[name] == pytest.approx(value, abs=3.5 * fit.stderr[name])
+    # Each of the eight rows fixes a + c to within b × sx, which is 15%.
+    assert fit.stderr["c"] == pytest.approx(32 * 0.15 / 8**0.5, rel=0.3)

@@ -11,12 +11,12 @@ from eivppl.model import assemble
 from eivppl.model.channel import Channel
 from eivppl.model.density import Model
 from eivppl.model.latent import LatentCurve, Tally
+from eivppl.model.moments import normal_population, true_covariance
 from eivppl.model.options import Berkson
 from eivppl.model.outputs import OutputNoise
 from eivppl.model.population import Population
 from eivppl.model.readings import Units
 from eivppl.numerics.arrays import Values
-from eivppl.resolve.mixture import population_of_measurements
 from eivppl.results.predictions.curve import FittedCurve
 from eivppl.results.predictions.points import Points, constant
 
@@ -101,9 +101,10 @@ def _population(fit: "Fit") -> Population:
         return fit.model.population
     if not stated.size:
         return stated
-    normal = replace(stated, parts=1)
-    matched = population_of_measurements(replace(fit.model, population=normal))
-    return replace(normal, known=matched.tolist())
+    coefficients, covariance = true_covariance(stated)
+    # Where noise explains all of the readings' spread, the true inputs have next to none.
+    variances, axes = np.linalg.eigh(covariance)
+    return normal_population(stated, coefficients, axes * variances.clip(1e-12) @ axes.T)
 
 
 def _correlated(
