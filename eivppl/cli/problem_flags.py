@@ -37,6 +37,7 @@ _NOISE_FLAGS = {
     "replicates": ("NAME=COLUMN,COLUMN", "columns that are repeated readings of one input"),
     "group": ("COLUMN", "rows with the same value here are readings of one true input"),
     "covariance": ("NAME=FILE", "covariance of one variable's errors between rows (odr only)"),
+    "missing": ("CODE,CODE", "numbers that stand for a missing value, COLUMN=CODE, or none"),
 }
 _MODEL_FLAGS = {
     "y": ("COLUMN", "the response, for a formula without a left side"),
@@ -157,11 +158,14 @@ def read_flag(flag: str, texts: list[str]) -> Any:
 
     if flag == "parameters":
         return _names(",".join(texts))
+    if flag == "missing" and not any("=" in text for text in texts):
+        texts = [",".join(texts)]
     readers: dict[str, Callable[[str], Any]] = {
         **dict.fromkeys(("y", "group", "limit", "covariance"), _unquoted),
         **dict.fromkeys(("fixed", "start"), _number),
         "bounds": read_range,
         "replicates": _names,
+        "missing": _codes,
     }
     read = readers.get(flag, parse_option)
     entries = [entry for text in texts for entry in _entries(text)]
@@ -220,6 +224,10 @@ def _number(text: str) -> float:
         return float(text)
     except ValueError:
         raise InputError(f"{text!r} is not a number") from None
+
+
+def _codes(text: str) -> list[float]:
+    return [] if text.lower() == "none" else [_number(code) for code in _split(text, ",")]
 
 
 def read_range(text: str) -> tuple[float | None, ...]:

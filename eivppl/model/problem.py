@@ -16,11 +16,13 @@ from eivppl.model.curves.build import build_curve
 from eivppl.model.density import Model, admits_scatter, scatter_name
 from eivppl.model.latent import LatentCurve
 from eivppl.model.options import snapshot
+from eivppl.model.quantities import plain_constraints, plain_errors
 from eivppl.model.readings import Reading, Units, read_variable, reduce_reading
 from eivppl.model.row_covariance import read_covariance
 from eivppl.model.simulate import measure
 from eivppl.model.sources import Sources
-from eivppl.model.tables import read_table
+from eivppl.model.tables import changed_source, read_table
+from eivppl.model.tables.units import has_unit
 from eivppl.numerics.arrays import Array, Indices
 
 
@@ -63,6 +65,9 @@ class Problem:
         For parameters and noise levels. Those not named get wide priors scaled from the data.
     bounds, fixed, start : dict, optional
         By parameter: (lower, upper) with None for no bound; a value to hold; a value to try.
+    missing : number, list or dict of these by column, optional
+        Codes that stand for a missing value, such as -999. A common code that lies far from a
+        column's other values is refused unless it is named here, or the list is empty.
     sheet : str, optional
         The sheet of an Excel file. By default, the first that holds a table.
 
@@ -73,7 +78,7 @@ class Problem:
     channels : dict
         Each input's and output's measurements, one for each row or group that is used.
     options : dict
-        Copies of the keyword arguments as they were given.
+        Copies of the keyword arguments, with quantities in their variables' units.
     """
 
     def __init__(
@@ -97,16 +102,18 @@ class Problem:
         bounds: Mapping[str, Any] | None = None,
         fixed: Mapping[str, float] | None = None,
         start: Mapping[str, float] | None = None,
+        missing: Any = None,
         sheet: str | None = None,
     ) -> None:
         given = locals()
-        self.options: dict[str, Any] = {name: snapshot(given[name]) for name in MODEL_OPTIONS}
+        self._given = {name: snapshot(given[name]) for name in MODEL_OPTIONS}
+        self.options: dict[str, Any] = dict(self._given)
         if scatter is not None and not isinstance(scatter, bool | np.bool_):
             raise InputError(f"scatter must be True, False or None, not {scatter!r}")
         self.scatter = None if scatter is None else bool(scatter)
         self.population = assemble.read_population(population)
         self.response, self._nu = assemble.output_family(response, sy)
-        self.sources = Sources(read_table(data, sheet), replicates)
+        self.sources = Sources(read_table(data, sheet), replicates, missing)
         self.stated_curve = curve
         named = tuple(sx) if isinstance(sx, Mapping) else None
         linked = self.response in ("binary", "count")
@@ -129,9 +136,13 @@ class Problem:
         variables = (*curve.inputs, *curve.outputs)
         assemble.check_names(options["replicates"], variables, "replicates", "input or output")
         stated = assemble.check_names(options["covariance"], variables, "covariance", "variable")
+        options |= plain_errors(sources, options, curve.inputs, curve.outputs)
         self.covariances = {
-            name: read_covariance(matrix, name, sources.rows) for name, matrix in stated.items()
+            name: read_covariance(matrix, name, sources.rows, sources.unit(name))
+            for name, matrix in stated.items()
         }
+        if any(map(has_unit, stated.values())):
+            options["covariance"] = self.covariances
         noise = assemble.input_noise(curve, options["sx"], [*sources.replicates, *stated])
         if isinstance(options["sy"], Mapping):
             noise |= assemble.check_names(options["sy"], curve.outputs, "sy", "output")
@@ -169,10 +180,12 @@ class Problem:
         return replace(channel, nu=self._nu + suffix if isinstance(self._nu, str) else self._nu)
 
     def _constrain(self) -> None:
+        inputs = [self.channels[name] for name in self.curve.inputs]
+        outputs = [self.channels[name] for name in self.curve.outputs]
+        self.options |= plain_constraints(self.sources, self.options, inputs, outputs)
         self.fixed = read_fixed(self.options["fixed"], self.curve.parameters)
         free = [name for name in self.curve.parameters if name not in self.fixed]
         levels = [n for c in self.channels.values() for n in (c.level, c.nu) if isinstance(n, str)]
-        outputs = [self.channels[name] for name in self.curve.outputs]
         if self.scatter is not False:
             levels += [scatter_name(c, len(outputs)) for c in outputs if admits_scatter(c)]
         if self.scatter and not any(map(admits_scatter, outputs)):
@@ -292,7 +305,7 @@ class Problem:
     def notes(self) -> tuple[str, ...]:
         """What was done to the data on the way in."""
         table = self.sources.table
-        notes = list(table.notes)
+        notes = list(self.sources.notes)
         if len(self.units.rows) < table.rows:
             dropped = np.setdiff1d(np.arange(table.rows), self.units.rows)
             notes.append(f"Left out for a missing value: {table.row_labels(dropped)}.")
@@ -306,9 +319,9 @@ class Problem:
 
     def with_options(self, **changes: Any) -> "Problem":
         """Return the problem with some arguments changed, `curve` and `data` among them."""
-        arguments = {"curve": self.stated_curve, "data": self.sources.table, **self.options}
         check_options(changes.keys() - {"curve", "data"})
-        return Problem(**arguments | changes)
+        arguments = {"curve": self.stated_curve, **self._given, **changes}
+        return Problem(**arguments | changed_source(self.sources.table, changes))
 
     def redraw(self, values: Mapping[str, float], rng: np.random.Generator) -> dict[str, Array]:
         """Simulate one measurement of each variable in each row, taking the inputs as true.

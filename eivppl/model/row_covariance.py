@@ -7,14 +7,15 @@ import numpy as np
 
 from eivppl.errors import InputError
 from eivppl.files import user_path
-from eivppl.model.tables import as_numbers
+from eivppl.model.tables.units import Unit, convert
+from eivppl.model.tables.values import as_reading
 from eivppl.numerics.arrays import Array
 
 # The solver factors a dense matrix at every step.
 MOST_ROWS = 3000
 
 
-def read_covariance(given: Any, name: str, rows: int) -> Array:
+def read_covariance(given: Any, name: str, rows: int, unit: Unit) -> Array:
     """Read a matrix, or a file of comma-separated numbers with no header, and check it."""
     what = f"the covariance of {name}"
     if rows > MOST_ROWS:
@@ -24,7 +25,11 @@ def read_covariance(given: Any, name: str, rows: int) -> Array:
             given = np.loadtxt(user_path(given), delimiter=",", encoding="utf-8-sig", ndmin=2)
         except (OSError, ValueError) as error:
             raise InputError(f"cannot read {what} as comma-separated numbers: {error}") from None
-    matrix = as_numbers(given, what)
+    reading = as_reading(given, what)
+    matrix = reading.values
+    if reading.unit is not None:
+        root = reading.unit if isinstance(reading.unit, str) else reading.unit**0.5
+        matrix *= convert(np.ones(()), root, unit, f"the root of {what}", difference=True) ** 2
     if matrix.shape != (rows, rows) or not np.isfinite(matrix).all():
         raise InputError(f"{what} must be {rows} × {rows} finite numbers, not {matrix.shape}")
     sds = np.sqrt(np.abs(matrix.diagonal()))

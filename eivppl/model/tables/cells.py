@@ -24,6 +24,9 @@ MISSING = (
     "–",
     "—",
 )
+# How a workbook's reader writes a formula without a result, and a duration (as in ISO 8601).
+UNCALCULATED = "=uncalculated"
+DURATION = r"^PT(-?[\d.]+)S$"
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _MARK_NAMES = {".": "point", ",": "comma"}
 _TIMES = ("", " %H:%M", " %H:%M:%S%.f", " %H:%M%#z", " %H:%M:%S%.f%#z", " %I:%M %p", " %I:%M:%S %p")
@@ -51,20 +54,28 @@ class TextColumn:
         plain = self.cells.cast(pl.Float64, strict=False)
         if plain.null_count() == self.cells.null_count() and self.mark != ",":
             return Reading(plain.to_numpy(writable=True))
-        cells = _cleaned(self.cells)
+        cells = _cleaned(self._calculated())
         present = cells.drop_nulls()
         if present.is_empty():
             return Reading(np.full(len(cells), np.nan))
         if present.str.to_lowercase().is_in(list(_TRUTH)).all():
             truth = cells.str.to_lowercase().replace_strict(_TRUTH, default=None)
             return Reading(truth.to_numpy(writable=True))
+        if present.str.contains(DURATION).any():
+            return _read_durations(cells)
         for pattern, formats in _DATES:
             if present.head(1).str.replace(r"(\d)T(\d)", "$1 $2").str.contains(pattern).all():
                 return _read_dates(cells, formats)
         return _read_decimals(cells, self.mark)
 
     def text(self) -> Array:
-        return self.cells.str.strip_chars().fill_null("").to_numpy().astype(str)
+        return self._calculated().str.strip_chars().fill_null("").to_numpy().astype(str)
+
+    def _calculated(self) -> pl.Series:
+        if (pending := self.cells == UNCALCULATED).any():
+            reason = "a formula that was never calculated (open the workbook and save it again)"
+            raise BadCell(_first(pending), UNCALCULATED, reason)
+        return self.cells
 
 
 def read_strings(strings: list[str]) -> Reading:
@@ -127,6 +138,15 @@ def _read_decimals(cells: pl.Series, file_mark: str | None) -> Reading:
         f"is read with a decimal {_MARK_NAMES[file_mark]}: {cells[index]} is {chosen[index]:.15g}"
     )
     return Reading(chosen.to_numpy(writable=True), remark)
+
+
+def _read_durations(cells: pl.Series) -> Reading:
+    seconds = cells.str.extract(DURATION).cast(pl.Float64, strict=False)
+    if seconds.null_count() > cells.null_count():
+        index = _first(seconds.is_null() & cells.is_not_null())
+        reason = "while other rows hold durations (format them all as [h]:mm:ss)"
+        raise BadCell(index, cells[index], reason)
+    return read_values((seconds * 1e6).round().cast(pl.Duration("us")).to_numpy())
 
 
 def _read_dates(cells: pl.Series, formats: tuple[str, ...]) -> Reading:

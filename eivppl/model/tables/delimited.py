@@ -3,13 +3,14 @@
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from itertools import islice
 
 import numpy as np
 import polars as pl
-from charset_normalizer import from_bytes
+import pyarrow as pa  # type: ignore[import-untyped]
+from pyarrow import csv as arrow_csv
 
 from eivppl.errors import InputError
 from eivppl.model.tables.layout import SAMPLE_ROWS, find_header, is_number, table_from_cells
@@ -18,10 +19,7 @@ from eivppl.numerics.arrays import Array
 from eivppl.wording import listed
 
 _SEPARATORS = "\t;,| "
-_BATCH_ROWS = 50_000
-
-# The number of a record's first line, and its cells.
-type Record = tuple[int, list[str]]
+_RUNS_ON = r"\n.*([,;\t|]|\d )[-+.]?\d"
 
 
 def table_from_text(content: bytes) -> Table:
@@ -36,20 +34,21 @@ def table_from_text(content: bytes) -> Table:
     elif b' "' in content:
         content = re.sub(f'(?<=[{separator}]) +(?=")'.encode(), b"", content)
 
-    sample = list(islice(_records(content, separator), SAMPLE_ROWS))
-    header = find_header([cells for _, cells in sample])
+    head = map(bytes.decode, islice(io.BytesIO(content), SAMPLE_ROWS))
+    header = find_header(list(csv.reader(head, delimiter=separator)))
     if header is None:
         raise InputError("The file has no header. Put the columns' names on its first line: x,y")
     width = len(header.names)
-    first = sample[header.body][0] if header.body < len(sample) else line_count + 1
-    lines = np.arange(first, line_count + 1)
-    body = _read_quickly(content, separator, sample[header.row][0], header.body - header.row)
-    if body is not None and body.shape == (len(lines), width):
-        suspects: Iterable[Record] = _uneven(content, separator, width, first)
-    else:
-        body, lines = _read_slowly(islice(_records(content, separator), header.body, None), width)
-        suspects = islice(_records(content, separator), header.body, None)
+    cells, ragged = _read_cells(content, separator, width)
+    lines = _first_lines(cells, line_count, header.body)
+    suspects = (
+        (lines[record], row)
+        for records, rows in ragged
+        for record, row in zip(records, rows.fill_null("").iter_rows(), strict=True)
+        if record >= header.body
+    )
     notes = _check_widths(suspects, width, separator)
+    body, lines = cells.slice(header.body), lines[header.body :]
     # Semicolons separate cells where the comma is taken.
     return table_from_cells(header, body, lines, notes, "," if separator == ";" else None)
 
@@ -57,6 +56,8 @@ def table_from_text(content: bytes) -> Table:
 def _as_utf8(content: bytes) -> bytes:
     """Return text with one encoding and one kind of line end."""
     if not content.isascii():
+        from charset_normalizer import from_bytes
+
         matches = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10)
         # Valid UTF-8 is never an accident, however unusual its characters look.
         text = str(min(matches, key=lambda match: match.encoding != "utf_8", default="\0"))
@@ -102,60 +103,64 @@ def _separator(content: bytes) -> str:
     return best if merit(best)[0] or (best in first and best != " ") else "\t"
 
 
-def _records(content: bytes, separator: str) -> Iterator[Record]:
-    reader = csv.reader(map(bytes.decode, io.BytesIO(content)), delimiter=separator)
-    line = 1
-    try:
-        for cells in reader:
-            yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"Line {line} cannot be read ({error}). Check its quotes.") from error
+def _read_cells(
+    content: bytes, separator: str, width: int
+) -> tuple[pl.DataFrame, list[tuple[list[int], pl.DataFrame]]]:
+    """Return every record, cut or padded to `width`, and those of each other width in full."""
+    names = [str(column) for column in range(width)]
+    others: dict[int, dict[int, str]] = defaultdict(dict)
+
+    def set_aside(row: arrow_csv.InvalidRow) -> str:
+        others[row.actual_columns][row.number - 1] = row.text
+        return "skip"
+
+    table = arrow_csv.read_csv(
+        pa.BufferReader(content),
+        # Records are numbered only on one thread.
+        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
+        arrow_csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.large_string()),
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
+    )
+    cells = pl.DataFrame(table)
+    ragged = [
+        (list(texts), _read_cells("\n".join([*texts.values(), ""]).encode(), separator, count)[0])
+        for count, texts in others.items()
+    ]
+    if ragged:
+        aside = np.concatenate([records for records, _ in ragged])
+        order = np.r_[np.delete(np.arange(cells.height + len(aside)), aside), aside]
+        parts = [cells, *(rows[:, :width] for _, rows in ragged)]
+        cells = pl.concat(parts, how="diagonal")[np.argsort(order)]
+    return cells, ragged
 
 
-def _read_quickly(content: bytes, separator: str, line: int, skipped: int) -> pl.DataFrame | None:
-    """Return the cells from a line on, less `skipped` rows, or None if their quotes are unusual."""
-    try:
-        return pl.read_csv(
-            content,
-            separator=separator,
-            skip_lines=line - 1,
-            has_header=False,
-            infer_schema=False,
-            truncate_ragged_lines=True,
-        ).slice(skipped)
-    except pl.exceptions.ComputeError:
-        return None
+def _first_lines(cells: pl.DataFrame, line_count: int, body: int) -> Array:
+    """Return the line on which each record starts, since a quoted cell may hold line breaks."""
+    lines = np.arange(1, cells.height + 1)
+    if cells.height < line_count:
+        breaks = cells.select(pl.sum_horizontal(pl.all().str.count_matches("\n"))).to_series()
+        lines[1:] += breaks.cum_sum().to_numpy()[:-1]
+        # Two stray quotes would swallow the rows between them as one cell, and one all the rest.
+        runs_on = cells.select(pl.any_horizontal(pl.all().str.contains(_RUNS_ON))).to_series()
+        for record in runs_on.slice(body).arg_true().head(1) + body:
+            raise InputError(
+                f"A cell on line {lines[record]} runs on into the next rows. Check its quotes."
+            )
+    return lines
 
 
-def _read_slowly(records: Iterator[Record], width: int) -> tuple[pl.DataFrame, Array]:
-    """Return the cells and their lines, where cells hold line breaks or stray quotes."""
-    schema = dict.fromkeys(map(str, range(width)), pl.String)
-    frames, lines = [pl.DataFrame(schema=schema)], []
-    while batch := list(islice(records, _BATCH_ROWS)):
-        for line, cells in batch:
-            # Two stray quotes would swallow the rows between them as one cell.
-            if any(re.search(r"\n.*([,;\t|]|\d )[-+.]?\d", cell) for cell in cells if "\n" in cell):
-                raise InputError(
-                    f"A cell on line {line} runs on into the next rows. Check its quotes."
-                )
-            lines.append(line)
-        rows = [(cells + [""] * width)[:width] for _, cells in batch]
-        frames.append(pl.DataFrame(rows, schema, orient="row"))
-    return pl.concat(frames), np.array(lines, dtype=int)
-
-
-def _uneven(content: bytes, separator: str, width: int, first: int) -> Iterator[Record]:
-    """Yield the lines from `first` on whose count of separators is not the header's."""
-    codes = np.frombuffer(content, np.uint8)
-    ends = np.r_[-1, np.flatnonzero(codes == ord("\n")), len(codes)]
-    counts = np.diff(np.searchsorted(np.flatnonzero(codes == ord(separator)), ends))
-    odd = (first + np.flatnonzero(counts[first - 1 :] != width - 1)).tolist()
-    texts = (content[ends[line - 1] + 1 : ends[line]].decode() for line in odd)
-    return zip(odd, csv.reader(texts, delimiter=separator), strict=True)
-
-
-def _check_widths(records: Iterable[Record], width: int, separator: str) -> list[str]:
+def _check_widths(
+    records: Iterable[tuple[int, tuple[str, ...]]], width: int, separator: str
+) -> list[str]:
     """Refuse a row of data with too many cells, and return a note on those with too few."""
     short = []
     for line, cells in records:
@@ -175,5 +180,6 @@ def _check_widths(records: Iterable[Record], width: int, separator: str) -> list
                 f"column, and put quotes round any cell that contains {separator!r}."
             )
         short.append(line)
+    short.sort()
     note = f"Lines with fewer cells than the header, read as ending in gaps: {listed(short, 8)}."
     return [note] if short else []

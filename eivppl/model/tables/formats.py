@@ -4,17 +4,14 @@ import csv
 import io
 import os
 
-import numpy as np
 import polars as pl
 
 from eivppl.errors import InputError
 from eivppl.files import user_path
 from eivppl.model.tables.delimited import table_from_text
-from eivppl.model.tables.layout import SAMPLE_ROWS, find_header, is_number, table_from_cells
-from eivppl.model.tables.names import matching
 from eivppl.model.tables.objects import table_from_object
 from eivppl.model.tables.table import Table, check_rows
-from eivppl.wording import listed, shortened
+from eivppl.wording import shortened
 
 MAX_BYTES = 4 * 2**30
 
@@ -30,7 +27,11 @@ def table_from_file(path: str | os.PathLike[str], sheet: str | None = None) -> T
             raise InputError(f"It is over the limit of {MAX_BYTES >> 30} GB. Drop unused columns.")
         content = file.read_bytes()
         if content.startswith(_WORKBOOK):
-            return _table_from_workbook(content, sheet)
+            from eivppl.model.tables.workbook import table_from_workbook
+
+            table = table_from_workbook(content, sheet)
+            table.workbook, table.sheet = file.absolute(), sheet
+            return table
         if sheet is not None:
             raise InputError("It is not an Excel file, so it has no sheets to choose from.")
         if content.startswith(b"PAR1") and content.endswith(b"PAR1"):
@@ -43,55 +44,21 @@ def table_from_file(path: str | os.PathLike[str], sheet: str | None = None) -> T
         raise InputError(f"Cannot read {shown}. {reason}") from error
 
 
+def is_workbook(path: str | os.PathLike[str]) -> bool:
+    """Return whether a path is that of an Excel file."""
+    if not (file := user_path(path)).is_file():
+        return False
+    with file.open("rb") as stream:
+        return stream.read(4) in _WORKBOOK
+
+
 def _table_from_parquet(content: bytes) -> Table:
-    frame = pl.scan_parquet(io.BytesIO(content))
-    check_rows(frame.select(pl.len()).collect().item())
-    return table_from_object(frame)
+    from pyarrow.parquet import ParquetFile  # type: ignore[import-untyped]
 
-
-def _table_from_workbook(content: bytes, wanted: str | None) -> Table:
-    """Return the sheet wanted, or the first that holds a table and a note if there was a choice."""
-    sheets = _read_sheets(content)
-    if wanted is not None:
-        if not (found := matching(str(wanted), sheets)):
-            raise InputError(f"It has no sheet {wanted!r} with data, only: {listed(list(sheets))}.")
-        sheets = {name: sheets[name] for name in found}
-    samples = {name: cells.head(SAMPLE_ROWS).fill_null("").rows() for name, cells in sheets.items()}
-    counts = {
-        name: sum(is_number(cell) for row in rows for cell in row) for name, rows in samples.items()
-    }
-    headers = {name: header for name, rows in samples.items() if (header := find_header(rows))}
-    if not headers:
-        raise InputError("No sheet holds a table with the columns' names above it.")
-    # The first sheet is the one that people mean, unless it is a cover page.
-    most = max(counts[name] for name in headers)
-    name = next(name for name in headers if counts[name] >= min(most, 6))
-    others = [other for other in sheets if other != name and counts[other]]
-    note = f"The sheet {name!r} was read, and not: {listed(others)}. Choose with sheet=."
-    notes = [note] if others else []
-    header = headers[name]
-    body = sheets[name].slice(header.body)
-    return table_from_cells(header, body, header.body + 1 + np.arange(body.height), notes, ".")
-
-
-def _read_sheets(content: bytes) -> dict[str, pl.DataFrame]:
-    import fastexcel
-
-    sheets = {}
     try:
-        book = fastexcel.read_excel(content)
-        for name in book.sheet_names:
-            sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
-            if sheet.visible == "visible" and sheet.width and sheet.height:
-                exact = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float")
-                pairs = zip(sheet.to_polars(), exact.to_polars(), strict=True)
-                sheets[name] = pl.DataFrame([_unrounded(*pair) for pair in pairs])
-    except fastexcel.FastExcelError as error:
-        raise InputError("It is damaged, locked or not a workbook. Save it as CSV.") from error
-    return sheets
-
-
-def _unrounded(cells: pl.Series, numbers: pl.Series) -> pl.Series:
-    """Restore the digits that the reader drops when it gives a number as text."""
-    rounded = (cells.cast(pl.Float64, strict=False) != numbers).fill_null(False)
-    return numbers.cast(pl.String).zip_with(rounded, cells)
+        file = ParquetFile(io.BytesIO(content))
+    except NotImplementedError:
+        # Polars writes types that Arrow lacks, such as Int128, and Arrow then opens no column.
+        return table_from_object(pl.scan_parquet(io.BytesIO(content)))
+    check_rows(file.metadata.num_rows)
+    return table_from_object(file.read())

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from eivppl.errors import InputError
-from eivppl.model.tables.cells import MISSING, TextColumn, decimal_mark
+from eivppl.model.tables.cells import DURATION, MISSING, UNCALCULATED, TextColumn, decimal_mark
 from eivppl.model.tables.table import Table, check_rows
 from eivppl.numerics.arrays import Array
 from eivppl.wording import listed, shortened
@@ -39,8 +39,9 @@ class Header:
 
 
 def is_number(cell: str) -> bool:
-    """Return whether a cell looks like a number or a date, in any convention."""
-    return _NUMBER.fullmatch(cell.strip()) is not None
+    """Return whether a cell looks like a number, a date or a duration, in any convention."""
+    cell = cell.strip()
+    return bool(_NUMBER.fullmatch(cell) or re.match(DURATION, cell)) or cell == UNCALCULATED
 
 
 def find_header(rows: Rows) -> Header | None:

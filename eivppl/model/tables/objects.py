@@ -1,69 +1,123 @@
 """Tables from Python objects. Their libraries are recognised without being imported."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Set, Sized
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
 from typing import Any
 
-import numpy as np
-
 from eivppl.errors import InputError
-from eivppl.model.tables.table import ArrayColumn, Table, check_rows
-from eivppl.model.tables.values import as_array
+from eivppl.model.tables.table import Table, check_rows
+from eivppl.model.tables.units import Unit, split
+from eivppl.model.tables.values import PERIOD, Reading, as_array, as_text, read_values, row_index
 from eivppl.numerics.arrays import Array
 from eivppl.wording import listed
 
 type Named = list[tuple[object, Any]]
 
 
-def table_from_object(data: object) -> Table:
+@dataclass(frozen=True)
+class ObjectColumn:
+    """A column as its own library holds it, which is not looked into until it is used.
+
+    `unit` is for values that carry none, and `extension` names their Arrow extension type.
+    """
+
+    what: str
+    values: Any
+    rows: int
+    unit: Unit = None
+    extension: str | None = None
+
+    def numbers(self) -> Reading:
+        # Such a type gives its stored numbers another meaning.
+        if self.extension == "pandas.period":
+            raise InputError(f"{self.what} holds pandas periods. Each {PERIOD}.")
+        if self.extension not in (None, "arrow.bool8"):
+            raise InputError(f"{self.what} holds values of type {self.extension}, not numbers.")
+        return replace(self._reading, values=self._reading.values.copy())
+
+    def text(self) -> Array:
+        return self._text.copy()
+
+    # Read once, so that a problem keeps its data if the user goes on to change the array.
+    @cached_property
+    def _reading(self) -> Reading:
+        values, unit = split(self.values, self.what)
+        reading = read_values(self._array(values))
+        return replace(reading, unit=self.unit or reading.unit if unit is None else unit)
+
+    @cached_property
+    def _text(self) -> Array:
+        return as_text(self._array(split(self.values, self.what)[0]))
+
+    def _array(self, values: Any) -> Array:
+        array = as_array(values, self.what)
+        if array.ndim and array.size != self.rows:
+            raise InputError(
+                f"{self.what} has shape {array.shape}, and must have one value per row. "
+                "Give each of its columns a name of its own."
+            )
+        return array.reshape(-1) if array.ndim else array.repeat(self.rows)
+
+
+def table_from_object(data: object, units: Mapping[Any, Unit] | None = None) -> Table:
     """Return a data frame, Dataset, structured array, dict or list of dicts as a table."""
-    named = _columns(data)
-    arrays = [(name, _column(name, values)) for name, values in named]
-    lengths = {name: len(array) for name, array in arrays if array.ndim}
+    named, extensions, units = _columns(data), _extensions(data), units or {}
+    lengths = {name: length for name, values in named if (length := _length(values)) is not None}
     if len(set(lengths.values())) > 1:
         counts = listed([f"{name} has {length}" for name, length in lengths.items()])
         raise InputError(f"The columns have unequal lengths: {counts}. Give each one per row.")
-    rows = max(lengths.values(), default=1)
-    return Table(
-        [
-            (name, ArrayColumn(array if array.ndim else array.repeat(rows)))
-            for name, array in arrays
-        ],
-        rows,
-        index=next((values.index for _, values in named if hasattr(values, "iloc")), None),
-    )
+    check_rows(rows := max(lengths.values(), default=1))
+    columns = [
+        (name, ObjectColumn(f"Column {name!r}", v, rows, units.get(name), extensions.get(name)))
+        for name, v in named
+    ]
+    indices = (row_index(values) for _, values in named)
+    return Table(columns, rows, index=next((i for i in indices if i is not None), None))
 
 
 def reordered(values: Any, labels: Any) -> bool:
     """Return whether `values` is a pandas Series that has these labels in another order."""
-    if labels is None or not hasattr(values, "iloc") or len(values) != len(labels):
+    own = row_index(values)
+    if labels is None or own is None or len(own) != len(labels):
         return False
-    return not values.index.equals(labels) and bool(values.index.isin(labels).all())
+    return not own.equals(labels) and bool(own.isin(labels).all())
 
 
-def _column(name: object, values: Any) -> Array:
-    if isinstance(values, Sized) and getattr(values, "ndim", None) != 0:
-        check_rows(len(values))
-    array = as_array(values, f"Column {name!r}")
-    if array.ndim > 1:
-        if array.size not in array.shape:
-            raise InputError(
-                f"Column {name!r} has shape {array.shape}, and must have one value per row. "
-                "Give each of its columns a name of its own."
-            )
-        return array.reshape(-1)
-    return array
+def _length(values: Any) -> int | None:
+    """Return the number of rows in a column, or None for a single value."""
+    if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Sized):
+        return None
+    if getattr(values, "ndim", None) == 0:
+        return None
+    shape = getattr(values, "shape", ())
+    return prod(shape) if prod(shape) in shape else len(values)
+
+
+def _extensions(data: Any) -> dict[object, str | None]:
+    """Return the extension types of an Arrow table, whether or not Arrow has been told of them."""
+    if not hasattr(type(data), "column_names"):
+        return {}
+    return {
+        field.name: (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+        or getattr(field.type, "extension_name", None)
+        for field in getattr(data, "schema", ())
+    }
 
 
 def _columns(data: Any) -> Named:
-    if hasattr(data, "data_vars"):
+    # The class is asked, because a frame answers to the names of its columns too.
+    kind = type(data)
+    if hasattr(kind, "data_vars"):
         return _from_xarray(data)
-    if hasattr(data, "iloc") and hasattr(data, "columns"):
+    if hasattr(kind, "colnames"):
+        return [(name, data[name]) for name in data.colnames]
+    if hasattr(kind, "iloc") and hasattr(kind, "columns"):
         return _from_pandas(data)
-    if hasattr(data, "collect_schema"):
-        frame = data.lazy().collect()
-        check_rows(frame.height)
-        return [(series.name, _from_polars(series)) for series in frame]
-    if hasattr(data, "column_names"):
+    if hasattr(kind, "collect_schema"):
+        return [(series.name, series) for series in data.lazy().collect()]
+    if hasattr(kind, "column_names"):
         return list(zip(data.column_names, data.columns, strict=True))
     if getattr(getattr(data, "dtype", None), "names", None):
         return [(name, data[name]) for name in data.dtype.names]
@@ -77,11 +131,6 @@ def _columns(data: Any) -> Named:
         "data must be the path of a file, a DataFrame, an xarray Dataset or a dict of columns "
         f"such as {{'x': x, 'y': y}}, not {type(data).__name__}."
     )
-
-
-def _from_polars(series: Any) -> Any:
-    # NumPy would make a nested column two-dimensional, and refuse it even if it is never used.
-    return np.fromiter(series, dtype=object) if series.dtype.is_nested() else series.to_numpy()
 
 
 def _from_pandas(frame: Any) -> Named:
@@ -106,7 +155,7 @@ def _from_xarray(dataset: Any) -> Named:
                 f"{grid.dims} and {variable.dims}. Select those that form one table."
             )
     return [
-        (name, variable.set_dims(dict(grid.sizes)).values.reshape(-1))
+        (name, variable.set_dims(dict(grid.sizes)).data.reshape(-1))
         for name, variable in dataset.variables.items()
         if set(variable.dims) <= set(grid.dims)
     ]
@@ -114,7 +163,7 @@ def _from_xarray(dataset: Any) -> Named:
 
 def _check_aligned(columns: Mapping[Any, Any]) -> None:
     """Refuse pandas Series that would pair up differently by label and by position."""
-    labelled = [(name, series) for name, series in columns.items() if hasattr(series, "iloc")]
+    labelled = [(name, series) for name, series in columns.items() if row_index(series) is not None]
     for name, series in labelled[1:]:
         first, other = labelled[0]
         if reordered(series, other.index):

@@ -1,15 +1,15 @@
 """Named columns of equal length, converted only when they are asked for."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from eivppl.errors import InputError
 from eivppl.model.tables.names import matching, suggestion, tidy
-from eivppl.model.tables.values import BadCell, Reading, as_text, read_values
+from eivppl.model.tables.values import BadCell, Reading
 from eivppl.numerics.arrays import Array
 from eivppl.wording import listed
 
@@ -32,28 +32,6 @@ class Column(Protocol):
     def text(self) -> Array: ...
 
 
-@dataclass(frozen=True)
-class ArrayColumn:
-    """A column that came as Python or NumPy values."""
-
-    array: Array
-
-    def numbers(self) -> Reading:
-        return replace(self._reading, values=self._reading.values.copy())
-
-    def text(self) -> Array:
-        return self._text.copy()
-
-    # Read once, so that a problem keeps its data if the user goes on to change the array.
-    @cached_property
-    def _reading(self) -> Reading:
-        return read_values(self.array)
-
-    @cached_property
-    def _text(self) -> Array:
-        return as_text(self.array)
-
-
 class Table:
     """Columns by name. A fault in a column matters only if that column is used.
 
@@ -66,6 +44,10 @@ class Table:
     rows : int
     index : pandas Index or None
         The rows' labels, if the data came with any.
+    workbook, sheet : Path, str or None
+        The Excel file that the table was read from, and the sheet that was asked for.
+    saved : bool
+        Whether it is the table of a saved fit, whose values were accepted when it was fitted.
     """
 
     def __init__(
@@ -85,6 +67,9 @@ class Table:
         self.names = tuple(self._columns)
         self.rows = rows
         self.index = index
+        self.workbook: Path | None = None
+        self.sheet: str | None = None
+        self.saved = False
         self._lines = lines
         self._notes = dict.fromkeys(notes)
 
@@ -98,34 +83,50 @@ class Table:
 
     def numbers(self, name: str) -> Array:
         """Return a column as a new float array, with NaN for missing values."""
+        return self.reading(name).values
+
+    def reading(self, name: str) -> Reading:
+        """Return a column's numbers with their unit."""
         header, column = self._find(name)
-        try:
+        with self._cells_named(header):
             reading = column.numbers()
             for index in np.flatnonzero(np.isinf(reading.values))[:1]:
                 raise BadCell(int(index), float(reading.values[index]), "which is not finite")
-        except BadCell as bad:
-            raise InputError(
-                f"Column {header!r}, {self.row_labels([bad.index])}, holds {bad}. "
-                "Correct it, or leave the cell empty if the value is missing."
-            ) from None
         if reading.remark:
             self._notes[f"Column {header!r} {reading.remark}."] = None
-        return reading.values
+        return reading
 
     def text(self, name: str) -> Array:
         """Return a column as an array of str, without outer spaces, and empty where missing."""
-        return self._find(name)[1].text()
+        header, column = self._find(name)
+        with self._cells_named(header):
+            return column.text()
+
+    def header(self, name: str) -> str:
+        """Return the name of a column as the table spells it."""
+        return self._find(name)[0]
 
     def row_labels(self, indices: Sequence[int] | Array) -> str:
         """Return words such as "row 3 (line 4)" for row indices, which count from zero."""
         indices = np.atleast_1d(indices)
         shown, several = indices[:8], len(indices) > 1
         if self._lines is None:
-            place = f"{'indices' if several else 'index'} {listed(shown.tolist())}"
+            labels = (shown if self.index is None else self.index[shown]).tolist()
+            place = f"{'indices' if several else 'index'} {listed([*map(_label, labels)])}"
         else:
             place = f"{'lines' if several else 'line'} {listed(self._lines[shown].tolist())}"
         rest = f" and {len(indices) - len(shown):,} more" if len(indices) > len(shown) else ""
         return f"{'rows' if several else 'row'} {listed((shown + 1).tolist())} ({place}){rest}"
+
+    @contextmanager
+    def _cells_named(self, header: str) -> Iterator[None]:
+        try:
+            yield
+        except BadCell as bad:
+            raise InputError(
+                f"Column {header!r}, {self.row_labels([bad.index])}, holds {bad}. "
+                "Correct it, or leave the cell empty if the value is missing."
+            ) from None
 
     def _find(self, name: str) -> tuple[str, Column]:
         name = str(name)
@@ -141,6 +142,10 @@ class Table:
         if header != tidy(name.strip("`")):
             self._notes[f"{name} is read from the column {header!r}."] = None
         return header, self._columns[header][0]
+
+
+def _label(label: object) -> str:
+    return repr(label) if isinstance(label, str) else str(label)
 
 
 def no_such_column(name: str, names: Sequence[str]) -> InputError:

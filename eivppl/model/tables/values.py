@@ -1,7 +1,7 @@
 """Turning a column of Python or NumPy values into floats."""
 
 import datetime as dt
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from eivppl.errors import InputError
+from eivppl.model.tables.units import DAYS, Unit, convert, library, split
 from eivppl.numerics.arrays import Array
 from eivppl.wording import shortened
+
+PERIOD = "is a span of time, not a date (convert the column with .dt.to_timestamp())"
 
 _DAY = np.timedelta64(1, "D")
 _EPOCH = np.datetime64("1970-01-01")
@@ -22,6 +25,7 @@ class Reading:
 
     values: Array
     remark: str = ""
+    unit: Unit = None
 
 
 class BadCell(Exception):
@@ -43,12 +47,28 @@ def as_numbers(value: object, what: str) -> Array:
     what : str
         How an error names the value.
     """
-    array = as_array(value, what)
+    reading = as_reading(value, what)
+    return convert(reading.values, reading.unit, None, what)
+
+
+def as_reading(value: Any, what: str) -> Reading:
+    """Return what `as_numbers` does, for a value that may have a unit."""
+    bare, unit = split(value, what)
+    array = as_array(bare, what)
     try:
-        return read_values(array.reshape(-1)).values.reshape(array.shape)
+        reading = read_values(array.reshape(-1))
     except BadCell as bad:
-        place = f" at index {bad.index}" if array.ndim else ""
+        labels = row_index(value)
+        label = bad.index if labels is None or array.ndim > 1 else labels.tolist()[bad.index]
+        place = f" at index {label!r}" if array.ndim else ""
         raise InputError(f"{what}{place} is {bad}.") from None
+    values = reading.values.reshape(array.shape)
+    return Reading(values, reading.remark, reading.unit if unit is None else unit)
+
+
+def row_index(value: Any) -> Any:
+    """Return the labels of a pandas object's rows, and None for anything else."""
+    return getattr(value, "index", None) if hasattr(type(value), "iloc") else None
 
 
 def real(value: object) -> float:
@@ -59,7 +79,13 @@ def real(value: object) -> float:
 def as_array(value: Any, what: str) -> Array:
     """Return `value` as a plain or masked array, whatever its elements are."""
     if isinstance(value, np.ma.MaskedArray):
-        return value
+        return np.ma.asarray(value).view(np.ma.MaskedArray)
+    if hasattr(getattr(value, "dtype", None), "pyarrow_dtype"):
+        value = getattr(value, "array", value).__arrow_array__()
+    if "pyarrow" in library(value):
+        value = _from_arrow(value)
+    elif "polars" in library(value) and hasattr(value, "dtype"):
+        value = _from_polars(value)
     try:
         array = np.asarray(value)
     except (ValueError, TypeError) as error:
@@ -67,6 +93,22 @@ def as_array(value: Any, what: str) -> Array:
     if array.dtype.kind == "U" and not isinstance(value, np.ndarray):
         return np.asarray(value, dtype=object)  # One string would turn the numbers into text.
     return array
+
+
+def _from_arrow(column: Any) -> Any:
+    import pyarrow as pa  # type: ignore[import-untyped]
+
+    if isinstance(column, pa.Scalar):
+        return column.as_py()
+    kind = getattr(column, "type", None)
+    # NumPy is given a dictionary's codes without its nulls.
+    return column.cast(kind.value_type) if isinstance(kind, pa.DictionaryType) else column
+
+
+def _from_polars(series: Any) -> Any:
+    # NumPy has no 128-bit integers, and would make a nested column two-dimensional.
+    unusual = series.dtype.is_nested() or str(series.dtype).endswith("Int128")
+    return np.fromiter(series, dtype=object) if unusual else series.to_numpy()
 
 
 def read_values(array: Array) -> Reading:
@@ -80,14 +122,14 @@ def read_values(array: Array) -> Reading:
             raise
         values = np.full(len(array), np.nan)
         values[present] = reading.values
-        return Reading(values, reading.remark)
+        return replace(reading, values=values)
     match array.dtype.kind:
         case "f" | "i" | "u" | "b":
             return Reading(array.astype(float))
         case "M":
             return _dates(array)
         case "m":
-            return Reading(array / _DAY, "holds durations, read as days")
+            return Reading(array / _DAY, "holds durations, read as days", DAYS)
     return _objects(array.tolist())
 
 
@@ -122,6 +164,7 @@ def _dates(array: Array) -> Reading:
         days,
         f"holds dates, read as days since 1970-01-01 (the earliest, {shown}, is "
         f"{days[first]:.12g}), so its standard deviation is in days too",
+        DAYS,
     )
 
 
@@ -152,6 +195,8 @@ def _number(index: int, item: Any) -> float:
         if item.imag != 0:
             raise BadCell(index, item, "which is not a real number")
         return float(item.real)
+    if type(item).__name__ == "Period":
+        raise BadCell(index, item, f"which {PERIOD}")
     try:
         return float(item)
     except OverflowError:

@@ -13,6 +13,7 @@ from eivppl.errors import InputError
 from eivppl.model.assemble import check_names
 from eivppl.model.channel import Channel, Levels
 from eivppl.model.options import Asymmetric, Berkson, Relative
+from eivppl.model.quantities import plain_noise
 from eivppl.model.sources import Sources
 from eivppl.model.tables import Table, read_table
 from eivppl.numerics.arrays import Array, Values
@@ -50,7 +51,7 @@ class Points:
             where = self.sources.table.row_labels(np.flatnonzero(undefined))
             notes = (*notes, f"An input is missing, or the curve is undefined, in {where}.")
         names = [""] if solutions else self.fit.problem.curve.outputs
-        notes = [*self.sources.table.notes, *notes]
+        notes = [*self.sources.notes, *notes]
         dataset = labelled(
             band, names, self.columns, covariance, prediction=what, level=level, notes=notes
         )
@@ -116,7 +117,9 @@ class Points:
 
     def _stated(self, channel: Channel, noise: Any, option: str) -> Channel:
         name, relative = channel.name, isinstance(noise, Relative)
-        noise, what = noise.sd if relative else noise, f"{option} (the sd of {name})"
+        what = f"{option} (the sd of {name})"
+        noise = plain_noise(self.sources, noise, self.sources.unit(name), what)
+        noise = noise.sd if relative else noise
         sides = [noise.lower, noise.upper] if isinstance(noise, Asymmetric) else [noise]
         sds = [self.sources.per_row(side, what) for side in sides]
         for sd in sds:
@@ -165,14 +168,15 @@ def _is_single(value: Any) -> bool:
 
 def read_points(fit: "Fit", data: Any, names: Sequence[str]) -> Points:
     """Read the columns `names` from a table or, if there is one name, from numbers."""
+    missing = fit.problem.options["missing"] if is_table(data) else None
     if not is_table(data):
         if len(names) > 1:
             example = ", ".join(f'"{name}": ...' for name in names)
             raise InputError(f"give a table, or a dictionary of each value by name: {{{example}}}")
         data = {names[0]: data}
     single = isinstance(data, dict) and all(map(_is_single, data.values()))
-    sources = Sources(read_table(data), None)
-    return Points(fit, sources, {name: sources.column(name) for name in names}, single)
+    sources = Sources(read_table(data), None, missing, fit.problem.sources)
+    return Points(fit, sources, {name: sources.measurements(name)[0] for name in names}, single)
 
 
 def noise_quantile(channel: Channel, levels: Levels, share: Values) -> Values:

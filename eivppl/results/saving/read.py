@@ -21,6 +21,7 @@ from eivppl.model.options import Mixture
 from eivppl.model.population import Population
 from eivppl.model.posterior import Posterior
 from eivppl.model.problem import Problem
+from eivppl.model.tables.objects import table_from_object
 from eivppl.resolve import Resolved
 from eivppl.results.fit import Fit
 from eivppl.results.saving.absent import AbsentCurve
@@ -95,7 +96,9 @@ def _open(path: str | PathLike[str]) -> xr.DataTree:
 def _rebuild(tree: xr.DataTree, curve: Curve) -> Fit:
     arrays, table = tree["arrays"].to_dataset(), tree["estimates"].to_dataset()
     record = {name: decode(part, arrays) for name, part in json.loads(tree.attrs["record"]).items()}
-    problem = Problem(curve, record["columns"], **record["options"])
+    data = table_from_object(record["columns"], record.get("units"))
+    data.saved = True
+    problem = Problem(curve, data, **record["options"])
     model, saved = _model(problem, record["model"]), record["fit"]
     if model.names != record["model"]["names"] or saved["coordinates"].shape != (model.size,):
         raise ValueError("its estimates do not match its model")

@@ -13,7 +13,6 @@ from eivppl.files import check_writable, write_netcdf
 from eivppl.model.curves.saving import describe_curve
 from eivppl.model.problem import Problem
 from eivppl.model.tables.names import tidy
-from eivppl.numerics.arrays import Array
 from eivppl.resolve import Resolved
 from eivppl.results.fit import Fit
 from eivppl.results.saving.absent import AbsentCurve
@@ -42,17 +41,8 @@ def _fields(record: Any, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: getattr(record, name) for name in names}
 
 
-def _columns(problem: Problem) -> dict[str, Array]:
-    """Return the columns that were used. One that also served as labels is kept as numbers."""
-    sources = problem.sources
-    numeric = {
-        *problem.readings,
-        *(name for names in sources.replicates.values() for name in names),
-    }
-    return {
-        tidy(name.strip("`")): sources.table.numbers(name) if name in numeric else values
-        for name, values in sources.used.items()
-    }
+def _key(name: str) -> str:
+    return tidy(name.strip("`"))
 
 
 def _options(problem: Problem) -> dict[str, Any]:
@@ -98,13 +88,14 @@ def _estimates(fit: Fit) -> xr.Dataset:
 def save(fit: Fit, path: str | PathLike[str]) -> None:
     check_writable(path)
     problem, model, encode = fit.problem, fit.model, Encoder()
-    curve, population = problem.curve, model.population
+    curve, population, sources = problem.curve, model.population, problem.sources
     if isinstance(curve, AbsentCurve):
         description = curve.description
     else:
         description = describe_curve(curve) | {"identified": curve.identified}
     record = {
-        "columns": _columns(problem),
+        "columns": {_key(name): values for name, values in sources.used.items()},
+        "units": {_key(name): str(u) for name, u in sources.units.items() if u is not None},
         "options": _options(problem),
         "model": {
             "names": model.names,

@@ -259,3 +259,10 @@ def test_a_sheet_is_refused_where_there_are_none(tmp_path):
     for data in (tmp_path / "data.csv", {"x": [1]}):
         with pytest.raises(InputError, match="Excel file"):
             read_table(data, "Run 1")
+
+
+def test_lines_are_counted_through_line_breaks_and_ragged_rows(read):
+    table = read('A title\nid,x,y\n"a\nb",1,2\nc,3\n2" pipe,5,6,\n"d,e",7,8\n')
+    np.testing.assert_array_equal(table.numbers("y"), [2, np.nan, 6, 8])
+    assert table.text("id").tolist() == ["a\nb", "c", '2" pipe', "d,e"]
+    assert table.row_labels(range(4)) == "rows 1, 2, 3, 4 (lines 3, 5, 6, 7)"

@@ -7,6 +7,8 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 import xarray as xr
 
@@ -113,6 +115,48 @@ def test_a_dict_of_arrays_imports_no_reader():
     code = (
         "import sys; from eivppl.model.tables import read_table;"
         "read_table({'x': [1, None]}).numbers('x');"
-        "assert not {'polars', 'pandas', 'xarray', 'fastexcel'} & set(sys.modules)"
+        "assert not {'polars', 'pandas', 'xarray', 'pyarrow', 'astropy', 'pint'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("encode", [pc.dictionary_encode, pc.run_end_encode])
+def test_encoded_arrow_columns_keep_their_nulls(encode):
+    arrow = pa.table({"y": encode(pa.array(Y)), "limit": encode(pa.array(["<", None, "<"]))})
+    for data in (arrow, dict(zip(arrow.column_names, arrow.columns, strict=True))):
+        np.testing.assert_array_equal(read_table(data).numbers("y"), GAP)
+        assert read_table(data).text("limit").tolist() == ["<", "", "<"]
+    np.testing.assert_array_equal(as_numbers(arrow["y"], "sy"), GAP)
+    np.testing.assert_array_equal(as_numbers(pd.arrays.ArrowExtensionArray(arrow["y"]), "sy"), GAP)
+
+
+def test_unused_columns_may_hold_anything(tmp_path):
+    odd = {
+        "zoned": pd.to_datetime(["1970-01-02 05:30+05:30"] * 3),
+        "interval": pd.interval_range(0, 3),
+        "period": pd.period_range("2020-01", periods=3, freq="M"),
+    }
+    pandas = pd.DataFrame({"x": X, **odd, "colnames": 0, "data_vars": 0})
+    polars = pl.DataFrame({"x": X, "wide": pl.Series(X, dtype=pl.Int128)})
+    pandas.to_parquet(tmp_path / "pandas.parquet")
+    polars.write_parquet(tmp_path / "polars.parquet")
+    arrays = {"x": X, "matrix": np.eye(3), "ragged": [[1], [1, 2], []]}
+    for data in (pandas, polars, arrays, *tmp_path.iterdir()):
+        assert read_table(data).numbers("x").tolist() == X
+    assert read_table(tmp_path / "polars.parquet").numbers("wide").tolist() == X
+    for data in (pandas, pa.table(pandas), tmp_path / "pandas.parquet"):
+        assert read_table(data).numbers("zoned").tolist() == [1, 1, 1]
+        with pytest.raises(InputError, match="to_timestamp"):
+            read_table(data).numbers("period")
+        with pytest.raises(InputError, match="interval"):
+            read_table(data).numbers("interval")
+
+
+def test_rows_of_a_frame_are_named_by_their_labels():
+    frame = pd.DataFrame({"y": [1, 2, "lost"]}, index=[10, 20, 30]).iloc[1:]
+    with pytest.raises(InputError, match=r"row 2 \(index 30\)"):
+        read_table(frame).numbers("y")
+    with pytest.raises(InputError, match="sy at index 30"):
+        as_numbers(frame["y"], "sy")
+    named = read_table(frame.set_axis(["a", "b"]))
+    assert named.row_labels([0, 1]) == "rows 1, 2 (indices 'a', 'b')"
