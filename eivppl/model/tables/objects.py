@@ -63,7 +63,8 @@ class ObjectColumn:
 
 def table_from_object(data: object, units: Mapping[Any, Unit] | None = None) -> Table:
     """Return a data frame, Dataset, structured array, dict or list of dicts as a table."""
-    named, extensions, units = _columns(data), _extensions(data), units or {}
+    named, units = _columns(data), units or {}
+    extensions = {name: _extension(values) for name, values in named} | _unknown_extensions(data)
     lengths = {name: length for name, values in named if (length := _length(values)) is not None}
     if len(set(lengths.values())) > 1:
         counts = listed([f"{name} has {length}" for name, length in lengths.items()])
@@ -95,14 +96,24 @@ def _length(values: Any) -> int | None:
     return prod(shape) if prod(shape) in shape else len(values)
 
 
-def _extensions(data: Any) -> dict[object, str | None]:
-    """Return the extension types of an Arrow table, whether or not Arrow has been told of them."""
-    if not hasattr(type(data), "column_names"):
-        return {}
+def _extension(values: Any) -> str | None:
+    """Return the name of the extension type of an Arrow or Polars column."""
+    dtype = getattr(values, "dtype", None)
+    if hasattr(dtype, "ext_name"):
+        return str(values.dtype.ext_name())
+    arrow_type = (
+        values.type if hasattr(type(values), "type") else getattr(dtype, "pyarrow_dtype", None)
+    )
+    return getattr(arrow_type, "extension_name", None)
+
+
+def _unknown_extensions(data: Any) -> dict[object, str | None]:
+    """Return the extension types that Arrow does not know, which only a table's schema has."""
+    fields = getattr(data, "schema", ()) if hasattr(type(data), "column_names") else ()
     return {
-        field.name: (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
-        or getattr(field.type, "extension_name", None)
-        for field in getattr(data, "schema", ())
+        field.name: name.decode()
+        for field in fields
+        if (name := (field.metadata or {}).get(b"ARROW:extension:name"))
     }
 
 

@@ -79,6 +79,13 @@ def test_a_saved_fit_keeps_its_codes_for_new_tables(tmp_path):
     np.testing.assert_allclose(predicted[1:] - predicted[0], SLOPE * np.array([1, np.nan, 999]))
 
 
+def test_a_saved_fit_opens_whatever_its_columns_hold(tmp_path):
+    fit = ev.fit(LINE, coded("y", -999), method="naive", sx=0, sy="sy", missing=[])
+    fit.problem.options["missing"] = None
+    fit.save(tmp_path / "fit.nc")
+    assert ev.load(tmp_path / "fit.nc").problem.columns["y"][3] == -999
+
+
 @pytest.mark.parametrize("flags", [["-999"], ["-999", "-1"], ["y=-999,-1", "x=none"]])
 def test_the_flag(tmp_path, capsys, flags):
     rows = np.column_stack([X, coded("y", -999)["y"], SY])

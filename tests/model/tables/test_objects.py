@@ -150,6 +150,8 @@ def test_unused_columns_may_hold_anything(tmp_path):
             read_table(data).numbers("period")
         with pytest.raises(InputError, match="interval"):
             read_table(data).numbers("interval")
+    with pytest.raises(InputError, match="to_timestamp"):
+        read_table({"period": pa.table(pandas)["period"]}).numbers("period")
 
 
 def test_rows_of_a_frame_are_named_by_their_labels():
