@@ -3,14 +3,12 @@
 import csv
 import io
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 
 import numpy as np
 import polars as pl
-import pyarrow as pa  # type: ignore[import-untyped]
-from pyarrow import csv as arrow_csv
 
 from eivppl.errors import InputError
 from eivppl.model.tables.layout import SAMPLE_ROWS, find_header, is_number, table_from_cells
@@ -34,23 +32,31 @@ def table_from_text(content: bytes) -> Table:
     elif b' "' in content:
         content = re.sub(f'(?<=[{separator}]) +(?=")'.encode(), b"", content)
 
-    head = map(bytes.decode, islice(io.BytesIO(content), SAMPLE_ROWS))
-    header = find_header(list(csv.reader(head, delimiter=separator)))
+    content = _well_quoted(content.removesuffix(b"\n") + b"\n", separator)
+
+    starts, lines, widths = _records(content, separator)
+
+    def cells_of(records: Iterable[int]) -> Iterable[list[str]]:
+        texts = (content[starts[record] : starts[record + 1]].decode() for record in records)
+        return csv.reader(texts, delimiter=separator)
+
+    header = find_header(list(cells_of(range(len(lines))[:SAMPLE_ROWS])))
     if header is None:
         raise InputError("The file has no header. Put the columns' names on its first line: x,y")
-    width = len(header.names)
-    cells, ragged = _read_cells(content, separator, width)
-    lines = _first_lines(cells, line_count, header.body)
-    suspects = (
-        (lines[record], row)
-        for records, rows in ragged
-        for record, row in zip(records, rows.fill_null("").iter_rows(), strict=True)
-        if record >= header.body
-    )
-    notes = _check_widths(suspects, width, separator)
-    body, lines = cells.slice(header.body), lines[header.body :]
+    body = pl.read_csv(
+        content[starts[header.row] :],
+        separator=separator,
+        has_header=False,
+        infer_schema=False,
+        truncate_ragged_lines=True,
+    ).slice(header.body - header.row)
+    uneven = header.body + np.flatnonzero(widths[header.body :] != body.width)
+    notes = _check_widths(zip(lines[uneven], cells_of(uneven), strict=True), body.width, separator)
+    if len(lines) < line_count:
+        _check_line_breaks(body, lines[header.body :])
     # Semicolons separate cells where the comma is taken.
-    return table_from_cells(header, body, lines, notes, "," if separator == ";" else None)
+    mark = "," if separator == ";" else None
+    return table_from_cells(header, body, lines[header.body :], notes, mark)
 
 
 def _as_utf8(content: bytes) -> bytes:
@@ -103,63 +109,45 @@ def _separator(content: bytes) -> str:
     return best if merit(best)[0] or (best in first and best != " ") else "\t"
 
 
-def _read_cells(
-    content: bytes, separator: str, width: int
-) -> tuple[pl.DataFrame, list[tuple[list[int], pl.DataFrame]]]:
-    """Return every record, cut or padded to `width`, and those of each other width in full."""
-    names = [str(column) for column in range(width)]
-    others: dict[int, dict[int, str]] = defaultdict(dict)
+def _well_quoted(content: bytes, separator: str) -> bytes:
+    """Return the text with each stray quote, as in 2" pipe, escaped, which Polars insists on."""
+    if b'"' not in content:
+        return content
+    inside, end = '(?:[^"]++|"")*+', f"{separator}\n"
+    sound_cells = f'(?:(?:"{inside}"|[^"{end}]*+)[{end}])*+'
+    pattern = f'({sound_cells})(?:(?=.)(?:"({inside})"?)?([^{end}]*)([{end}]?))?'
 
-    def set_aside(row: arrow_csv.InvalidRow) -> str:
-        others[row.actual_columns][row.number - 1] = row.text
-        return "skip"
+    def mended(match: re.Match[bytes]) -> bytes:
+        sound, quoted, rest, mark = match.groups()
+        if rest is None:
+            return sound
+        return b'%b"%b%b"%b' % (sound, quoted or b"", rest.replace(b'"', b'""'), mark or b"\n")
 
-    table = arrow_csv.read_csv(
-        pa.BufferReader(content),
-        # Records are numbered only on one thread.
-        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
-        arrow_csv.ParseOptions(
-            delimiter=separator,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
-        ),
-        arrow_csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.large_string()),
-            null_values=[""],
-            strings_can_be_null=True,
-        ),
-    )
-    cells = pl.DataFrame(table)
-    ragged = [
-        (list(texts), _read_cells("\n".join([*texts.values(), ""]).encode(), separator, count)[0])
-        for count, texts in others.items()
-    ]
-    if ragged:
-        aside = np.concatenate([records for records, _ in ragged])
-        order = np.r_[np.delete(np.arange(cells.height + len(aside)), aside), aside]
-        parts = [cells, *(rows[:, :width] for _, rows in ragged)]
-        cells = pl.concat(parts, how="diagonal")[np.argsort(order)]
-    return cells, ragged
+    return re.sub(pattern.encode(), mended, content)
 
 
-def _first_lines(cells: pl.DataFrame, line_count: int, body: int) -> Array:
-    """Return the line on which each record starts, since a quoted cell may hold line breaks."""
-    lines = np.arange(1, cells.height + 1)
-    if cells.height < line_count:
-        breaks = cells.select(pl.sum_horizontal(pl.all().str.count_matches("\n"))).to_series()
-        lines[1:] += breaks.cum_sum().to_numpy()[:-1]
-        # Two stray quotes would swallow the rows between them as one cell, and one all the rest.
-        runs_on = cells.select(pl.any_horizontal(pl.all().str.contains(_RUNS_ON))).to_series()
-        for record in runs_on.slice(body).arg_true().head(1) + body:
-            raise InputError(
-                f"A cell on line {lines[record]} runs on into the next rows. Check its quotes."
-            )
-    return lines
+def _records(content: bytes, separator: str) -> tuple[Array, Array, Array]:
+    """Return the offsets that bound the records, and each one's first line and count of cells."""
+    codes = np.frombuffer(content, np.uint8)
+    quotes, breaks, cuts = (np.flatnonzero(codes == ord(mark)) for mark in f'"\n{separator}')
+    # A mark that follows an odd number of quotes is inside a cell.
+    ends, cuts = (marks[np.searchsorted(quotes, marks) % 2 == 0] for marks in (breaks, cuts))
+    starts = np.r_[0, ends + 1]
+    lines = np.searchsorted(breaks, starts[:-1]) + 1
+    return starts, lines, np.diff(np.searchsorted(cuts, starts)) + 1
+
+
+def _check_line_breaks(body: pl.DataFrame, lines: Array) -> None:
+    """Refuse a cell in which stray quotes have swallowed the rows that follow."""
+    runs_on = body.select(pl.any_horizontal(pl.all().str.contains(_RUNS_ON))).to_series()
+    for row in runs_on.arg_true().head(1):
+        raise InputError(
+            f"A cell on line {lines[row]} runs on into the next rows. Check its quotes."
+        )
 
 
 def _check_widths(
-    records: Iterable[tuple[int, tuple[str, ...]]], width: int, separator: str
+    records: Iterable[tuple[int, list[str]]], width: int, separator: str
 ) -> list[str]:
     """Refuse a row of data with too many cells, and return a note on those with too few."""
     short = []
@@ -180,6 +168,5 @@ def _check_widths(
                 f"column, and put quotes round any cell that contains {separator!r}."
             )
         short.append(line)
-    short.sort()
     note = f"Lines with fewer cells than the header, read as ending in gaps: {listed(short, 8)}."
     return [note] if short else []
