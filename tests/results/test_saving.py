@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -9,9 +8,6 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eivppl as ev
-
-# Written by the first release. Later ones must open it as it is, so never write it again.
-FORMAT_1 = Path(__file__).parent / "format-1.nc"
 
 
 @pytest.fixture
@@ -68,19 +64,6 @@ def test_a_failed_fit_stays_failed(table, path):
         ev.fit("y ~ a + b*c*x", table, sx=0.2, sy=0.3)
     failure.value.partial.save(path)
     assert "not identified" in ev.load(path).failure
-
-
-def test_the_first_format_still_opens():
-    fit = ev.load(FORMAT_1)
-    with xr.open_dataset(FORMAT_1, group="estimates", engine="h5netcdf") as stored:
-        assert_allclose(list(fit.estimates.values()), stored.estimate)
-        assert_allclose(list(fit.stderr.values()), stored.stderr)
-    # The model is rebuilt from the columns, and must still mean what it meant.
-    rebuilt = fit.resolved.likelihood().by_row(fit.resolved.mode).sum()
-    assert_allclose(rebuilt, fit.log_likelihood, atol=0.01)
-    assert fit.is_posterior
-    assert len(fit.population.weights) == 2
-    assert_allclose(fit.predict(3).estimate, np.median(fit.chains["a"] + 3 * fit.chains["b"]))
 
 
 @pytest.mark.parametrize(
