@@ -20,24 +20,20 @@ class Operation:
     ----------
     source : str
         The module that has a ufunc of this operation's name.
-    symbolic : str or None
-        Its name in SymPy, which then supplies the derivative.
     partials : tuple of str
-        Otherwise its derivatives, as formulas in u, v and w. These are the operations that SymPy
-        lacks, or whose derivative is cheaper or safer when written with the result.
+        Its derivative in each argument, as a formula in u, v and w.
     """
 
-    source: str = "numpy"
-    symbolic: str | None = None
-    partials: tuple[str, ...] = ()
+    source: str
+    partials: tuple[str, ...]
 
     @property
     def arity(self) -> int:
-        return len(self.partials) or 1
+        return len(self.partials)
 
 
 def _rule(*partials: str, source: str = "numpy") -> Operation:
-    return Operation(source, partials=partials)
+    return Operation(source, partials)
 
 
 OPERATIONS = {
@@ -59,22 +55,31 @@ OPERATIONS = {
     "maximum": _rule("v <= u", "u < v"),
     "arctan2": _rule("v/(u**2 + v**2)", "-u/(u**2 + v**2)"),
     "hypot": _rule("u/w", "v/w"),
+    "exp": _rule("w"),
     "expm1": _rule("exp(u)"),
+    "log": _rule("1/u"),
     "log1p": _rule("1/(1 + u)"),
     "log2": _rule("1/(u*log(2))"),
     "log10": _rule("1/(u*log(10))"),
     "expit": _rule("w*expit(-u)", source="scipy.special"),
     "gamma": _rule("w*digamma(u)", source="scipy.special"),
     "gammaln": _rule("digamma(u)", source="scipy.special"),
-    "digamma": Operation("scipy.special"),  # Only ever part of a derivative.
-    "erf": Operation("scipy.special", "erf"),
-    "erfc": Operation("scipy.special", "erfc"),
-    **{name: Operation(symbolic=name) for name in ("exp", "log")},
-    **{name: Operation(symbolic=name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{
-        f"arc{name}": Operation(symbolic=f"a{name}")
-        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-    },
+    # Only ever part of a derivative, and never differentiated itself.
+    "digamma": _rule(source="scipy.special"),
+    "erf": _rule("2*exp(-u**2)/sqrt(pi)", source="scipy.special"),
+    "erfc": _rule("-2*exp(-u**2)/sqrt(pi)", source="scipy.special"),
+    "sin": _rule("cos(u)"),
+    "cos": _rule("-sin(u)"),
+    "tan": _rule("w**2 + 1"),
+    "sinh": _rule("cosh(u)"),
+    "cosh": _rule("sinh(u)"),
+    "tanh": _rule("1 - w**2"),
+    "arcsin": _rule("1/sqrt(1 - u**2)"),
+    "arccos": _rule("-1/sqrt(1 - u**2)"),
+    "arctan": _rule("1/(u**2 + 1)"),
+    "arcsinh": _rule("1/sqrt(u**2 + 1)"),
+    "arccosh": _rule("1/(sqrt(u - 1)*sqrt(u + 1))"),
+    "arctanh": _rule("1/(1 - u**2)"),
 }
 
 
@@ -87,13 +92,7 @@ def array_function(name: str) -> Callable[..., Any]:
 @cache
 def partials(name: str) -> tuple[ast.expr | None, ...]:
     """Return an operation's derivative in each argument as a tree in u, v and w, or None if 0."""
-    operation = OPERATIONS[name]
-    rules = operation.partials
-    if operation.symbolic is not None:
-        import sympy
-
-        u = sympy.Symbol("u")
-        rules = (str(getattr(sympy, operation.symbolic)(u).diff(u)),)
+    rules = OPERATIONS[name].partials
     return tuple(None if rule == "0" else ast.parse(rule, mode="eval").body for rule in rules)
 
 

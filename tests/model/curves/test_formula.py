@@ -1,9 +1,9 @@
+import cmath
 import math
 import pickle
 
 import numpy as np
 import pytest
-import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special
@@ -153,24 +153,35 @@ EXPRESSIONS = st.recursive(
 )
 
 
+def by_complex_step(text, point):
+    """Return Python's own value of an expression in x, a and b, and its three derivatives.
+
+    The imaginary part of f(x + ih) / h has no cancellation, so it is f′(x) to rounding.
+    """
+    moved = (
+        dict(zip("xab", map(complex, point + step), strict=True)) for step in 1e-30j * np.eye(3)
+    )
+    values = np.array([eval(text, vars(cmath) | names) for names in moved], dtype=complex)
+    return np.array([values[0].real, *values.imag / 1e-30])
+
+
 @given(EXPRESSIONS, EXPRESSIONS)
 @settings(max_examples=100)
-def test_random_formulas_against_sympy_on_the_whole_expression(first, second):
+def test_random_formulas_against_complex_steps_on_the_whole_expression(first, second):
     curve = Formula(f"u ~ {first}; v ~ {second}", ["x"], ["a", "b"])
     x, theta = [np.array([0.3, 0.7, 1.1])], [np.array([[0.4], [0.9]]), 1.3]
     value, jacobian = curve.jacobian(x, theta)
     assert (value.shape, jacobian.shape) == ((2, 2, 3), (2, 2, 2, 3))
     np.testing.assert_array_equal(value, curve.value(x, theta))
     slopes = curve.slopes(x, theta, (0,))[1]
-    symbols = sympy.symbols("x a b")
-    point = dict(zip(symbols, (1.1, 0.9, 1.3), strict=True))
+    point, linear = np.array([1.1, 0.9, 1.3]), np.array(curve.linear, dtype=int)
     for output, text in enumerate((first, second)):
-        exact = sympy.sympify(text)
-        expected = [float(part.subs(point)) for part in (exact, *map(exact.diff, symbols))]
+        expected = by_complex_step(text, point)
         got = np.concatenate([value[output][None], slopes[output], jacobian[output]])[:, 1, 2]
         np.testing.assert_allclose(got, expected, rtol=1e-9, atol=1e-12)
-        linear = [symbols[1 + index] for index in curve.linear]
-        assert all(abs(exact.diff(p, q).subs(point)) < 1e-12 for p in linear for q in linear)
+        for step in np.eye(3)[1 + linear]:
+            further = by_complex_step(text, point + step)
+            np.testing.assert_allclose(further[2 + linear], expected[2 + linear], 1e-12, 1e-12)
 
 
 def test_fuzzed_formulas_work_or_are_refused():
