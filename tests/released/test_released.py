@@ -35,7 +35,7 @@ TOLERANCES = {
     "predict_true_input": 1e-5,
     "interval": 1e-4,
     "derive": 1e-4,
-    "predict_new_y": 1e-4,
+    "predict_new_y": 1e-4,  # This holds it to the same quasi-random numbers.
     "pointwise_log_likelihood": 1e-4,  # It has no standard error, so this one is absolute.
 }
 
