@@ -1,6 +1,6 @@
 """A fit in the form that ArviZ's functions take."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,13 +14,31 @@ if TYPE_CHECKING:
     from eivppl.results.fit import Fit
 
 
-def safe_name(name: str) -> str:
-    """Return a name that a DataTree accepts: no slash, and not one of its own dimensions."""
-    return f"{name}_" if name in ("chain", "draw", "row") else name.replace("/", "∕")
+# The dimensions of our trees, and the one into which ArviZ stacks chains and draws.
+DIMENSIONS = ("chain", "draw", "row", "sample")
+
+
+def unused_name(wanted: str, taken: Container[str]) -> str:
+    """Return a name, with as many underscores after it as make it new."""
+    while wanted in taken:
+        wanted += "_"
+    return wanted
+
+
+def safe_names(names: Iterable[str]) -> dict[str, str]:
+    """Give each name one of its own that a DataTree, ArviZ and netCDF accept."""
+    safe: dict[str, str] = {}
+    given = dict.fromkeys(names).keys()
+    for name in given:
+        # To HDF5 a slash parts groups, and a dot is the group itself.
+        taken = {*DIMENSIONS, ".", *safe.values(), *(given - {name})}
+        safe[name] = unused_name(name.replace("/", "∕"), taken)
+    return safe
 
 
 def _dataset(values: Mapping[str, Array], coords: Mapping[str, Array]) -> xr.Dataset:
-    return xr.Dataset({safe_name(n): (tuple(coords), v) for n, v in values.items()}, coords=coords)
+    names = safe_names(values)
+    return xr.Dataset({names[n]: (tuple(coords), v) for n, v in values.items()}, coords=coords)
 
 
 def as_datatree(fit: "Fit", log_likelihood: bool = False) -> xr.DataTree:

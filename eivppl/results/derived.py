@@ -65,7 +65,7 @@ class Quantity:
 def _bind(fit: "Fit", given: Any) -> tuple[str, Quantity]:
     known = fit.problem.fixed | fit.estimates
     if not fit.problem.curve.identified:
-        known = {name: known[name] for name in fit.model.levels}
+        known = {name: value for name, value in known.items() if name in fit.model.levels}
     choices = f"this fit has {', '.join(known) or 'only weights, so use predict'}"
     curve: Curve
     if isinstance(given, str):

@@ -1,6 +1,5 @@
 """Any curve as a PyTensor operation that calls back into Python."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_funcify
 
+from eivppl.methods.reference.quiet import ignoring_warnings
 from eivppl.methods.reference.tracing import Tensor
 from eivppl.model.curves.base import Curve
 from eivppl.numerics.arrays import Array
@@ -77,7 +77,7 @@ class _Value(_CurveOp):
 
 def _compile_quietly(op: _CurveOp, node: Any = None, **options: Any) -> Any:
     # PyTensor warns that Numba will call back into Python, which is the purpose here.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    with ignoring_warnings("Numba will use object mode", UserWarning):
         return generate_fallback_impl(op, node, **options)
 
 

@@ -1,6 +1,5 @@
 """Compiling a PyMC model for nutpie, once for all data of the same shape."""
 
-import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,11 +14,9 @@ from pytensor.graph.basic import equal_computations
 from pytensor.graph.replace import graph_replace
 
 from eivppl.errors import InputError
-from eivppl.methods.reference.model import build_model, offset_names, pymc_model
-from eivppl.methods.reference.population import population_names
+from eivppl.methods.reference.model import build_model, pymc_model
 from eivppl.methods.reference.tracing import Tensor
-from eivppl.methods.reference.workspace import Workspace
-from eivppl.model.density import Model
+from eivppl.methods.reference.workspace import Stored, Workspace, pytensor_turn
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.resolve import Resolved, resolve
@@ -43,26 +40,22 @@ _kept: deque[_Kept] = deque(maxlen=32)
 
 def nutpie_model(problem: Problem) -> Compiled:
     """Return the problem compiled with its data as constants, ready for `nutpie.sample`."""
-    stored = coordinate_names(resolve(problem).model)
+    stored = Stored.of(resolve(problem).model).coordinates
     return compile_model(pymc_model(problem), stored, fast_math=True)
-
-
-def coordinate_names(model: Model) -> list[str]:
-    return [*model.names, *population_names(model)]
 
 
 def compile_model(model: pm.Model, stored: Sequence[str], fast_math: bool = False) -> Compiled:
     # With fast math, cached code rounds otherwise than fresh code, and a seed gives two results.
-    with pytensor.config.change_flags(numba__fastmath=fast_math), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Loop fusion failed")
+    with pytensor_turn(numba__fastmath=fast_math):
         return nutpie.compile_pymc_model(model, var_names=stored)
 
 
-def compile_posterior(resolved: Resolved) -> Compiled:
+@pytensor_turn()
+def compile_posterior(problem: Problem, resolved: Resolved) -> Compiled:
     """Compile the posterior, or put its data into an earlier model that differs in nothing else."""
     model = resolved.model
-    stored = [*coordinate_names(model), *offset_names(model)]
-    space = Workspace(model, swappable=model.rows * len(model.inputs) <= MOST_SWAPPED)
+    stored = Stored.of(model).all
+    space = Workspace(problem, model, swappable=model.rows * len(model.inputs) <= MOST_SWAPPED)
     built = build_model(space, resolved)
     if not space.swappable:
         return compile_model(built, stored)
@@ -99,6 +92,7 @@ def _unpacked(packed: Array, data: Sequence[Array]) -> Iterator[Tensor]:
         start += values.size
 
 
+@pytensor_turn()
 def compile_extension(problem: Problem, extension: Any) -> tuple[Compiled, list[str]]:
     """Compile a user's model, or ours as their function extends it. Name the unknowns added."""
     ours, model = pymc_model(problem), resolve(problem).model
@@ -107,7 +101,7 @@ def compile_extension(problem: Problem, extension: Any) -> tuple[Compiled, list[
         with ours:
             returned = extension(ours)
         extension = returned if isinstance(returned, pm.Model) else ours
-    stored = [*coordinate_names(model), *offset_names(model)]
+    stored = Stored.of(model).all
     missing = [name for name in stored if name not in extension.named_vars]
     if missing or any(extension[name].type != ours[name].type for name in stored):
         raise InputError(

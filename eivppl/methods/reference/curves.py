@@ -1,6 +1,5 @@
 """Every kind of curve as PyTensor tensors."""
 
-import warnings
 from collections.abc import Sequence
 from functools import reduce
 from weakref import WeakKeyDictionary
@@ -11,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import graph_inputs
 
 from eivppl.methods.reference.black_box import black_box_tensors
+from eivppl.methods.reference.quiet import ignoring_warnings
 from eivppl.methods.reference.tracing import Tensor, Traced, as_tensor, tensor_function
 from eivppl.model.curves.base import Curve
 from eivppl.model.curves.expansion import Expansion
@@ -107,7 +107,7 @@ def _matches(curve: Formula | Function, points: Array, at_edges: bool) -> bool:
     """Return whether the native form has the curve's values, and a gradient where it has one."""
     x, theta = [pt.dvector() for _ in curve.inputs], [pt.dscalar() for _ in curve.parameters]
     truth = curve.lenient()
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+    with np.errstate(all="ignore"), ignoring_warnings():
         try:
             value = pt.stack(_native(curve, x, theta))
             wrt = theta if at_edges else theta + x

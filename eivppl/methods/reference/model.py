@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 
 from eivppl.errors import InputError
 from eivppl.methods.reference import noise
 from eivppl.methods.reference.curves import curve_tensors
+from eivppl.methods.reference.measurements import compact
 from eivppl.methods.reference.parameters import add_parameters
 from eivppl.methods.reference.population import (
     add_population_density,
@@ -18,7 +18,8 @@ from eivppl.methods.reference.population import (
     population_coordinates,
 )
 from eivppl.methods.reference.tracing import Tensor
-from eivppl.methods.reference.workspace import Workspace, variable_name
+from eivppl.methods.reference.workspace import Stored, Workspace, pytensor_turn
+from eivppl.model.channel import Channel
 from eivppl.model.density import Model
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
@@ -45,73 +46,82 @@ def pymc_model(problem: Problem) -> pm.Model:
     if not isinstance(problem, Problem):
         raise InputError(f"pymc_model takes a Problem, not a {type(problem).__name__}")
     resolved = resolve(problem)
-    return build_model(Workspace(resolved.model), resolved)
-
-
-def offset_names(model: Model) -> list[str]:
-    return [variable_name(model, f"{channel.name}_offset") for channel in model.inputs]
+    return build_model(Workspace(problem, resolved.model), resolved)
 
 
 def coordinates_of(model: Model, draws: Mapping[str, Array]) -> Array:
     """Turn draws of the variables, each (chain, draw, flattened), into (chain, draw, size)."""
-    columns = [draws[name] for name in model.curve.parameters]
-    columns += [np.log(draws[name]) for name in model.levels]
+    stored = Stored.of(model).quantities
+    columns = [draws[stored[name]] for name in model.curve.parameters]
+    columns += [np.log(draws[stored[name]]) for name in model.levels]
     if model.population.size:
         columns.append(population_coordinates(model, draws))
     return np.concatenate(columns, axis=-1)
 
 
 # Folding a few constants is not worth the seconds that PyTensor would spend in a C++ compiler.
-@pytensor.config.change_flags(cxx="")  # type: ignore[untyped-decorator]
+@pytensor_turn(cxx="")
 def build_model(space: Workspace, resolved: Resolved) -> pm.Model:
     """State the resolved posterior, with its numbers held as `space` says."""
     model, curve = resolved.model, resolved.model.curve
     # The transforms keep every value in its support, so checks would only cost time.
     with pm.Model(model=None, check_bounds=False) as built:
         variables = add_parameters(space, resolved)
-        population = add_population_parameters(space, resolved) if model.population.inputs else None
+        learned = add_population_parameters(space, resolved) if model.population.size else None
         z, errors = _add_offsets(space, resolved, variables)
-        if population:
-            add_population_density(space, population, z)
-        x = [space.hold(centres) for centres in curve.centres]
-        for i, index in enumerate(curve.noisy):
-            working = x[index] + space.hold(curve.scales[i]) * z[i]
-            x[index] = pm.Deterministic(
-                space.name(f"{model.inputs[i].name}_true"),
-                pt.exp(working) if curve.log_inputs[i] else working,
-            )
+        if model.population.inputs:
+            add_population_density(space, learned, z)
+        x = [_true_input(space, name, z) for name in curve.curve.inputs]
         theta = variables | {name: space.hold(value) for name, value in curve.fixed.items()}
         values = curve_tensors(curve.curve, x, [theta[name] for name in curve.curve.parameters])
         f = []
-        for channel, value in zip(model.outputs.channels, values, strict=True):
+        for channel, value in zip(space.outputs, values, strict=True):
             named = pm.Deterministic(space.name(f"{channel.name}_curve"), value)
             f.append(pt.log(named) if channel.logarithmic else named)
         noise.add_outputs(space, f, errors, variables)
         for channel in model.channels:
-            noise.add_remainder(space, channel, variables)
+            noise.add_remainder(space, space.channels[channel.name], variables)
     return built
+
+
+def _true_input(space: Workspace, name: str, z: list[Tensor]) -> Tensor:
+    curve, channel, noisy = space.model.curve, space.channels[name], space.problem.noisy_inputs
+    if name not in noisy:
+        return space.hold(np.exp(channel.observed) if channel.logarithmic else channel.observed)
+    i = noisy.index(name)
+    working = space.hold(curve.centres[curve.noisy[i]]) + space.hold(curve.scales[i]) * z[i]
+    true = pt.exp(working) if channel.logarithmic else working
+    return pm.Deterministic(space.name(f"{name}_true"), true)
 
 
 def _add_offsets(
     space: Workspace, resolved: Resolved, levels: noise.Variables
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Add each noisy input's z. Return them, and the inputs' errors in standard deviations."""
-    model = resolved.model
     offsets, errors = [], []
-    moments = _conditional_moments(resolved)
-    for channel, name, mean, spread in zip(
-        model.inputs, offset_names(model), *moments, strict=True
-    ):
-        z = space.unknown(name, mean, spread)
-        is_unit = channel.level is None and channel.upper_sd is None
-        sd = (
-            pt.constant(1.0, dtype="float64") if is_unit else noise.noise_sd(space, channel, levels)
-        )
-        in_z = replace(channel, name=f"{channel.name}_standardised", logarithmic=False)
-        noise.observe(space, in_z, z, sd, levels)
+    for i, (mean, spread) in enumerate(zip(*_conditional_moments(resolved), strict=True)):
+        z, channel = space.unknown(space.stored.offsets[i], mean, spread), _in_units_of_z(space, i)
+        sd = noise.noise_sd(space, channel, levels)
+        noise.observe(space, channel, z, sd, levels)
         offsets.append(z)
-        errors.append(-z / sd)
+        errors.append((space.hold(channel.observed) - z) / sd)
     return offsets, errors
+
+
+def _in_units_of_z(space: Workspace, i: int) -> Channel:
+    """Return a noisy input's measurements, whatever origin and unit the engines chose for z."""
+    curve, channel = space.model.curve, space.channels[space.problem.noisy_inputs[i]]
+    unit = np.where(curve.scales[i] > 0, curve.scales[i], 1.0)
+    asymmetric = channel.family == "asymmetric"
+    return replace(
+        channel,
+        name=f"{channel.name}_standardised",
+        logarithmic=False,
+        observed=(channel.observed - curve.centres[curve.noisy[i]]) / unit,
+        # The z of an exact value moves nothing, and integrates to 1.
+        sd=compact(np.where(channel.sd > 0, channel.sd / unit, 1.0)),
+        upper_sd=compact(channel.upper_sd / unit) if asymmetric else None,
+    )
 
 
 @np.errstate(all="ignore")

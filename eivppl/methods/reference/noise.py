@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from eivppl.methods.reference.tracing import Tensor
 from eivppl.methods.reference.workspace import Workspace
 from eivppl.model.channel import Channel
-from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Values
+from eivppl.numerics.arrays import Array, Values
 
 type Variables = Mapping[str, Tensor]
 
@@ -47,20 +47,20 @@ def add_outputs(
     space: Workspace, f: Sequence[Tensor], errors: Sequence[Tensor], levels: Variables
 ) -> None:
     """Observe the outputs about f, given the inputs' errors (x − x*) in standard deviations."""
-    noise = space.model.outputs
-    sds = [None if c.discrete else noise_sd(space, c, levels) for c in noise.channels]
+    noise, channels = space.model.outputs, space.outputs
+    sds = [None if c.discrete else noise_sd(space, c, levels) for c in channels]
     if not noise.with_inputs:
-        for channel, location, sd in zip(noise.channels, f, sds, strict=True):
+        for channel, location, sd in zip(channels, f, sds, strict=True):
             observe(space, channel, location, sd, levels)
         return
     rho = [[space.hold(value) for value in row] for row in noise.with_inputs]
     means = [f[j] + sds[j] * _dot(rho[j], errors) for j in range(len(f))]
     if len(f) == 1:
         sd = sds[0] * pt.sqrt(1 - _dot(rho[0], rho[0]))
-        observe(space, noise.channels[0], means[0], sd, levels)
+        observe(space, channels[0], means[0], sd, levels)
         return
     covariance: dict[tuple[int, int], Tensor] = {}
-    for j, channel in enumerate(noise.channels):
+    for j, channel in enumerate(channels):
         own = sds[j] * pt.sqrt(1 - _dot(rho[j], rho[j]))
         covariance[j, j] = _widened(own, channel, levels) ** 2
         for k, stated in enumerate(noise.with_outputs[j]):
@@ -80,7 +80,7 @@ def _observe_jointly(
 
     That is pm.MvNormal's density, whose gradient takes some thirty times as long.
     """
-    channels = space.model.outputs.channels
+    channels = space.outputs
     for k, channel in enumerate(channels):
         observe(space, replace(channel, scatter=None), means[k], pt.sqrt(covariance[k, k]), {})
         residual, weight = space.hold(channel.observed) - means[k], 1 / covariance[k, k]
@@ -103,9 +103,8 @@ def observe(
         _observe_counts(Rows(space, present), channel, location, levels)
         return
     label = f"log_{channel.name}" if channel.logarithmic else channel.name
-    side = 0 if channel.side is None else channel.side
     for suffix, own in (("", 0), ("_upper_limit", -1), ("_lower_limit", 1)):
-        if (chosen := present & (side == own)).any():
+        if (chosen := present & (channel.side == own)).any():
             rows = Rows(space, chosen)
             name = space.name(label + suffix)
             observed = rows.observed(channel.observed)
@@ -154,16 +153,23 @@ def _observe_counts(rows: Rows, channel: Channel, location: Tensor, levels: Vari
 
 
 def add_remainder(space: Workspace, channel: Channel, levels: Variables) -> None:
-    """Add the spread of replicates about their mean, and the Jacobian of a logarithm."""
-    rows = space.model.rows
-    freedom, within, constant = (
-        float(np.broadcast_to(values, rows).sum())
-        for values in (channel.replicates - 1, channel.within, channel.log_constant)
-    )
-    if channel.discrete or not (freedom or channel.logarithmic):
+    """Add what turns the density of each unit's mean into that of its measurements as they stand.
+
+    That is the spread of replicates and the Jacobian of a logarithm. The ratio of the two
+    densities does not depend on the true value, so it is taken where that equals the mean. A
+    limit has a probability and a set point is no measurement, so neither has a density to turn.
+    """
+    replicated, raw = np.ndim(channel.replicates) > 0, space.measurements[channel.name]
+    measured = (raw.side == 0) & (not space.problem.readings[channel.name].berkson)
+    if channel.discrete or not (replicated or channel.logarithmic) or not measured.any():
         return
-    term = space.hold(constant + freedom * LOG_ROOT_2PI)
-    if freedom:
-        spread = pm.Normal.dist(0.0, levels[channel.level] if channel.level else np.float64(1))
-        term = term + space.hold(freedom) * pm.logp(spread, space.hold(np.sqrt(within / freedom)))
-    pm.Potential(space.name(f"{channel.name}_remainder"), term)
+    hold, unit = space.hold, raw.unit[measured]
+    sd = mean_sd = np.float64(1)  # With single measurements, any sd cancels.
+    if replicated:
+        level = levels[channel.level] if channel.level else np.float64(1)
+        sd = level * hold(raw.sd[measured])
+        mean_sd = level * hold(np.broadcast_to(channel.sd, space.model.rows)[np.unique(unit)])
+    kind = pm.LogNormal if channel.logarithmic else pm.Normal
+    each = pm.logp(kind.dist(hold(channel.observed[unit]), sd), hold(raw.values[measured]))
+    means = pm.logp(pm.Normal.dist(0.0, mean_sd), np.zeros(len(np.unique(unit))))
+    pm.Potential(space.name(f"{channel.name}_remainder"), each.sum() - means.sum())

@@ -85,7 +85,7 @@ class NUTS(Method):
                 f"PyMC keeps compiled code in the home folder, and cannot use {error.filename}. "
                 "Set HOME to a folder that you can write to."
             ) from error
-        from eivppl.methods.reference.model import offset_names
+        from eivppl.methods.reference.workspace import Stored
 
         resolved = resolve(problem)
         failure = not_identified(resolved.tangled) or tilted(problem, resolved)
@@ -94,22 +94,22 @@ class NUTS(Method):
         began = perf_counter()
         progress(0, self.chains * (self.tune + self.draws))
         if self.model is None:
-            compiled, added = compiling.compile_posterior(resolved), list[str]()
+            compiled, added = compiling.compile_posterior(problem, resolved), list[str]()
         else:
             compiled, added = compiling.compile_extension(problem, self.model)
         compiled_at = perf_counter()
-        model = resolved.model
+        model, stored = resolved.model, Stored.of(resolved.model)
         done = gradients = 0
         for attempt, (more_draws, more_tuning, settings) in enumerate(ATTEMPTS, start=1):
             draws, tune = self.draws * more_draws, self.tune * more_tuning
             length = self.chains * (draws + tune)
             if done and gradients * (1 + length / done) * model.rows > BUDGET:
                 break
-            names = [*compiling.coordinate_names(model), *added]
+            names = [*stored.coordinates, *added]
             small = length * model.rows * len(model.inputs) <= MOST_STORED
             run = sampling.sample(
                 compiled if small else compiling.storing_only(compiled, names),
-                [*names, *offset_names(model)] if small else names,
+                [*names, *stored.offsets] if small else names,
                 lambda made, done=done, length=length: progress(done + made, done + length),  # type: ignore[misc]
                 draws=draws,
                 tune=tune,
@@ -135,11 +135,12 @@ class NUTS(Method):
 
 
 def _as_fit(problem: Problem, resolved: Resolved, run: "Run", added: list[str]) -> Fit:
-    from eivppl.methods.reference.model import coordinates_of, offset_names
+    from eivppl.methods.reference.model import coordinates_of
+    from eivppl.methods.reference.workspace import Stored
 
     model = resolved.model
     draws = coordinates_of(model, run.draws)
-    z = [run.draws[name] for name in offset_names(model) if name in run.draws]
+    z = [run.draws[name] for name in Stored.of(model).offsets if name in run.draws]
     moments = [(values.mean(axis=(0, 1)), values.std(axis=(0, 1))) for values in z]
     fit = posterior_fit(
         problem,

@@ -39,7 +39,9 @@ def add_parameters(space: Workspace, resolved: Resolved) -> dict[str, Tensor]:
         if isfinite(lower) or isfinite(upper):
             value = float(values[name])
             error = errors[i] * (1.0 if i < count else value)
-            variables[name] = _bounded(space, name, prior, (lower, upper), value, error)
+            variables[name] = _bounded(
+                space, space.stored.quantities[name], prior, (lower, upper), value, error
+            )
             if prior is None and i >= count:
                 pm.Potential(space.name(f"{name}_prior"), -pt.log(variables[name]))
     if len(variables) < len(model.names):
@@ -73,7 +75,10 @@ def _unbounded(
         means, sds = np.array([astuple(stated[free[i]]) for i in normal]).T
         chosen = theta if len(normal) == len(free) else theta[normal]
         space.prior("theta", pm.Normal.dist(hold(means), hold(sds)), chosen)
-    return {name: pm.Deterministic(name, theta[i]) for i, name in enumerate(free)}
+    return {
+        name: pm.Deterministic(space.stored.quantities[name], theta[i])
+        for i, name in enumerate(free)
+    }
 
 
 def _triangular_root(resolved: Resolved, order: list[int]) -> Array:
@@ -101,9 +106,8 @@ def _bounded(
     )
     if isinstance(prior, priors.GammaPrecision):
         lower, upper = bounds
-        on_precision = _counterpart(
-            space, prior.precision, (upper**-2, lower**-2 if lower else inf)
-        )
+        precision = priors.Gamma(prior.shape, rate=prior.shape * prior.sd**2)
+        on_precision = _counterpart(space, precision, (upper**-2, lower**-2 if lower else inf))
         density = pm.logp(on_precision, variable**-2) + pt.log(2 / variable**3)
         pm.Potential(space.name(f"{name}_prior"), density)
     elif prior is not None:

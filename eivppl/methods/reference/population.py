@@ -1,6 +1,6 @@
 """The law of the true inputs in PyMC."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pymc as pm
@@ -10,8 +10,9 @@ from scipy.special import softmax
 
 from eivppl.methods.reference.parameters import START_SPREAD
 from eivppl.methods.reference.tracing import Tensor
-from eivppl.methods.reference.workspace import Workspace, variable_name
+from eivppl.methods.reference.workspace import Stored, Workspace
 from eivppl.model.density import Model
+from eivppl.model.options import FixedPopulation
 from eivppl.model.population import WEIGHT_CONCENTRATION, Population
 from eivppl.numerics.arrays import Array
 from eivppl.resolve import Resolved
@@ -21,19 +22,9 @@ LEAST_GAP = 0.02
 WIDEST_START = 0.5
 
 
-def population_names(model: Model) -> list[str]:
-    """Name the learned population's variables.
-
-    For each part, `location` is the first input's standardised mean and `shape` holds the rest
-    of its parameters, in the order of `Population`. With one input that is the log of its sd.
-    """
-    kinds = ["location", "shape", "weights"][: 2 + (model.population.parts > 1)]
-    return [variable_name(model, f"population_{kind}") for kind in kinds if model.population.size]
-
-
 def population_coordinates(model: Model, draws: Mapping[str, Array]) -> Array:
-    """Turn draws of those variables, each (chain, draw, flattened), into our coordinates."""
-    location, shape, *weights = (draws[name] for name in population_names(model))
+    """Turn draws of its variables, each (chain, draw, flattened), into our coordinates."""
+    location, shape, *weights = (draws[name] for name in Stored.of(model).population)
     batch = location.shape[:2]
     parts = np.concatenate([location[..., None], shape.reshape(*location.shape, -1)], axis=-1)
     ratios = [np.log(w[..., :-1] / w[..., -1:]) for w in weights]
@@ -43,14 +34,11 @@ def population_coordinates(model: Model, draws: Mapping[str, Array]) -> Array:
 def add_population_parameters(
     space: Workspace, resolved: Resolved
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the parts' locations, shapes and weights: variables, unless the user fixed them."""
+    """Return the parts' locations, shapes and weights."""
     model, population = resolved.model, resolved.model.population
     own = slice(len(model.names), None)
-    table, weights = _split(population, population.complete(population.ordered(resolved.mode[own])))
-    if not population.size:
-        location, shape, held = map(space.hold, (table[:, 0], table[:, 1:], weights))
-        return location, shape, held
-    names = population_names(model)
+    table, weights = _split(population, population.ordered(resolved.mode[own]))
+    names = space.stored.population
     errors, _ = _split(population, np.linalg.norm(resolved.root[own], axis=1))
     scales = np.minimum(START_SPREAD * errors, WIDEST_START)
     means, sds = (values.reshape(table.shape) for values in population.normal_priors)
@@ -81,29 +69,59 @@ def _split(population: Population, parameters: Array) -> tuple[Array, Array]:
 
 
 def add_population_density(
-    space: Workspace, parameters: tuple[Tensor, Tensor, Tensor], z: Sequence[Tensor]
+    space: Workspace, parameters: tuple[Tensor, Tensor, Tensor] | None, z: Sequence[Tensor]
 ) -> None:
-    """Add the density of the true inputs under the population."""
-    population = space.model.population
-    location, shape, weights = parameters
-    standard = [
-        space.hold(offset) + space.hold(gain) * z[index]
-        for index, offset, gain in zip(
-            population.inputs, population.offsets, population.gains, strict=True
+    """Add the density of the true inputs under the population, which has no parameters if fixed."""
+    parts = _learned_parts(space, parameters, z) if parameters else _fixed_parts(space, z)
+    # Part by part, the sum compiles to one loop over the rows, unlike pm.Mixture's.
+    pm.Potential(space.name("population"), pt.logaddexp(*parts) if len(parts) > 1 else parts[0])
+
+
+def _standardised(
+    space: Workspace, z: Sequence[Tensor], centres: Iterable[float], spreads: Iterable[float]
+) -> list[Tensor]:
+    """Return (x* − centre) / spread for each input that the population covers."""
+    curve = space.model.curve
+    return [
+        space.hold((curve.centres[curve.noisy[i]] - centre) / spread)
+        + space.hold(curve.scales[i] / spread) * z[i]
+        for i, centre, spread in zip(space.model.population.inputs, centres, spreads, strict=False)
+    ]
+
+
+def _fixed_parts(space: Workspace, z: Sequence[Tensor]) -> list[Tensor]:
+    stated, count = space.problem.population, len(space.model.population.inputs)
+    assert isinstance(stated, FixedPopulation)
+    means, sds = (np.asarray(v, float).reshape(-1, count) for v in (stated.means, stated.sds))
+    weights = np.ones(len(means)) if stated.weights is None else np.ravel(stated.weights)
+    return [
+        space.hold(np.log(weight) - np.log(sd).sum())
+        + sum(pm.logp(pm.Normal.dist(), value) for value in _standardised(space, z, mean, sd))
+        for weight, mean, sd in zip(weights / weights.sum(), means, sds, strict=True)
+    ]
+
+
+def _learned_parts(
+    space: Workspace, parameters: tuple[Tensor, Tensor, Tensor], z: Sequence[Tensor]
+) -> list[Tensor]:
+    population, (location, shape, weights) = space.model.population, parameters
+    centres, spreads, count = population.centre, population.spread, len(population.inputs)
+    standard = _standardised(space, z, centres, spreads)
+    covariates = [
+        space.hold((space.channels[name].observed - centre) / spread)
+        for name, centre, spread in zip(
+            space.problem.covariates, centres[count:], spreads[count:], strict=True
         )
     ]
-    covariates = [space.hold(column) for column in population.covariates]
+    log_unit = space.hold(np.log(spreads[:count]).sum())
     parts = []
     for k in range(population.parts):
         own = iter([location[k], *(shape[k, j] for j in range(population.part_size - 1))])
-        density = pt.log(weights[k])
+        density = pt.log(weights[k]) - log_unit
         for i, value in enumerate(standard):
             mean = next(own)
             for regressor in (*covariates, *standard[:i]):
                 mean = mean + next(own) * regressor
             density = density + pm.logp(pm.Normal.dist(mean, pt.exp(next(own))), value)
         parts.append(density)
-    # Part by part, the sum compiles to one loop over the rows, unlike pm.Mixture's.
-    total = pt.logaddexp(*parts) if len(parts) > 1 else parts[0]
-    unit = space.hold(np.log(population.spread[: len(standard)]).sum())
-    pm.Potential(space.name("population"), total - unit)
+    return parts

@@ -1,5 +1,7 @@
 """The PyMC model's log density against the engine's, which shares none of its formulas."""
 
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -7,8 +9,9 @@ import pytest
 from scipy import stats
 
 import eivppl as ev
-from eivppl.methods.reference.compiling import coordinate_names
-from eivppl.methods.reference.model import coordinates_of, offset_names
+from eivppl.methods.reference.model import coordinates_of
+from eivppl.methods.reference.workspace import Stored
+from eivppl.model.readings import reduce_reading
 from eivppl.resolve import resolve
 from studies.feature_cases import FEATURES, random_combination, simulate
 
@@ -26,14 +29,14 @@ def evaluator(built, names):
 def random_points(problem, count=3):
     """Yield PyMC's log density, and the same point as our coordinates and z."""
     built, model, rng = ev.pymc_model(problem), resolve(problem).model, np.random.default_rng(1)
-    names = [*coordinate_names(model), *offset_names(model)]
+    names = Stored.of(model).all
     evaluate = evaluator(built, names)
     for _ in range(count):
         steps = [rng.uniform(-0.7, 0.7, variable.type.shape) for variable in built.value_vars]
         with np.errstate(all="ignore"):
             density, *values = evaluate(*steps)
         draws = {name: value.reshape(1, 1, -1) for name, value in zip(names, values, strict=True)}
-        z = np.array([draws[name][0, 0] for name in offset_names(model)])
+        z = np.array([draws[name][0, 0] for name in Stored.of(model).offsets])
         yield float(density), coordinates_of(model, draws)[0, 0], z.reshape(-1, model.rows)
 
 
@@ -181,7 +184,7 @@ def test_correlated_errors_with_missing_outputs_are_multivariate_normal():
 def test_jacobians_are_those_of_the_map_from_the_samplers_point():
     """The terms that the other tests leave out, against a numerical determinant."""
     problem = simulate(["estimated sy", "bounds"], ROWS, 0).problem(population=ev.Mixture(3))
-    built, names = ev.pymc_model(problem), coordinate_names(resolve(problem).model)
+    built, names = ev.pymc_model(problem), Stored.of(resolve(problem).model).coordinates
     evaluate = evaluator(built, names)
     whole = pytensor.function(built.value_vars, built.logp(), mode=UNCOMPILED)
     shapes = [variable.type.shape for variable in built.value_vars]
@@ -219,6 +222,48 @@ def test_names_that_clash_or_that_pymc_forbids_are_handled():
     data = simulate([], ROWS, 0).data
     table = {"x": data["x"], "mg/L": data["y"]}
     assert_densities_agree(ev.Problem("`mg/L` ~ x_true + population*x", table, sx=0.2, sy=0.1))
+
+
+def test_outputs_and_levels_get_distinct_names_that_pymc_accepts():
+    data, rng = simulate([], ROWS, 0).data, np.random.default_rng(0)
+    outputs = ["A (mg/L)", "A (mg_L)", "x_true", "x_offset", "population", "ratio:"]
+    table = {"x": data["x"]} | {name: rng.normal(data["x"], 0.3) for name in outputs}
+    curve = "; ".join(f"`{name}` ~ a + b*x" for name in outputs)
+    assert_densities_agree(ev.Problem(curve, table, sx=0.2, population="normal"))
+
+
+def test_limits_under_relative_errors_match_scipys_lognormal():
+    data, limit = simulate(["relative y"], ROWS, 0).data, np.array(["<", ">", ""] * (ROWS // 3))
+    options = {"sy": ev.Relative(0.2), "limit": limit, "priors": "flat", "scatter": False}
+    problem = ev.Problem("y ~ a*exp(-b*x)", data, sx=0, **options)
+    built = ev.pymc_model(problem)
+    density, f = evaluator(built, ["y_curve"])(np.zeros(2))
+    law, y = stats.lognorm(0.2, scale=f), data["y"]
+    rows = np.select([limit == "<", limit == ">"], [law.logcdf(y), law.logsf(y)], law.logpdf(y))
+    assert density == pytest.approx(rows.sum(), abs=1e-8)
+
+
+def test_a_set_point_has_no_jacobian():
+    data = simulate(["relative x"], ROWS, 0).data
+    options = {"sy": 0.1, "priors": "flat", "scatter": False}
+    problem = ev.Problem("y ~ a*exp(-b*x)", data, sx=ev.Berkson(ev.Relative(0.1)), **options)
+    evaluate = evaluator(ev.pymc_model(problem), ["x_offset", "y_curve"])
+    density, z, f = evaluate(np.zeros(2), np.zeros(ROWS))
+    assert density == pytest.approx(
+        np.sum(stats.norm.logpdf(z) + stats.norm.logpdf(data["y"], f, 0.1))
+    )
+
+
+@pytest.mark.parametrize("field", ["observed", "sd", "within", "log_constant"])
+def test_a_fault_in_the_engines_reductions_does_not_reach_the_model(field, monkeypatch):
+    def faulty(*arguments):
+        channel = reduce_reading(*arguments)
+        return replace(channel, **{field: getattr(channel, field) * 1.01})
+
+    monkeypatch.setattr("eivppl.model.problem.reduce_reading", faulty)
+    problem = simulate(["x replicates", "relative y"], ROWS, 0).problem()
+    density, coordinates, z = next(random_points(problem))
+    assert abs(density - engine_density(problem, coordinates, z)) > 1e-3
 
 
 def test_pymcs_own_tools_accept_the_model():
