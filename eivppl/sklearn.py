@@ -9,7 +9,9 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, valida
 
 from eivppl.errors import InputError
 from eivppl.methods.registry import fit
+from eivppl.model.tables.names import tidy
 from eivppl.numerics.arrays import Array
+from eivppl.results.datatree import unused_name
 
 
 class EIVRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -21,7 +23,8 @@ class EIVRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     curve : str, function, Network, Kernel or Spline, optional
-        By default, linear in every input.
+        By default, linear in every input, with the coefficients intercept, b0, b1, ... A column
+        with one of those names, or y, is then known to `fit_` and `options` with a _ after it.
     sx : number, sequence or dict
         The sd of the input noise: for all inputs, for each in turn, or by name. It is in the
         units that reach this step of a pipeline, after any scaling. It must be given.
@@ -64,16 +67,19 @@ class EIVRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         columns = self._columns(X)
         if "y" in columns:
             raise InputError("y is the output's name; rename that column of X")
-        terms = (f"b{index} * `{name}`" for index, name in enumerate(columns))
-        curve = f"y ~ intercept + {' + '.join(terms)}" if self.curve is None else self.curve
+        curve, options = self.curve, dict(self.options or {})
+        if curve is None:
+            intercept, *slopes = options["parameters"] = self._coefficients()
+            terms = (f"{slope} * `{name}`" for slope, name in zip(slopes, columns, strict=True))
+            curve = f"y ~ {intercept} + {' + '.join(terms)}"
         self.fit_ = fit(
             curve,
             columns | {"y": y},
-            sx=self._by_name(list(columns)),
+            sx=self._by_name(self._names()),
             sy=self.sy,
             method=self.method,
             seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
-            **self.options or {},
+            **options,
         )
         return self
 
@@ -84,17 +90,35 @@ class EIVRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         predict = self.fit_.predict if self.inputs == "true" else self.fit_.predict_new_y
         return np.asarray(predict(columns)["estimate"])
 
-    def _columns(self, X: Array) -> dict[str, Array]:
-        numbered = ["x"] if X.shape[1] == 1 else [f"x{index}" for index in range(X.shape[1])]
-        return dict(zip(getattr(self, "feature_names_in_", numbered), X.T, strict=True))
+    def _coefficients(self) -> list[str]:
+        return ["intercept", *(f"b{index}" for index in range(self.n_features_in_))]
 
-    def _by_name(self, names: list[str]) -> Mapping[str, Any]:
+    def _names(self) -> dict[str, str]:
+        """Return what the curve calls each feature."""
+        count = self.n_features_in_
+        numbered = ["x"] if count == 1 else [f"x{index}" for index in range(count)]
+        names = {name: name for name in getattr(self, "feature_names_in_", numbered)}
+        if self.curve is None:
+            for name in names:
+                taken = {
+                    "",
+                    "y",
+                    *self._coefficients(),
+                    *(v for k, v in names.items() if k != name),
+                }
+                names[name] = unused_name(tidy(name).replace("`", "'"), taken)
+        return names
+
+    def _columns(self, X: Array) -> dict[str, Array]:
+        return dict(zip(self._names().values(), X.T, strict=True))
+
+    def _by_name(self, names: dict[str, str]) -> Mapping[str, Any]:
         if isinstance(self.sx, Mapping):
-            return self.sx
+            return {names.get(name, str(name)): sd for name, sd in self.sx.items()}
         sds = list(self.sx) if np.ndim(self.sx) else [self.sx] * len(names)
         if self.sx is None or len(sds) != len(names):
             raise InputError(
                 f"sx must give the sd of the noise on {', '.join(names)}: one number for all, or "
                 f"one for each, with 0 for an exact input. It is {self.sx!r}."
             )
-        return dict(zip(names, sds, strict=True))
+        return dict(zip(names.values(), sds, strict=True))

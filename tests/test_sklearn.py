@@ -65,3 +65,19 @@ def test_a_spline_works_after_a_transform():
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(ev.InputError, match=message):
         EIVRegressor(**settings).fit(*line(20))
+
+
+@pytest.mark.parametrize(
+    "names", [("b1", "b2", "intercept"), ("y", "B0", "intercep"), ("a`b", "c  d", "c d")]
+)
+def test_the_default_curve_does_not_depend_on_the_features_names(names):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 3))
+    y = 1 + x @ [2, -3, 4] + rng.normal(0, 0.1, 60)
+    frame, design = pd.DataFrame(x, columns=names), np.c_[np.ones(60), x]
+    model = EIVRegressor(sx=dict.fromkeys(names, 0), method="naive").fit(frame, y)
+    expected = dict(
+        zip(["intercept", "b0", "b1", "b2"], np.linalg.lstsq(design, y)[0], strict=True)
+    )
+    assert {name: model.fit_.estimates[name] for name in expected} == pytest.approx(expected)
+    np.testing.assert_allclose(model.predict(frame), design @ list(expected.values()))
