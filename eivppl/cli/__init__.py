@@ -1,6 +1,7 @@
 """The `eivppl` command. Each subcommand is a module whose `add_parser` sets `run`."""
 
 import argparse
+import io
 import os
 import re
 import shlex
@@ -36,6 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv : sequence of str, optional
         The arguments after the program's name. By default, those of this process.
     """
+    for stream in (sys.stdout, sys.stderr):
+        # A pipe on Windows gets a code page that has no minus sign, let alone a user's names.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         arguments = _parser(words).parse_args(_joined(words))

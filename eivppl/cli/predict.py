@@ -130,4 +130,5 @@ def _as_table(predicted: "xr.Dataset") -> Any:
 def _write_csv(table: Any, target: Any) -> None:
     if "output" in table:
         table = table.assign(output=table["output"].map(inert))
-    table.rename(columns=inert).to_csv(target, index=False)
+    # Standard output makes its own line ends, and would double those that pandas picks on Windows.
+    table.rename(columns=inert).to_csv(target, index=False, lineterminator="\n")

@@ -259,3 +259,27 @@ def test_predict_writes_no_cell_that_a_spreadsheet_would_run(run):
 def test_json_has_no_nan(capsys):
     common.print_json({"a": [np.nan, np.float32("inf")], "b": np.array([[1.0, np.nan]])})
     assert strict(capsys.readouterr().out) == {"a": [None, None], "b": [[1.0, None]]}
+
+
+def windows_pipe(monkeypatch):
+    """Make standard output what Windows gives a pipe, and return the bytes that reach it."""
+    written = io.BytesIO()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written, "cp1252", newline="\r\n"))
+    monkeypatch.setattr("os.linesep", "\r\n")
+    return written
+
+
+def test_output_is_utf8_whatever_the_code_page(tmp_path, monkeypatch):
+    path = tmp_path / "data.csv"
+    path.write_text("x,λ\n1,-2.1\n2,-3.9\n3,-6.1\n4,-8\n", encoding="utf-8")
+    written = windows_pipe(monkeypatch)
+    assert main(["compare", str(path), "λ ~ b*x", "--sx", "0.1", "--method", "naive"]) == 0
+    assert "λ ~ b*x" in written.getvalue().decode()
+    assert "b = −2.0" in written.getvalue().decode()
+
+
+def test_predictions_have_single_line_ends_on_windows(tmp_path, monkeypatch):
+    ev.fit(FORMULA, DECAY, sx=0.05, sy=0.1, method="naive").save(tmp_path / "fit.nc")
+    written = windows_pipe(monkeypatch)
+    assert main(["predict", str(tmp_path / "fit.nc"), str(DECAY)]) == 0
+    assert written.getvalue().count(b"\r") == written.getvalue().count(b"\n") > 1
