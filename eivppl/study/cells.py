@@ -41,6 +41,10 @@ class Outcome:
     example: Mapping[str, Any] | None = None
 
 
+# A cell's fingerprint, the number of a repeat, and what that gave.
+type Arrival = tuple[str, int, Outcome]
+
+
 def failure(error: Exception) -> Outcome:
     """Return the outcome of a repeat that raised."""
     status = Status.REFUSED if isinstance(error, InputError) else Status.FAILED

@@ -2,20 +2,21 @@
 
 import os
 import threading
-import time
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import closing
+from functools import cache, lru_cache
+from multiprocessing.connection import Connection, Pipe, wait
 
 import joblib
 from threadpoolctl import ThreadpoolController
 
 from eivppl.arguments import Progress
 from eivppl.errors import FitError, InputError
+from eivppl.methods.reference.quiet import ignoring_warnings
 from eivppl.numerics.arrays import Mask
-from eivppl.study.cells import Cell, Outcome, digest, failure
+from eivppl.numerics.conditions import engine_conditions
+from eivppl.study.cells import Arrival, Cell, Outcome, digest, failure
 from eivppl.study.schema import MAX_CELLS
 from eivppl.study.store import Store
 
@@ -41,29 +42,21 @@ def run_missing(
         return
     if progress:
         progress(saved, total)
-    tasks = (joblib.delayed(run_repeat)(cell, repeat) for cell, repeat in _in_order(missing))
-    backend = _cluster(scheduler) if scheduler else _processes(workers, cells)
-    with backend, warnings.catch_warnings():
-        # After Ctrl-C, joblib warns of the tasks that were cancelled.
-        warnings.filterwarnings("ignore", module="joblib")
-        arrivals = joblib.Parallel(return_as="generator_unordered")(tasks)
-        try:
-            for done, arrival in enumerate(arrivals, saved + 1):
-                store.save(*arrival)
-                if progress:
-                    progress(done, total)
-        except BrokenExecutor:
-            raise FitError(
-                "a worker process died, perhaps for lack of memory. The finished repeats are "
-                "saved: run the study again, with fewer workers if need be."
-            ) from None
+    tasks = _in_order(missing)
+    arrivals = _on_cluster(tasks, scheduler) if scheduler else _on_processes(tasks, workers, cells)
+    with closing(arrivals):
+        for done, arrival in enumerate(arrivals, saved + 1):
+            store.save(*arrival)
+            if progress:
+                progress(done, total)
 
 
-def run_repeat(cell: Cell, repeat: int) -> tuple[str, int, Outcome]:
+def run_repeat(cell: Cell, repeat: int) -> Arrival:
     """Run one repeat on one BLAS thread. Whatever goes wrong in it is its outcome."""
     with _ONE_AT_A_TIME:
         run, threads = _prepared(cell)
-        with threads.limit(limits=1), warnings.catch_warnings(action="ignore"):
+        # The engines' limit comes first, so that a fit on another thread cannot lift it midway.
+        with engine_conditions(), threads.limit(limits=1), ignoring_warnings():
             try:
                 outcome = run(repeat)
             except MemoryError:
@@ -91,11 +84,12 @@ def _in_order(missing: dict[Cell, Mask]) -> Iterator[tuple[Cell, int]]:
                 yield cell, repeat
 
 
-@contextmanager
-def _processes(workers: int | None, cells: Sequence[Cell]) -> Iterator[None]:
+def _on_processes(
+    tasks: Iterator[tuple[Cell, int]], workers: int | None, cells: Sequence[Cell]
+) -> Generator[Arrival]:
     # joblib keeps its workers while their arguments stay the same. Other cells need fresh ones,
     # which import the user's modules anew.
-    arguments = (os.getpid(), digest([cell.fingerprint for cell in cells]))
+    arguments = (_lifeline()[0], digest([cell.fingerprint for cell in cells]))
     with joblib.parallel_config(
         "loky",
         n_jobs=workers or -1,
@@ -103,38 +97,37 @@ def _processes(workers: int | None, cells: Sequence[Cell]) -> Iterator[None]:
         initializer=_end_with_parent,
         initargs=arguments,
     ):
-        yield
+        parallel = joblib.Parallel(return_as="generator_unordered")
+    # After Ctrl-C, joblib warns of the tasks that were cancelled.
+    with ignoring_warnings(module="joblib"):
+        try:
+            yield from parallel(joblib.delayed(run_repeat)(*task) for task in tasks)
+        except BrokenExecutor:
+            raise FitError(
+                "a worker process died, perhaps for lack of memory. The finished repeats are "
+                "saved: run the study again, with fewer workers if need be."
+            ) from None
 
 
-def _end_with_parent(parent: int, _study: str) -> None:
+@cache
+def _lifeline() -> tuple[Connection, Connection]:
+    """Return the two ends of a pipe that the system closes when this process ends."""
+    return Pipe(duplex=False)
+
+
+def _end_with_parent(lifeline: Connection, _study: str) -> None:
     """Leave no idle worker behind when the run is killed."""
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
+        wait([lifeline])
         os._exit(1)
 
-    if os.getppid() == parent:
-        threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()
 
 
-@contextmanager
-def _cluster(address: str) -> Iterator[None]:
+def _on_cluster(tasks: Iterator[tuple[Cell, int]], address: str) -> Generator[Arrival]:
     try:
-        from distributed import Client
+        from eivppl.study.cluster import on_cluster
     except ImportError:
         raise InputError("A scheduler needs Dask: install eivppl with its dask extra.") from None
-    try:
-        client = Client(address, timeout=10)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot reach a Dask scheduler at {address} ({error}). Start one with "
-            "`dask scheduler`, and give the address that it prints."
-        ) from None
-    with client:
-        try:
-            client.wait_for_workers(1, timeout=60)
-        except TimeoutError:
-            raise InputError(f"No worker has joined. Run `dask worker {address}`.") from None
-        with joblib.parallel_config("dask", n_jobs=-1):
-            yield
+    yield from on_cluster(run_repeat, tasks, address)

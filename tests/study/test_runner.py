@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import ExitStack, closing, suppress
 
+import psutil
 import pytest
 import xarray as xr
 
@@ -17,6 +18,9 @@ pytestmark = pytest.mark.usefixtures("no_report")
 METHOD = """
 import dataclasses, os, pathlib, signal, time
 import eivppl as ev
+
+if os.environ.get("PAUSE"):
+    os.getppid = lambda parent=os.getppid(): parent  # As on Windows, where it never changes.
 
 class Jittered(ev.Naive):
     def run(self, problem, rng, progress):
@@ -83,6 +87,12 @@ def saved(folder):
     return 0
 
 
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def test_two_workers(path, tmp_path, assert_as_on_one_worker):
     assert_as_on_one_worker(ev.run_study(path, tmp_path, workers=2))
 
@@ -90,8 +100,11 @@ def test_two_workers(path, tmp_path, assert_as_on_one_worker):
 def test_a_killed_run_resumes(path, tmp_path, monkeypatch, assert_as_on_one_worker):
     with ExitStack() as stack, monkeypatch.context() as patch:
         patch.setenv("PAUSE", "0.5")
-        start(stack, "eivppl", "study", path, "-o", tmp_path, "--workers", 2)
+        run = start(stack, "eivppl", "study", path, "-o", tmp_path, "--workers", 2)
         wait_for(lambda: saved(tmp_path) >= 5)
+        workers = psutil.Process(run.pid).children()
+    assert len(workers) >= 2
+    wait_for(lambda: not any(map(is_alive, workers)))
     before, calls = saved(tmp_path), []
     assert 5 <= before < 60
     assert not (tmp_path / "results.nc").exists()
