@@ -10,7 +10,7 @@ from eivppl.methods.reference.nuts import R_HAT_LIMIT
 from eivppl.methods.sem.record import MOST_R_HAT
 from eivppl.numerics.arrays import Array
 from eivppl.report.data_plots import shown_rows
-from eivppl.report.figures import GREY, HALF, PALETTE, arviz_figure, embed, new_axes
+from eivppl.report.figures import GREY, HALF, PALETTE, arviz_figure, embed, in_legend, new_axes
 from eivppl.report.page import (
     MISSING,
     Block,
@@ -24,7 +24,6 @@ from eivppl.report.page import (
     Tone,
     number,
 )
-from eivppl.results.datatree import safe_name
 from eivppl.results.diagnostics import is_of_population, worst
 from eivppl.results.fit import Fit
 
@@ -105,14 +104,15 @@ def _chain_figures(name: str, fit: Fit) -> list[Block]:
     size = (HALF[0], 0.7 + 1.05 * len(series))
     length = next(iter(series.values())).shape[1]
     steps = np.arange(0, length, -(-length // MOST_STEPS))
-    thinned = {safe_name(key): values[:, steps] for key, values in series.items()}
+    thinned = {f"v{i}": values[:, steps] for i, values in enumerate(series.values())}
     traces = az.plot_trace(
         az.from_dict({"posterior": thinned}, coords={"draw": steps}),
         backend="matplotlib",
         col_wrap=1,
-        visuals={"trace": {"width": 0.6, "alpha": 0.85}, "xlabel": False},
+        visuals={"trace": {"width": 0.6, "alpha": 0.85}, "xlabel": False, "title": False},
     )
-    for axes in traces.viz["figure"].item().axes:
+    for axes, key in zip(traces.viz["figure"].item().axes, series, strict=True):
+        axes.set_title(key)
         axes.axvspan(0, fit.warmup, color=GREY, alpha=0.15, linewidth=0)
     axes.set_xlabel("iteration (shaded: warm-up, not averaged)" if fit.warmup else "draw")
     images = [
@@ -159,6 +159,6 @@ def _acceptance_images(fits: Mapping[str, Fit], colours: Mapping[str, str]) -> l
         rates = np.asarray(fit.acceptance)
         along.plot(problem.columns[x][rows], rates[rows], "o", color=colours[name], ms=3, mew=0)
         label = f"{name} (worst {number(100 * rates.min(), 2)}%)"
-        ranked.plot(shares, np.quantile(rates, shares), color=colours[name], label=label)
+        ranked.plot(shares, np.quantile(rates, shares), color=colours[name], label=in_legend(label))
     ranked.legend(loc="lower right")
     return [embed(along, f"Acceptance against {x}"), embed(ranked, "Acceptance, rows in order")]

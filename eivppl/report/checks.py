@@ -22,7 +22,7 @@ from eivppl.report.page import (
     number,
     number_beside,
 )
-from eivppl.results.datatree import safe_name
+from eivppl.results.datatree import safe_names
 from eivppl.results.fit import Fit
 from eivppl.study import checks
 from eivppl.study.compare import attempt
@@ -99,17 +99,15 @@ def _prior_check(fit: Fit, found: list[str]) -> list[Block]:
 
 def _distributions(check: checks.PredictiveCheck, group: str) -> list[Image]:
     images = []
-    for name in check.variables[: MOST_PANELS // 2]:
-        key = safe_name(name)
+    for name, key in list(safe_names(check.variables).items())[: MOST_PANELS // 2]:
         observed = check.datatree["observed_data"][key].dropna("row")
         simulated = check.datatree[group][key].sel(row=observed["row"])
         margin = float(np.ptp(observed.values) or 1) * (3 if group == "prior_predictive" else 0.15)
         low, high = float(observed.min()) - margin, float(observed.max()) + margin
         # Wide priors give values that overflow ArviZ's grid; they are off the axis either way.
         simulated = simulated.isel(draw=slice(SHOWN_DATA_SETS)).fillna(high).clip(low, high)
-        tree = xr.DataTree.from_dict(
-            {"observed_data": observed.to_dataset(), group: simulated.to_dataset()}
-        )
+        groups = {"observed_data": observed, group: simulated}
+        tree = xr.DataTree.from_dict({g: part.to_dataset(name="v") for g, part in groups.items()})
         visuals: dict[str, Any] = {
             "predictive_dist": {"color": PALETTE[0], "width": 0.8},
             "observed_dist": {"color": INK},

@@ -17,6 +17,7 @@ from eivppl.report.figures import (
     PALETTE,
     SMALL,
     embed,
+    in_legend,
     legend_below,
     new_axes,
 )
@@ -119,12 +120,21 @@ def _curves(
         bands.items(), cycle(_DASHES), strict=False
     ):
         if name == main:
-            axes.plot(grid, estimate, color=colours[name], label=name, linewidth=2, zorder=3)
+            axes.plot(
+                grid, estimate, color=colours[name], label=in_legend(name), linewidth=2, zorder=3
+            )
             axes.fill_between(
                 grid, lower, upper, color=colours[name], alpha=0.16, linewidth=0, label="95% band"
             )
         else:
-            axes.plot(grid, estimate, color=colours[name], label=name, linestyle=dashes, zorder=4)
+            axes.plot(
+                grid,
+                estimate,
+                color=colours[name],
+                label=in_legend(name),
+                linestyle=dashes,
+                zorder=4,
+            )
 
 
 def _points(
@@ -248,7 +258,9 @@ def population_images(
             for (name, found), dashes in zip(covering.items(), cycle(_DASHES), strict=False):
                 style = "-" if name == main else dashes
                 density = found.density(grid, x)
-                axes.plot(grid, density, color=colours[name], linestyle=style, label=name)
+                axes.plot(
+                    grid, density, color=colours[name], linestyle=style, label=in_legend(name)
+                )
             axes.set_ylim(0, min(1.25 * axes.get_ylim()[1], 4 * float(np.max(heights))))
             axes.legend(ncols=3, loc="upper center", fontsize=7.5, columnspacing=1)
             images.append(embed(axes, f"The population of true {x} over the measured values"))

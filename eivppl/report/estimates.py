@@ -2,7 +2,13 @@
 
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
+from scipy.special import chdtrc
+
+from eivppl.errors import InputError
+from eivppl.methods.registry import Auto
+from eivppl.model.problem import Problem
 from eivppl.report.page import MISSING, Cell, Table, Tone, number, number_beside, plus_minus
 from eivppl.results.fit import Fit
 from eivppl.study.compare import AGREEMENT, Comparison
@@ -11,16 +17,44 @@ from eivppl.wording import counted, join_words, sentence
 MOST_NAMED = 5
 # Standard errors that differ by less than this factor are not worth a remark.
 SIMILAR_ERRORS = 1.15
-_OUTLIER_TREATMENT = {
-    "normal": " Such rows count in full; Student-t noise would give them less weight.",
-    "student-t": " Student-t noise gives such rows less weight.",
-}
+# A chi-square that is less likely than this is a misfit.
+MISFIT_P = 0.001
 
 
 def findings(comparison: Comparison) -> list[str]:
-    """Return the answer, what input noise did to it, and how the methods fared."""
-    found = [*answer(comparison), *noise_effect(comparison), *_agreement(comparison)]
-    return [*found, *_troubles(comparison)]
+    """Return any misfit, the answer, what input noise did to it, and how the methods fared."""
+    found = [*misfit(comparison), *answer(comparison), *noise_effect(comparison)]
+    return [*found, *_agreement(comparison), *_troubles(comparison)]
+
+
+def misfit(comparison: Comparison) -> list[str]:
+    """Say if the reference's chi-square is too large for its standard errors to be believed."""
+    if comparison.reference is None:
+        return []
+    statistics = comparison.fits[comparison.reference].statistics
+    reduced, freedom = statistics.get("reduced_chi_square"), statistics.get("degrees_of_freedom")
+    if not (reduced and freedom and chdtrc(freedom, reduced * freedom) < MISFIT_P):
+        return []
+    text = (
+        f"The data scatter more than {comparison.reference} allows for: the reduced chi-square is "
+        f"{number(reduced)} on {freedom:,.0f} degrees of freedom, where about 1 is expected. So "
+        "its standard errors are too small, or the curve is wrong."
+    )
+    if _default_accepts(comparison.problem, scatter=True):
+        text += " The default method with scatter=True estimates the excess and allows for it."
+    return [
+        f"{text} If the stated sds are only relative weights, the standard errors grow by a factor "
+        f"of {number(reduced**0.5)}, as in stderr_scaled_by_chi_square."
+    ]
+
+
+def _default_accepts(problem: Problem, **options: Any) -> bool:
+    """Say whether the default method takes the problem with these options, before advising them."""
+    try:
+        Auto().check(problem.with_options(**options))
+    except InputError:
+        return False
+    return True
 
 
 def answer(comparison: Comparison) -> list[str]:
@@ -124,9 +158,18 @@ def remarks(fit: Fit) -> list[str]:
         )
     if len(flagged := fit.problem.row_numbers[fit.restored["outlier"].values]):
         rows = fit.problem.sources.table.row_labels(flagged)
-        treatment = _OUTLIER_TREATMENT.get(fit.problem.response, "")
+        treatment = _outlier_treatment(fit.problem)
         found.append(f"Flagged as {counted(len(flagged), 'outlier')}: {rows}.{treatment}")
     return found
+
+
+def _outlier_treatment(problem: Problem) -> str:
+    if problem.response == "student-t":
+        return " Student-t noise gives such rows less weight."
+    if problem.response == "normal" and _default_accepts(problem, response="student-t"):
+        advice = 'the default method with response="student-t" would give them less weight'
+        return f" Such rows count in full; {advice}."
+    return " Such rows count in full."
 
 
 def method_table(comparison: Comparison) -> Table:

@@ -24,7 +24,8 @@ class Figures:
         figure = drawing.get_figure(root=True)
         if self._suffix and figure:
             stem = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:100]
-            stem += f"-{len(self._names)}" if stem in self._names else ""
+            while stem in self._names:
+                stem += f"-{len(self._names)}"
             self._names.add(stem)
             self._folder.mkdir(exist_ok=True)
             with atomic_path(self._folder / f"{stem}.{self._suffix}") as temporary:

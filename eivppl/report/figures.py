@@ -2,7 +2,7 @@
 
 import base64
 import io
-import warnings
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from PIL import Image as Bitmap
 
+from eivppl.methods.reference.quiet import ignoring_warnings
 from eivppl.numerics.arrays import Array
 from eivppl.report.page import Image
 
@@ -39,6 +40,8 @@ _METHOD_ORDER = (
     *("nuts", "linearised", "simex", "sem", "regression-calibration"),
 )
 
+# Matplotlib's settings are the whole process's, so one report is drawn at a time.
+_DRAWING = threading.RLock()
 _CSS_PIXELS_PER_INCH = 96
 _DOTS_PER_INCH = 168
 _SHADES, _EXACT_COLOURS = 128, 16
@@ -74,11 +77,10 @@ _STYLE: dict[Any, Any] = {
 @contextmanager
 def figure_style() -> Iterator[None]:
     """Apply the reports' style, whatever the user's own is. Draw and embed inside it."""
-    with mpl.rc_context(), warnings.catch_warnings():
+    # A name in a script that the font lacks is still legible in the caption and the tables.
+    with _DRAWING, mpl.rc_context(), ignoring_warnings("Glyph .* missing from font"):
         mpl.rcdefaults()
         mpl.rcParams.update(_STYLE)
-        # A name in a script that the font lacks is still legible in the caption and the tables.
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
         yield
 
 
@@ -87,6 +89,11 @@ def new_axes(size: tuple[float, float] = HALF, **labels: Any) -> Axes:
     axes = Figure(figsize=size).add_subplot()
     axes.set(**labels)
     return axes
+
+
+def in_legend(name: str) -> str:
+    """Return a label that legends show: they leave out one that begins with an underscore."""
+    return f"\N{ZERO WIDTH SPACE}{name}" if name.startswith("_") else name
 
 
 def legend_below(axes: Axes, columns: int) -> None:

@@ -47,7 +47,7 @@ def fit_page(
             for text, found in (derived or {}).items()
         }
         checks, warnings = check_section(fit)
-        findings = [*estimates.answer(pair), *estimates.noise_effect(pair)]
+        findings = [*estimates.misfit(pair), *estimates.answer(pair), *estimates.noise_effect(pair)]
         findings += [*estimates.remarks(fit), *warnings]
         findings += [note for found in (derived or {}).values() for note in found["notes"]]
         parts = [

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from eivppl.report.data_plots import MOST_PANELS
-from eivppl.report.figures import GREY, HALF, INK, MARKERS, embed, legend_below, new_axes
+from eivppl.report.figures import GREY, HALF, INK, MARKERS, embed, in_legend, legend_below, new_axes
 from eivppl.report.page import Image, number
 from eivppl.study.compare import AGREEMENT, Comparison
 from eivppl.wording import shortened
@@ -53,7 +53,7 @@ def distance_image(comparison: Comparison, colours: Mapping[str, str]) -> Image:
         values = [comparison.distances[method].get(name, np.nan) for method in methods]
         rows = np.arange(len(methods)) + 0.4 * ((index + 0.5) / len(names) - 0.5)
         axes.scatter(values, rows, 26, [colours[m] for m in methods], marker=marker, zorder=3)
-        axes.plot([], [], marker, color=INK, label=name)
+        axes.plot([], [], marker, color=INK, label=in_legend(name))
     if len(names) <= len(MARKERS):
         legend_below(axes, columns=4)
     reach = max(1.0, *np.abs(axes.get_xlim()))

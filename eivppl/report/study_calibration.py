@@ -89,11 +89,13 @@ def calibration_sections(
 def _rank_plot(name: str, ranks: np.ndarray, threshold: float) -> Figure:
     from arviz_plots import plot_ecdf_pit
 
-    known = xr.Dataset({name: (("chain", "draw"), ranks[None, np.isfinite(ranks)])})
+    known = xr.Dataset({"v": (("chain", "draw"), ranks[None, np.isfinite(ranks)])})
     collection = plot_ecdf_pit(
         xr.DataTree.from_dict({"prior_sbc": known}),
         envelope_prob=1 - threshold,
         backend="matplotlib",
-        visuals={"xlabel": {"text": "Rank, from 0 to 1"}, "p_value_text": False},
+        visuals={"xlabel": {"text": "Rank, from 0 to 1"}, "p_value_text": False, "title": False},
     )
-    return arviz_figure(collection, (3.4, 2.2))
+    figure = arviz_figure(collection, (3.4, 2.2))
+    figure.axes[0].set_title(name)
+    return figure

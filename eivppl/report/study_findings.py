@@ -6,8 +6,9 @@ from typing import Any
 import pandas as pd
 
 from eivppl.report.page import number, plus_minus
-from eivppl.study.claims import Claim, clearly_outside, of_curve
+from eivppl.study.claims import Claim, of_curve
 from eivppl.study.measures import Measure
+from eivppl.study.monte_carlo import clearly_inside, clearly_outside
 from eivppl.study.summary import MEASURES, RATES
 from eivppl.wording import counted, some
 
@@ -52,33 +53,51 @@ def outside(rows: pd.DataFrame, low: float, high: float) -> pd.DataFrame:
 
 
 def is_outside(row: Any, low: float, high: float) -> bool:
-    return clearly_outside(Measure(row.value, row.mcse, row.repeats), row.measure, low, high)
+    return clearly_outside(_measure(row), row.measure, low, high)
+
+
+def _measure(row: Any) -> Measure:
+    return Measure(row.value, row.mcse, row.repeats)
 
 
 def claim_finding(claim: Claim, summary: pd.DataFrame) -> str:
     """Return the claim, its verdict and the figures behind it."""
     verdict = claim.judge(summary)
-    cases, against = verdict.cases, verdict.against
+    cases = verdict.cases
     if cases.empty:
         return f"Not tested: “{claim.text}” No repeat gave its {MEASURES[claim.measure]}."
     show = percent if claim.measure in RATES else lambda value: f"{value:g}".replace("-", "−")
     limits = {"at least": claim.at_least, "at most": claim.at_most}
     wanted = " and ".join(f"{word} {show(v)}" for word, v in limits.items() if v is not None)
-    worst = _largest(cases if against.empty else against, "excess")
+    against, unsettled, advice = cases[cases["outside"]], cases[~cases["inside"]], ""
     if not against.empty:
         word, count = "Contradicted", f"{len(against)} of {len(cases)} cases clearly miss"
-    elif (missed := int((cases["excess"] > 0).sum())) > 0:
-        word = "Not contradicted"
-        count = f"{missed} of {len(cases)} cases miss, by no more than Monte Carlo error"
+        worst = _largest(against, "excess")
+    elif not unsettled.empty:
+        word, worst = "Inconclusive", _largest(unsettled, "excess")
+        count = f"{len(unsettled)} of {len(cases)} cases are within Monte Carlo error of a limit"
+        advice = _repeats_advice(unsettled)
     else:
-        word, count = "Borne out", "no case misses"
+        word = "Inconclusive" if verdict.untested else "Borne out"
+        count, worst = f"all {len(cases)} cases clearly hold", _largest(cases, "excess")
+    if verdict.untested:
+        advice += f" There is no figure for {some(verdict.untested)}."
     versus = f" against {worst.reference}" if worst.reference else ""
     repeats = counted(worst.repeats, "repeat")
     figure = f"{with_error(worst)} ({worst.method} {_place(worst)}; {repeats})"
     found = f"{count}, the worst being {figure}" if len(cases) > 1 else f"it is {figure}"
-    return (
-        f"{word}: “{claim.text}” The {MEASURES[claim.measure]}{versus} should be {wanted}; {found}."
-    )
+    should = f"The {MEASURES[claim.measure]}{versus} should be {wanted}"
+    return f"{word}: “{claim.text}” {should}; {found}.{advice}"
+
+
+def _repeats_advice(unsettled: pd.DataFrame) -> str:
+    """Say how many repeats would settle a claim: one case contradicts it, and all must hold it."""
+    missing = unsettled["needed"][unsettled["excess"] > 0]
+    needed = missing.min() if len(missing) else unsettled["needed"].max()
+    if math.isinf(needed):
+        return " These figures do not show how many repeats would settle it."
+    outcome = "contradict it" if len(missing) else "bear it out"
+    return f" If the figures stay as they are, {int(needed):,} repeats would {outcome}."
 
 
 def coverage_findings(summary: pd.DataFrame, level: float) -> list[str]:
@@ -126,9 +145,15 @@ def bias_findings(summary: pd.DataFrame) -> list[str]:
 def reference_findings(summary: pd.DataFrame, reference: str) -> list[str]:
     """Say who agrees with the reference method, who beats it, and at what cost."""
     findings = []
-    distances = rows_of(summary, "distance").groupby("method", sort=False)["value"].max()
-    if (close := distances[distances < SAME_ANSWER]).size:
-        listed = some([f"{method} ({number(value, 2)})" for method, value in close.items()], 8)
+    close = [
+        f"{method} ({number(own['value'].max(), 2)})"
+        for method, own in rows_of(summary, "distance").groupby("method", sort=False)
+        if all(
+            clearly_inside(_measure(row), row.measure, 0, SAME_ANSWER) for row in own.itertuples()
+        )
+    ]
+    if close:
+        listed = some(close, 8)
         findings.append(
             f"On the same data, the estimates lie within {SAME_ANSWER} standard errors of "
             f"{reference}'s (root mean square, in the worst case) for {listed}."

@@ -1,7 +1,6 @@
 """Checks of a fitted model: simulated data beside the real ones, and the priors' influence."""
 
 import logging
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,10 +11,11 @@ import xarray as xr
 
 from eivppl.arguments import check_count
 from eivppl.errors import InputError
+from eivppl.methods.reference.quiet import ignoring_warnings
 from eivppl.model.simulate import simulate
 from eivppl.numerics.arrays import Array
 from eivppl.resolve import Resolved
-from eivppl.results.datatree import safe_name
+from eivppl.results.datatree import safe_names
 from eivppl.results.diagnostics import is_of_population
 from eivppl.results.fit import Fit
 from eivppl.results.pointwise import pointwise_log_likelihood
@@ -125,8 +125,9 @@ def prior_sensitivity(fit: Fit) -> dict[str, dict[str, Any]]:
     # Priors are stated for the noise levels, not their logarithms, so take out the Jacobian.
     stated = [i for i, name in enumerate(fit.model.names) if name in resolved.priors]
     jacobian = draws[:, [i for i in stated if i >= len(fit.parameters)]].sum(axis=1)
+    # ArviZ has many names of its own, so it is given none of the user's.
     groups = {
-        "posterior": {safe_name(name): series[name] for name in names},
+        "posterior": {f"v{i}": series[name] for i, name in enumerate(names)},
         "log_prior": {"all": (resolved.posterior.log_prior(draws.T) - jacobian)[None]},
         "log_likelihood": {"all": pointwise_log_likelihood(thinned).sum(axis=-1)},
     }
@@ -138,23 +139,28 @@ def prior_sensitivity(fit: Fit) -> dict[str, dict[str, Any]]:
             "likelihood": float(row["likelihood"]),
             "diagnosis": row["diagnosis"].replace("✓", ""),
         }
-        for name in names
-        for row in [table.loc[safe_name(name)]]
+        for i, name in enumerate(names)
+        for row in [table.loc[f"v{i}"]]
     }
 
 
 @contextmanager
 def quiet_arviz() -> Iterator[None]:
     """Silence ArviZ's advice, for callers that put the same diagnostics into their results."""
-    logger = logging.getLogger("arviz_stats")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    # A filter of its own, unlike a level, can be taken back whatever other threads have done.
+    loggers = [logging.getLogger(f"arviz_stats.{name}") for name in ("psense", "base.stats_utils")]
+    for logger in loggers:
+        logger.addFilter(is_error)
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="arviz")
+        with ignoring_warnings(module="arviz"):
             yield
     finally:
-        logger.setLevel(level)
+        for logger in loggers:
+            logger.removeFilter(is_error)
 
 
 def _resolved(fit: Fit) -> Resolved:
@@ -182,11 +188,11 @@ def _check(fit: Fit, points: Array, group: str, rng: np.random.Generator) -> Pre
         name: np.array([column[rows], *(drawn[name] for drawn in sets)])
         for name, column in problem.columns.items()
     }
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+    with ignoring_warnings(category=RuntimeWarning):
         summaries = _summaries(fit, stacked, variables, residuals=group == "posterior_predictive")
-    labels = {"row": problem.row_numbers[rows]}
-    observed = {safe_name(n): ("row", stacked[n][0]) for n in variables}
-    simulated = {safe_name(n): (("chain", "draw", "row"), stacked[n][None, 1:]) for n in variables}
+    labels, safe = {"row": problem.row_numbers[rows]}, safe_names(variables)
+    observed = {safe[n]: ("row", stacked[n][0]) for n in variables}
+    simulated = {safe[n]: (("chain", "draw", "row"), stacked[n][None, 1:]) for n in variables}
     draws = {"chain": [0], "draw": np.arange(len(points))}
     tree = xr.DataTree.from_dict(
         {

@@ -1,21 +1,18 @@
-"""Statements in a spec, which the results bear out or contradict."""
+"""Statements in a spec, which the results bear out, contradict or leave open."""
 
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from pydantic import Field, model_validator
-from scipy.special import bdtr, bdtrc, stdtrit
 
 from eivppl.study.measures import Measure
+from eivppl.study.monte_carlo import clearly_inside, clearly_outside, repeats_needed
 from eivppl.study.schema import Section, choices
-from eivppl.study.summary import MEASURES, NOISE, RATES
+from eivppl.study.summary import MEASURES, NOISE
 
 if TYPE_CHECKING:
     import pandas as pd
-
-# The chance of lying more than two standard errors to one side.
-_TWO_ERRORS = 0.02275
 
 
 class Claim(Section):
@@ -45,27 +42,58 @@ class Claim(Section):
 
     def judge(self, summary: "pd.DataFrame") -> "Verdict":
         """Hold the claim against a summary."""
-        rows = summary[summary["measure"] == self.measure].dropna(subset="value")
-        rows = rows[rows["parameter"].isin(self.parameters)] if self.parameters else of_curve(rows)
-        for column, names in (("method", self.methods), ("scenario", self.designs)):
+        named = {"method": self.methods, "scenario": self.designs}
+        for column, names in named.items():
             if names:
-                rows = rows.loc[[is_named(label, names) for label in rows[column]]]
+                summary = summary.loc[[is_named(label, names) for label in summary[column]]]
+        rows = summary[summary["measure"] == self.measure]
+        rows = rows[rows["parameter"].isin(self.parameters)] if self.parameters else of_curve(rows)
         low = -math.inf if self.at_least is None else self.at_least
         high = math.inf if self.at_most is None else self.at_most
-        rows = rows.assign(excess=(low - rows["value"]).combine(rows["value"] - high, max))
-        beyond = [
-            clearly_outside(Measure(row.value, row.mcse, row.repeats), self.measure, low, high)
+        cases = [
+            (Measure(row.value, row.mcse, row.repeats), self.measure, low, high)
             for row in rows.itertuples()
         ]
-        return Verdict(rows, rows.loc[beyond])
+        rows = rows.assign(
+            excess=(low - rows["value"]).combine(rows["value"] - high, max),
+            inside=[clearly_inside(*case) for case in cases],
+            outside=[clearly_outside(*case) for case in cases],
+            needed=[repeats_needed(*case) for case in cases],
+        )
+        known = rows.dropna(subset="value")
+        untested = [
+            name
+            for column, names in (named | {"parameter": self.parameters}).items()
+            for name in names
+            if name not in set(rows["reference"])
+            if not any(is_named(label, [name]) for label in known[column])
+        ]
+        lost = summary[(summary["measure"] == "failure_rate") & (summary["value"] == 1)]
+        measured = set(zip(known["scenario"], known["method"], strict=True))
+        untested += [
+            f"{row.method} in {row.scenario}"
+            for row in (*lost.itertuples(), *rows[rows["value"].isna()].itertuples())
+            if (row.scenario, row.method) not in measured and row.method not in untested
+        ]
+        return Verdict(known, list(dict.fromkeys(untested)))
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The rows of the summary that a claim is about, and those that contradict it."""
+    """How a claim fares.
+
+    Attributes
+    ----------
+    cases : DataFrame
+        The rows of the summary that it is about. Each says whether its whole Monte Carlo interval
+        is `inside` or `outside` the limits, the repeats `needed` for one or the other, and the
+        `excess` of its value over the nearer limit.
+    untested : list of str
+        What the claim is about, and no repeat gave a figure for.
+    """
 
     cases: "pd.DataFrame"
-    against: "pd.DataFrame"
+    untested: list[str]
 
 
 def is_named(label: str, names: list[str]) -> bool:
@@ -76,15 +104,3 @@ def is_named(label: str, names: list[str]) -> bool:
 def of_curve(summary: "pd.DataFrame") -> "pd.DataFrame":
     """Leave out the noise levels, which some methods estimate on some repeats only."""
     return summary[~summary["parameter"].str.startswith(NOISE)]
-
-
-def clearly_outside(measure: Measure, name: str, low: float, high: float) -> bool:
-    """Return whether a measure is beyond the limits by more than two Monte Carlo errors."""
-    if name not in RATES:
-        # With few repeats the standard error is itself uncertain.
-        reach = -stdtrit(measure.repeats - 1, _TWO_ERRORS) * measure.mcse
-        return bool(measure.value + reach < low or measure.value - reach > high)
-    # A rate of 0 or 1 has a standard error of zero however few the repeats, so the test is exact.
-    hits, n = round(measure.value * measure.repeats), measure.repeats
-    too_few = low > 0 and bdtr(hits, n, min(low, 1)) < _TWO_ERRORS
-    return bool(too_few or (high < 1 and bdtrc(hits - 1, n, max(high, 0)) < _TWO_ERRORS))

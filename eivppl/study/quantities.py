@@ -43,7 +43,7 @@ def curve_band(fit: Fit, inputs: dict[str, Array]) -> Array:
 def quantities(fit: Fit) -> dict[str, Quantity]:
     """Return the parameters, or points on the curve if they are not identified; then the noise."""
     identified = fit.problem.curve.identified
-    names = fit.model.names if identified else fit.model.levels
+    names = [name for name in fit.estimates if identified or name not in fit.parameters]
     ends = fit.interval(0.95) if names else {}
     return ({} if identified else _curve_points(fit)) | {
         name: Quantity(fit.estimates[name], fit.stderr[name], *ends[name], name in fit.parameters)

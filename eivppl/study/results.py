@@ -1,6 +1,7 @@
 """A study's outcomes as labelled arrays, and the files that hold them."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -49,10 +50,18 @@ class StudyResults:
         return f"{self.study.spec.title}: {counted(int(ran), 'fit')}, {ran - done:,} failed."
 
     def to_netcdf(self, path: str | os.PathLike[str]) -> None:
-        """Write the dataset."""
+        """Write the dataset. A factor that netCDF cannot name keeps its name in `long_name`."""
+        from eivppl.results.datatree import unused_name
+
+        dataset = self.dataset
+        for name in map(str, self.dataset.coords):
+            # A slash would part groups, and a space the names in a list of coordinates.
+            if (legal := re.sub(r"[\s/]", "_", name)) != name:
+                dataset = dataset.assign_coords({name: dataset[name].assign_attrs(long_name=name)})
+                dataset = dataset.rename({name: unused_name(legal, dataset)})
         numeric = [name for name, array in self.dataset.items() if array.dtype.kind in "fi"]
         encoding = {name: {"zlib": True, "complevel": 1} for name in numeric}
-        write_netcdf(self.dataset, path, encoding=encoding)
+        write_netcdf(dataset, path, encoding=encoding)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write the summary, with no cell that a spreadsheet would run as a formula."""
@@ -136,4 +145,10 @@ def load_results(path: str | os.PathLike[str]) -> "xr.Dataset":
     found = dataset.attrs.get("format_version")
     if found != FORMAT_VERSION:
         raise InputError(f"{file} has format version {found}; this eivppl reads {FORMAT_VERSION}.")
-    return dataset
+    return dataset.rename_vars(
+        {
+            n: axis.attrs.pop("long_name")
+            for n, axis in dataset.coords.items()
+            if "long_name" in axis.attrs
+        }
+    )

@@ -60,7 +60,7 @@ class Section(BaseModel):
         """Return a copy with values replaced, each named by a dotted key."""
         table: Any = self
         for key, value in changes.items():
-            table = _replaced(table, key.split("."), value)
+            table = _replaced(table, key, value)
         return self.read(table)
 
 
@@ -100,11 +100,14 @@ def _explain(error: ErrorDetails) -> str:
     return f"{'.'.join(path)}: {message}" if path else message
 
 
-def _replaced(table: Any, path: list[str], value: Any) -> Any:
-    if not path:
+def _replaced(table: Any, key: str, value: Any) -> Any:
+    if not key:
         return value
     entries = dict(table) if isinstance(table, dict | Section) else {}
-    return entries | {path[0]: _replaced(entries.get(path[0]), path[1:], value)}
+    # A column's name may hold dots itself, as Sepal.Length does.
+    known = [name for name in entries if f"{key}.".startswith(f"{name}.")]
+    head = max(known, key=len, default=key.partition(".")[0])
+    return entries | {head: _replaced(entries.get(head), key[len(head) + 1 :], value)}
 
 
 def _dotted(table: Any) -> Any:

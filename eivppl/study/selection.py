@@ -251,8 +251,12 @@ def _leave_one_out(
 def _rank_by_loo(scores: dict[str, Score], loos: dict[str, Any]) -> tuple[dict[str, Score], Any]:
     import arviz as az
 
+    # ArviZ stacks exp(elpd_i), which underflows in a row that every curve misses. Taking each
+    # row's best away changes neither the differences nor the weights that are due.
+    best = np.max([loo.elpd_i for loo in loos.values()], axis=0)
+    relative = {label: replace(loo, elpd_i=loo.elpd_i - best) for label, loo in loos.items()}
     with quiet_arviz():
-        table = az.compare(loos, round_to="none")
+        table = az.compare(relative, round_to="none")
     ranked = {
         label: replace(
             scores[label],

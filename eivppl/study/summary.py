@@ -33,6 +33,10 @@ _RATIOS = ("curve_error", "seconds", "evaluations")
 # What the labels of estimated noise levels begin with.
 NOISE = "noise: "
 RATES = ("failure_rate", "stopped_at_budget", "coverage", "coverage_of_all")
+MEDIANS = (
+    *(name for name, (_, measure) in _OF_WHOLE_FITS.items() if measure is measures.median),
+    *(f"{name}_ratio" for name in _RATIOS),
+)
 # Each measure's name in summary.csv, and in words.
 MEASURES = {
     "bias": "bias",

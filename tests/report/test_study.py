@@ -1,11 +1,15 @@
+import math
 import re
 
 import pandas as pd
 import pytest
+from scipy import stats
 
 import eivppl as ev
 from eivppl.report.study_findings import claim_finding, coverage_findings, reference_findings
 from eivppl.study.claims import Claim
+from eivppl.study.measures import Measure
+from eivppl.study.monte_carlo import interval
 
 NAME = "<script>$x$"
 
@@ -20,11 +24,17 @@ def summary(*rows):
     ("measure", "value", "mcse", "repeats", "verdict"),
     [
         ("coverage", 0.95, 0.007, 1000, "Borne out"),
-        ("coverage", 0.92, 0.009, 1000, "Not contradicted"),
+        ("coverage", 0.95, 0.022, 100, "Inconclusive"),
+        ("rmse", 0.95, 0.02, 100, "Inconclusive"),
+        ("rmse", 0.95, 0.005, 100, "Borne out"),
+        ("bias", 0.95, float("nan"), 1, "Inconclusive"),
+        ("median_evaluations", 0.95, 0.0, 5, "Inconclusive"),
+        ("median_evaluations", 0.95, 0.0, 6, "Borne out"),
+        ("coverage", 0.92, 0.009, 1000, "Inconclusive"),
         ("coverage", 0.90, 0.009, 1000, "Contradicted"),
-        ("coverage", 1.0, 0.0, 20, "Not contradicted"),
+        ("coverage", 1.0, 0.0, 20, "Inconclusive"),
         ("coverage", 1.0, 0.0, 200, "Contradicted"),
-        ("rmse", 1.0, 0.01, 3, "Not contradicted"),
+        ("rmse", 1.0, 0.01, 3, "Inconclusive"),
         ("rmse", 1.0, 0.01, 100, "Contradicted"),
     ],
 )
@@ -32,6 +42,39 @@ def test_a_claims_verdict_allows_for_monte_carlo_error(measure, value, mcse, rep
     claim = Claim(text="It works.", measure=measure, at_least=0.93, at_most=0.97, methods=["a"])
     rows = summary(("a, draws=1", measure, value, mcse, repeats), ("ab", measure, 0, 0.001, 1000))
     assert claim_finding(claim, rows).startswith(f"{verdict}: “It works.”")
+
+
+def test_an_inconclusive_claim_says_how_many_repeats_it_needs():
+    claim = Claim(text="It covers.", measure="coverage", at_least=0.99)
+    needed = math.ceil(stats.norm.logcdf(-2) / math.log(0.99))
+    text = claim_finding(claim, summary(("a", "coverage", 1.0, 0.0, 3)))
+    assert text.startswith("Inconclusive")
+    assert f"{needed} repeats would bear it out" in text
+    assert claim_finding(claim, summary(("a", "coverage", 1.0, 0.0, needed))).startswith("Borne")
+
+
+def test_a_rates_interval_is_clopper_and_pearsons():
+    expected = stats.binomtest(37, 40).proportion_ci(1 - 2 * stats.norm.cdf(-2))
+    assert interval(Measure(37 / 40, 0.04, 40), "coverage") == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("repeats", "verdict"), [(3, "Inconclusive"), (300, "Borne out")])
+def test_a_few_equal_outcomes_do_not_show_equal_coverage(repeats, verdict):
+    claim = Claim(text="Alike.", measure="coverage_difference", at_least=-0.02, at_most=0.02)
+    rows = summary(("a", "coverage_difference", 0.0, 0.0, repeats))
+    assert claim_finding(claim, rows).startswith(verdict)
+
+
+@pytest.mark.parametrize(("failures", "methods"), [(1.0, []), (0.0, ["a", "b"])])
+def test_a_claim_is_not_borne_out_for_a_method_without_a_figure(failures, methods):
+    claim = Claim(text="Both cover.", measure="coverage", at_least=0.9, methods=methods)
+    rows = summary(("a", "coverage", 0.95, 0.007, 1000), ("b", "failure_rate", failures, 0, 1000))
+    assert re.match("Inconclusive.*no figure for b", claim_finding(claim, rows))
+
+
+def test_agreement_with_the_reference_allows_for_monte_carlo_error():
+    rows = summary(("near", "distance", 0.2, 0.01, 200), ("lucky", "distance", 0.2, 0.05, 3))
+    assert reference_findings(rows, "auto")[0].endswith("for near (0.20).")
 
 
 def test_findings_sort_methods_by_their_coverage():

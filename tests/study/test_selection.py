@@ -78,3 +78,19 @@ def test_curves_that_would_use_other_rows_are_refused(data):
         ev.compare_curves([LINE, "y ~ a + b*v"], data | {"v": data["x"] ** 2}, **NOISE)
     with pytest.raises(ev.InputError, match="two or more"):
         ev.compare_curves(LINE, data, **NOISE)
+
+
+def test_stacking_weights_survive_a_row_that_every_curve_misses():
+    rng = np.random.default_rng(0)
+    x = np.linspace(-2, 2, 100)
+    y = rng.normal(1 + x + 0.5 * x**2, 0.1)
+    y[40] += 15
+    selection = ev.compare_curves(
+        [LINE, BENT], {"x": x, "y": y}, sx=0, sy=0.1, scatter=False, seed=1
+    )
+    line, bent = (selection.scores[label].loo.elpd_i.values for label in (LINE, BENT))
+    assert max(line[40], bent[40]) < np.log(np.finfo(float).smallest_subnormal)
+    grid = np.linspace(1e-9, 1 - 1e-9, 2001)[:, None]
+    score = np.logaddexp(np.log(grid) + line, np.log1p(-grid) + bent).sum(axis=1)
+    assert selection.scores[LINE].weight == pytest.approx(grid[score.argmax(), 0], abs=2e-3)
+    assert selection.scores[LINE].difference == pytest.approx((line - bent).sum())
