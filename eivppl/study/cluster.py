@@ -35,29 +35,38 @@ def on_cluster(run: Runner, tasks: Iterator[Task], address: str) -> Iterator[Arr
         if not _threads(client):
             raise InputError(f"No worker has joined. Run `dask worker {address}`.")
         try:
-            # Dask blames every task that a dead worker held, so each suspect is tried on its own.
-            suspects: list[Task] = []
-            yield from _arrivals(client, run, tasks, suspects)
-            for task in suspects:
-                guilty: list[Task] = []
-                yield from _arrivals(client, run, iter([task]), guilty)
-                for cell, repeat in guilty:
-                    cause = "it killed each worker that ran it, by a crash or for lack of memory"
-                    yield cell.fingerprint, repeat, failure(FitError(cause))
+            yield from _outcomes(client, run, tasks)
         except Exception as error:
             if client.status == "running" and not isinstance(error, CancelledError | OSError):
                 raise
             raise FitError(f"the Dask scheduler at {address} was lost. {_RESUME}") from error
 
 
+def _outcomes(client: Client, run: Runner, tasks: Iterator[Task]) -> Iterator[Arrival]:
+    """Yield every task's outcome, which is a failure for one that kills its workers."""
+    suspects: list[Task] = []
+    yield from _arrivals(client, run, tasks, suspects)
+    for cell, repeat in suspects:
+        # Dask blames every task that a dead worker held, so several suspects are tried one by one.
+        if len(suspects) > 1:
+            yield from _outcomes(client, run, iter([(cell, repeat)]))
+        else:
+            cause = "it killed each worker that ran it, by a crash or for lack of memory"
+            yield cell.fingerprint, repeat, failure(FitError(cause))
+
+
 def _arrivals(
-    client: Client, run: Runner, tasks: Iterator[Task], killers: list[Task]
+    client: Client, run: Runner, tasks: Iterator[Task], suspects: list[Task]
 ) -> Iterator[Arrival]:
-    """Yield the outcomes, and add to `killers` the tasks that Dask gave up on."""
+    """Yield the outcomes, and add to `suspects` the tasks that Dask gave up on."""
     running: dict[Future[Arrival], Task] = {}
     while True:
         if not (threads := _threads(client)):
-            raise FitError(f"the Dask cluster has no worker left. {_RESUME}")
+            oldest = [
+                f" They may have died of repeat {repeat} of {cell.method!r} on {cell.scenario!r}."
+                for cell, repeat in islice(running.values(), 1)
+            ]
+            raise FitError(f"the Dask cluster has no workers left.{''.join(oldest)} {_RESUME}")
         for task in islice(tasks, max(QUEUED_PER_THREAD * threads - len(running), 0)):
             running[client.submit(run, *task, pure=False)] = task
         if not running:
@@ -70,7 +79,7 @@ def _arrivals(
                 try:
                     yield client.sync(fetch, callback_timeout=CONNECT_SECONDS)
                 except KilledWorker:
-                    killers.append(running[future])
+                    suspects.append(running[future])
                 del running[future]
 
 

@@ -58,7 +58,9 @@ class StudyResults:
             # A slash would part groups, and a space the names in a list of coordinates.
             if (legal := re.sub(r"[\s/]", "_", name)) != name:
                 dataset = dataset.assign_coords({name: dataset[name].assign_attrs(long_name=name)})
-                dataset = dataset.rename({name: unused_name(legal, dataset)})
+                dataset = dataset.rename(
+                    {name: unused_name(legal, set(map(str, dataset.variables)))}
+                )
         numeric = [name for name, array in self.dataset.items() if array.dtype.kind in "fi"]
         encoding = {name: {"zlib": True, "complevel": 1} for name in numeric}
         write_netcdf(dataset, path, encoding=encoding)

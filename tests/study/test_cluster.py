@@ -24,10 +24,16 @@ class Fatal(ev.Naive):
 """
 
 
+@pytest.fixture(autouse=True)
+def impatient():
+    settings = {"distributed.scheduler.allowed-failures": 0, "distributed.comm.timeouts.connect": 2}
+    with dask.config.set(settings | {"distributed.deploy.lost-worker-timeout": "10m"}):
+        yield
+
+
 def one_thread(tmp_path, **options):
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
-    with dask.config.set({"distributed.scheduler.allowed-failures": 0}):
-        return LocalCluster(n_workers=1, threads_per_worker=1, **local, **options)
+    return LocalCluster(n_workers=1, threads_per_worker=1, **local, **options)
 
 
 def test_a_repeat_that_kills_its_worker_fails_alone(spec, module, tmp_path):
@@ -46,7 +52,7 @@ def test_a_repeat_that_kills_its_worker_fails_alone(spec, module, tmp_path):
     ("damage", "message"),
     [
         (lambda local: local.sync(local.scheduler.close), "scheduler at .* was lost"),
-        (lambda local: local.scale(0), "no worker left"),
+        (lambda local: local.scale(0), "no workers left"),
     ],
 )
 def test_a_cluster_that_goes_away_loses_no_repeat(damage, message, spec, tmp_path, monkeypatch):
@@ -59,7 +65,8 @@ def test_a_cluster_that_goes_away_loses_no_repeat(damage, message, spec, tmp_pat
         if done == 3:
             damage(local)
 
-    with one_thread(tmp_path) as local, pytest.raises(ev.FitError, match=message):
+    in_process = one_thread(tmp_path, processes=False, protocol="tcp://")
+    with in_process as local, pytest.raises(ev.FitError, match=message):
         ev.run_study(study, folder, scheduler=local.scheduler_address, progress=progress)
     ev.run_study(study, folder, workers=1, progress=lambda done, _: resumed.append(done))
     assert 3 <= resumed[0] == saved[-1] < resumed[-1] == 60
