@@ -54,9 +54,9 @@ def run_missing(
 def run_repeat(cell: Cell, repeat: int) -> Arrival:
     """Run one repeat on one BLAS thread. Whatever goes wrong in it is its outcome."""
     with _ONE_AT_A_TIME:
-        run, threads = _prepared(cell)
-        # The engines' limit comes first, so that a fit on another thread cannot lift it midway.
-        with engine_conditions(), threads.limit(limits=1), ignoring_warnings():
+        run, openmp = _prepared(cell)
+        # BLAS's limit is the whole process's, so only the engines set it. OpenMP's is a thread's.
+        with engine_conditions(), openmp.limit(limits=1), ignoring_warnings():
             try:
                 outcome = run(repeat)
             except MemoryError:
@@ -73,7 +73,7 @@ def _prepared(cell: Cell) -> tuple[Callable[[int], Outcome], ThreadpoolControlle
             f"A worker has different code for {cell.method!r} on {cell.scenario!r}. Give every "
             "worker the same version of eivppl and of your own modules, and restart it."
         )
-    return cell.job.prepare(), ThreadpoolController()
+    return cell.job.prepare(), ThreadpoolController().select(user_api="openmp")
 
 
 def _in_order(missing: dict[Cell, Mask]) -> Iterator[tuple[Cell, int]]:

@@ -31,10 +31,20 @@ def settings():
     }
 
 
+@pytest.fixture(autouse=True)
+def two_blas_threads():
+    # While a thread that has set a limit lives, threadpoolctl lets no other thread change it.
+    with ThreadPoolExecutor(1) as pool:
+        limit = pool.submit(threadpool_limits, 2).result()
+    yield
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(limit.restore_original_limits).result()
+
+
 def assert_overlap_leaves_no_trace(first, second):
     """Each is called with a function to call midway. The first to begin is the first to end."""
     begun, joined, ended = (threading.Event() for _ in range(3))
-    with threadpool_limits(2), ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(2) as pool:
         before = settings()
         # The second may have to wait its turn, so the first does not wait long for it.
         early = pool.submit(first, lambda: (begun.set(), joined.wait(0.3)))
@@ -76,6 +86,7 @@ def repeat(pause):
         (within(quiet_arviz), within(quiet_arviz)),
         (within(figure_style), repeat),
         (within(engine_conditions), repeat),
+        (within(engine_conditions), within(engine_conditions)),
     ],
 )
 def test_reports_checks_and_studies(first, second):
