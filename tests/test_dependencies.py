@@ -12,8 +12,6 @@ SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 PROVIDERS = packages_distributions()
 # xarray imports these for us, to read and write netCDF.
 INDIRECT = {"h5netcdf", "h5py"}
-# Declared ahead of its first use.
-INDIRECT |= {"narwhals"}
 
 
 def names(requirements):

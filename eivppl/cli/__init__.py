@@ -13,7 +13,7 @@ from typing import Any
 from eivppl.errors import FitError, InputError
 
 SUBCOMMANDS = ("fit", "compare", "predict", "study", "sic")
-SIGNED_FLAGS = ("--derive", "--within", "--rho")
+SIGNED_FLAGS = ("--derive", "--within", "--rho", "--missing")
 
 FIT_FAILED = 1
 BAD_INPUT = 2

@@ -68,7 +68,7 @@ def _expected_offsets(model: Model, kept: Indices) -> Array:
     if not count:
         return z
     if population.inputs:
-        coefficients, covariance = true_covariance(population.take(kept))
+        coefficients, covariance = true_covariance(population.take(kept), unbiased=True)
         if not np.linalg.eigvalsh(covariance)[0] > 0:
             names = ", ".join(model.inputs[i].name for i in population.inputs)
             raise FitError(

@@ -114,7 +114,8 @@ def find_units(
     if group is not None:
         first, unit = np.unique(unit[rows], return_inverse=True)
         units = Units(rows, unit, first)
-    check_replicates(inputs, outputs, units)
+    if not sources.table.saved:
+        check_replicates(inputs, outputs, units)
     return units
 
 

@@ -8,7 +8,7 @@ from eivppl.model.population import Population
 from eivppl.numerics.arrays import Array
 
 
-def true_covariance(population: Population) -> tuple[Array, Array]:
+def true_covariance(population: Population, unbiased: bool) -> tuple[Array, Array]:
     """Return the inputs' regression on (1, covariates), and the true inputs' covariance about it.
 
     Both are standardised, as the population is. The covariance need not be positive definite.
@@ -18,7 +18,9 @@ def true_covariance(population: Population) -> tuple[Array, Array]:
     coefficients, _, rank, _ = np.linalg.lstsq(design.T, measured.T)
     residuals = measured - coefficients.T @ design
     noise = np.diag([np.mean(np.square(gain)) for gain in population.gains])
-    return coefficients.T, residuals @ residuals.T / max(measured.shape[1] - rank, 1) - noise
+    return coefficients.T, residuals @ residuals.T / max(
+        measured.shape[1] - rank * unbiased, 1
+    ) - noise
 
 
 def normal_population(population: Population, coefficients: Array, covariance: Array) -> Population:

@@ -19,6 +19,7 @@ from eivppl.model.options import snapshot
 from eivppl.model.quantities import plain_constraints, plain_errors
 from eivppl.model.readings import Reading, Units, read_variable, reduce_reading
 from eivppl.model.row_covariance import read_covariance
+from eivppl.model.sharp import settle_sds
 from eivppl.model.simulate import measure
 from eivppl.model.sources import Sources
 from eivppl.model.tables import changed_source, read_table
@@ -167,7 +168,7 @@ class Problem:
         ]
         for reading in readings[len(curve.inputs) :]:
             assemble.check_discrete(sources, reading, self.response)
-        return readings[: len(curve.inputs)], readings[len(curve.inputs) :]
+        return settle_sds(sources, readings[: len(curve.inputs)], readings[len(curve.inputs) :])
 
     def _channel(self, reading: Reading) -> Channel:
         is_input = reading.name in self.curve.inputs

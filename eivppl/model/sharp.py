@@ -22,7 +22,7 @@ def settle_sds(
     sources: Sources, inputs: Sequence[Reading], outputs: Sequence[Reading]
 ) -> tuple[list[Reading], list[Reading]]:
     """Return the readings with a small sd in each sharp row, and refuse sds that cannot be."""
-    for reading in inputs:
+    for reading in () if sources.table.saved else inputs:
         _check_range(reading)
     # The noise on a row's inputs, as a share of their spread, is about what it carries into y.
     carried = np.sqrt(sum(_relative_noise(reading) ** 2 for reading in inputs))

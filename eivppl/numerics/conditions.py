@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 _controller = cache(ThreadpoolController)
-_lock, _limit, _users = threading.Lock(), ExitStack(), set[object]()
+_lock = threading.Lock()
 
 
 @contextmanager
@@ -19,16 +19,9 @@ def engine_conditions() -> Iterator[None]:
     Their matrices are too thin to gain from threads, and on a busy machine threads that wait for
     one another make a fit ten times slower.
     """
-    # The limit is the whole process's, so the first to enter sets it and the last lifts it.
-    with _lock:
-        if not _users:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
-        _users.add(user := object())
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        with _lock:
-            _users.remove(user)
-            if not _users:
-                _limit.close()
+    # The limit is the whole process's, and only the thread that set it can lift it.
+    with ExitStack() as stack, np.errstate(all="ignore"):
+        if _lock.acquire(blocking=False):
+            stack.callback(_lock.release)
+            stack.enter_context(_controller().limit(limits=1, user_api="blas"))
+        yield

@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from PIL import Image as Bitmap
 
-from eivppl.methods.reference.quiet import ignoring_warnings
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.quiet import ignoring_warnings
 from eivppl.report.page import Image
 
 # Sizes in inches. A page is three SMALL, two HALF or one FULL wide.

@@ -11,9 +11,9 @@ import xarray as xr
 
 from eivppl.arguments import check_count
 from eivppl.errors import InputError
-from eivppl.methods.reference.quiet import ignoring_warnings
 from eivppl.model.simulate import simulate
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.quiet import ignoring_warnings
 from eivppl.resolve import Resolved
 from eivppl.results.datatree import safe_names
 from eivppl.results.diagnostics import is_of_population

@@ -13,7 +13,6 @@ from eivppl.arguments import Progress, settled_seed
 from eivppl.errors import FitError, InputError
 from eivppl.methods.base import Method
 from eivppl.methods.registry import make_method
-from eivppl.model.curves.formula import Formula
 from eivppl.model.problem import Problem
 from eivppl.results.fit import Fit
 from eivppl.study.quantities import Quantity, quantities
@@ -173,9 +172,7 @@ def compare(
     seed = settled_seed(seed)
     left_out = _too_slow(problem) if methods is None else {}
     labelled = _labelled(list(DEFAULT_METHODS) if methods is None else methods)
-    # Otherwise the first method to need these would be charged for importing them.
-    if isinstance(problem.curve, Formula):
-        import_module("sympy")
+    # Otherwise the first method to need it would be charged for importing it.
     if any(method.random for method in labelled.values()):
         import_module("arviz_stats.base")
     outcomes = {

@@ -52,6 +52,7 @@ class Design(Section):
     population: dict[str, AnyLaw] = Field(default_factory=dict)
     data: Any = None
     sheet: str | None = None
+    missing_codes: Any = None
     y: str | list[str] | None = None
     parameters: list[str] | None = None
     sx: Any = None
@@ -75,7 +76,8 @@ class Design(Section):
     def stated(self) -> dict[str, Any]:
         """Return the options of `Problem` that describe the table and its noise."""
         keys = ("y", "parameters", "sx", "sy", "rho", "response", "replicates", "group")
-        return {key: value for key, value in self if key in (*keys, "covariance", "limit")}
+        stated = {key: value for key, value in self if key in (*keys, "covariance", "limit")}
+        return stated | {"missing": self.missing_codes}
 
     def generating(self) -> dict[str, Any]:
         """Return the keys on which the simulated data depend."""

@@ -57,6 +57,8 @@ def study_from_fit(
     """
     problem = fit.problem
     options = {key: value for key, value in problem.options.items() if value is not None}
+    if options.pop("missing", None) is not None:
+        options["missing_codes"] = []  # The columns that were used hold none any more.
     table = dict(problem.sources.used)
 
     def as_column(given: Any, name: str) -> Any:

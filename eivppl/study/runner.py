@@ -13,9 +13,9 @@ from threadpoolctl import ThreadpoolController
 
 from eivppl.arguments import Progress
 from eivppl.errors import FitError, InputError
-from eivppl.methods.reference.quiet import ignoring_warnings
 from eivppl.numerics.arrays import Mask
 from eivppl.numerics.conditions import engine_conditions
+from eivppl.numerics.quiet import ignoring_warnings
 from eivppl.study.cells import Arrival, Cell, Outcome, digest, failure
 from eivppl.study.schema import MAX_CELLS
 from eivppl.study.store import Store

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -76,7 +77,7 @@ class CriterionJob:
     seed: int
 
     def definition(self) -> dict[str, Any]:
-        return dict(plain(vars(self)))
+        return dict(plain(vars(self))) | {"eivppl": version("eivppl")}
 
     def prepare(self) -> Callable[[int], Outcome]:
         design, ridges = self.design, self.ridges.values()

@@ -29,7 +29,7 @@ DATA = {
         ({"sx": -1}, "sx .* is negative"),
         ({"sx": np.nan}, "finite number"),
         ({"sx": [0.1, 0.2]}, "each of the 6 rows"),
-        ({"sy": 0}, "sy .* is zero"),
+        ({"sx": 0, "sy": 0}, "sy .* is zero"),
         ({"sy": "words"}, "row 3"),
         ({"sy": "empty"}, "y, or its sd, is missing in every row"),
         ({"sy": ev.Berkson(1)}, "set point"),
@@ -39,7 +39,7 @@ DATA = {
         ({"curve": "w ~ a + b*x", "sy": ev.Relative(0.1)}, "not positive in rows 1, 3"),
         ({"rho": 1}, "strictly between"),
         ({"limit": "w"}, 'Write "upper"'),
-        ({"limit": ["<"] * 6, "sy": [np.nan] + [1] * 5}, "never dropped"),
+        ({"limit": ["<"] * 6, "sx": [np.nan] + [1] * 5}, "never dropped"),
         ({"limit": {"x": ["<"] + [""] * 5}, "population": "flat"}, "not flat"),
         ({"response": "binary", "sy": None}, "neither 0 nor 1"),
         ({"response": "count", "sy": None}, "not a count"),
@@ -102,7 +102,7 @@ def test_bad_input_is_named(options, message):
 )
 def test_a_series_is_never_paired_with_the_wrong_rows(option, values):
     frame = pd.DataFrame(DATA, index=[10, 3, 7, 1, 5, 2])
-    series, options = pd.Series(values, index=frame.index), {"sx": 0.1, "sy": 0.2}
+    series, options = pd.Series(values, index=frame.index), {"sx": 0.4, "sy": 0.2}
     by_label = ev.fit(LINE, frame, **options | {option: series})
     assert by_label.estimates == ev.fit(LINE, DATA, **options | {option: values}).estimates
     for data in (frame, dict(frame)):

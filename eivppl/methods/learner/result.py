@@ -10,6 +10,7 @@ from eivppl.errors import InputError
 from eivppl.methods.learner.curve import Regressor, Regressors, predictions
 from eivppl.model.density import Model
 from eivppl.model.problem import Problem
+from eivppl.model.sources import Sources
 from eivppl.model.tables import as_numbers, read_table
 from eivppl.numerics.arrays import Array
 from eivppl.results.population import FittedPopulation
@@ -64,7 +65,10 @@ class LearnerFit:
         """Return the curve at true inputs: a table, or an array (rows,) or (rows, inputs)."""
         names = self.problem.curve.inputs
         if is_table(x):
-            x = np.column_stack([*map(read_table(x).numbers, names)])
+            new = Sources(
+                read_table(x), None, self.problem.options["missing"], self.problem.sources
+            )
+            x = np.column_stack([*map(new.numbers, names)])
         points = as_numbers(x, "x")
         points = points.reshape(-1, 1) if points.ndim < 2 else points
         if points.shape[1:] != (len(names),) or not np.isfinite(points).all():

@@ -32,6 +32,7 @@ def fit_learner(
     replicates: Any = None,
     group: Any = None,
     population: Any = "auto",
+    missing: Any = None,
     sampler: Sampler | None = None,
     iterations: int = 100,
     draws: int = 1,
@@ -48,7 +49,7 @@ def fit_learner(
     ----------
     regressor
         An object with `fit(X, y)` and `predict(X)` that fits by least squares. It is copied.
-    data, sx, sy, y, replicates, group, population
+    data, sx, sy, y, replicates, group, population, missing
         As for `Problem`. The inputs are the keys of `sx`, or else the column "x".
     sampler : Sampler, optional
         By default `OneStep()`. `OneStep("paper")` calls `predict` less often, but mixes slowly.
@@ -74,7 +75,14 @@ def fit_learner(
     inputs = tuple(sx) if isinstance(sx, Mapping) else ("x",)
     curve = Regressors(f"{y} ~ {type(regressor).__name__} of {', '.join(inputs)}", inputs, y)
     problem = Problem(
-        curve, data, sx=sx, sy=sy, replicates=replicates, group=group, population=population
+        curve,
+        data,
+        sx=sx,
+        sy=sy,
+        replicates=replicates,
+        group=group,
+        population=population,
+        missing=missing,
     )
     _check(problem)
     check_count(folds, "folds", 1, min(problem.rows, 100))

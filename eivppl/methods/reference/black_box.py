@@ -8,10 +8,10 @@ import pytensor.tensor as pt
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_funcify
 
-from eivppl.methods.reference.quiet import ignoring_warnings
 from eivppl.methods.reference.tracing import Tensor
 from eivppl.model.curves.base import Curve
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.quiet import ignoring_warnings
 
 
 class _CurveOp(Op):  # type: ignore[misc]

@@ -10,7 +10,6 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import graph_inputs
 
 from eivppl.methods.reference.black_box import black_box_tensors
-from eivppl.methods.reference.quiet import ignoring_warnings
 from eivppl.methods.reference.tracing import Tensor, Traced, as_tensor, tensor_function
 from eivppl.model.curves.base import Curve
 from eivppl.model.curves.expansion import Expansion
@@ -21,6 +20,7 @@ from eivppl.model.curves.network import NetworkCurve
 from eivppl.model.curves.probing import agree, beyond, trial_parameters
 from eivppl.model.curves.spline import SplineCurve
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.quiet import ignoring_warnings
 
 _traces: WeakKeyDictionary[Function, bool] = WeakKeyDictionary()
 

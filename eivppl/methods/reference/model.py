@@ -103,6 +103,11 @@ def _add_offsets(
         z, channel = space.unknown(space.stored.offsets[i], mean, spread), _in_units_of_z(space, i)
         sd = noise.noise_sd(space, channel, levels)
         noise.observe(space, channel, z, sd, levels)
+        if channel.side is not None and channel.side.any():
+            # A density of z holds dx*/dz, and the probability of a limit does not.
+            unit = np.broadcast_to(resolved.model.curve.scales[i], len(channel.side))
+            jacobian = pt.log(space.hold(unit[channel.side != 0])).sum()
+            pm.Potential(space.name(f"{channel.name}_limit_units"), jacobian)
         offsets.append(z)
         errors.append((space.hold(channel.observed) - z) / sd)
     return offsets, errors

@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from eivppl.methods.reference.measurements import Measurements
 from eivppl.methods.reference.tracing import Tensor
 from eivppl.methods.reference.workspace import Workspace
 from eivppl.model.channel import Channel
@@ -161,9 +162,12 @@ def add_remainder(space: Workspace, channel: Channel, levels: Variables) -> None
     """
     replicated, raw = np.ndim(channel.replicates) > 0, space.measurements[channel.name]
     measured = (raw.side == 0) & (not space.problem.readings[channel.name].berkson)
-    if channel.discrete or not (replicated or channel.logarithmic) or not measured.any():
+    if not (replicated or channel.logarithmic) or not measured.any():
         return
     hold, unit = space.hold, raw.unit[measured]
+    if channel.discrete:
+        pm.Potential(space.name(f"{channel.name}_remainder"), _given_totals(space, channel, raw))
+        return
     sd = mean_sd = np.float64(1)  # With single measurements, any sd cancels.
     if replicated:
         level = levels[channel.level] if channel.level else np.float64(1)
@@ -173,3 +177,16 @@ def add_remainder(space: Workspace, channel: Channel, levels: Variables) -> None
     each = pm.logp(kind.dist(hold(channel.observed[unit]), sd), hold(raw.values[measured]))
     means = pm.logp(pm.Normal.dist(0.0, mean_sd), np.zeros(len(np.unique(unit))))
     pm.Potential(space.name(f"{channel.name}_remainder"), each.sum() - means.sum())
+
+
+def _given_totals(space: Workspace, channel: Channel, raw: Measurements) -> Tensor:
+    """Return the log probability of replicated responses given their totals, at any true value."""
+    units = np.unique(raw.unit)
+    each, totals, counts = (
+        space.hold(values, "int64")
+        for values in (raw.values, channel.observed[units], channel.replicates[units])
+    )
+    one, whole = pm.Poisson.dist(np.float64(1)), pm.Poisson.dist(counts.astype("float64"))
+    if channel.family == "binary":
+        one, whole = pm.Bernoulli.dist(np.float64(0.5)), pm.Binomial.dist(counts, np.float64(0.5))
+    return pm.logp(one, each).sum() - pm.logp(whole, totals).sum()

@@ -13,12 +13,12 @@ import pytensor
 import pytensor.tensor as pt
 
 from eivppl.methods.reference.measurements import Measurements
-from eivppl.methods.reference.quiet import ignoring_warnings
 from eivppl.methods.reference.tracing import Tensor
 from eivppl.model.channel import Channel
 from eivppl.model.density import Model
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Values
+from eivppl.numerics.quiet import ignoring_warnings
 from eivppl.results.datatree import unused_name
 
 _PYTENSOR = threading.RLock()

@@ -1,6 +1,5 @@
 """A curve given as any Python function."""
 
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from typing import Any
@@ -19,6 +18,7 @@ from eivppl.model.curves.probing import (
 from eivppl.model.curves.roles import Columns, assign_roles
 from eivppl.model.curves.signature import Call, argument_names, function_name
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.quiet import ignoring_warnings
 
 _SAMPLE_POINTS = 7
 _NOTICEABLE_NOISE = 1e-12
@@ -56,7 +56,7 @@ class Function(Curve):
         self.trials = trial_parameters(self.sample, len(parameters))
         self._spreads = [float(np.ptp(column) or abs(column[0]) or 1) for column in self.sample]
         caller = Caller(self.call, names, len(inputs), len(outputs))
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"), ignoring_warnings():
             self._evaluate = choose_evaluator(caller, self.sample, self.trials)
             self.linear = linear_parameters(self._evaluate, self.sample, self.trials)
             noise = relative_noise(self._evaluate, self.sample, self.trials)

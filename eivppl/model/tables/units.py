@@ -94,5 +94,7 @@ def _quantity(values: Any, unit: Unit, native: Unit, difference: bool) -> Any:
 
         unit = parse(unit if "astropy" in library(unit) else str(unit))
         return values * (getattr(unit, "function_unit", unit) if difference else unit)
+    if isinstance(native, str):
+        raise ValueError("neither unit is a library's")
     kind, name = type(1 * native), str(unit)
     return kind(values, name) - kind(0, name) if difference else kind(values, name)

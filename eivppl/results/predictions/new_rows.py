@@ -101,7 +101,7 @@ def _population(fit: "Fit") -> Population:
         return fit.model.population
     if not stated.size:
         return stated
-    coefficients, covariance = true_covariance(stated)
+    coefficients, covariance = true_covariance(stated, unbiased=False)
     # Where noise explains all of the readings' spread, the true inputs have next to none.
     variances, axes = np.linalg.eigh(covariance)
     return normal_population(stated, coefficients, axes * variances.clip(1e-12) @ axes.T)

@@ -90,6 +90,8 @@ class Points:
             if noise is not None:
                 raise InputError(f"a {fitted.family} response has no sy; leave it out")
             return channel
+        if noise is None and fitted.level and fitted.level not in fit.estimates:
+            return replace(channel, sd=fit.problem.model.input_levels[fitted.level])
         if noise is None and fitted.level:
             return replace(channel, level=fitted.level)
         if noise is None:

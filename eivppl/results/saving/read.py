@@ -136,7 +136,8 @@ def _model(problem: Problem, saved: dict[str, Any]) -> Model:
             mixture = Mixture(chosen["parts"], chosen["centre"], chosen["spread"])
             population = problem.with_options(population=mixture).model.population
         population = replace(population, parts=chosen["parts"], has_prior=chosen["has_prior"])
-    return replace(model, outputs=outputs, population=population)
+    inputs = tuple(c if c.level in saved["names"] else c.as_stated() for c in model.inputs)
+    return replace(model, inputs=inputs, outputs=outputs, population=population)
 
 
 def _resolved(model: Model, posterior: Any, point: Any, derivatives: Any, **rest: Any) -> Resolved:
