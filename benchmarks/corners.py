@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 
 import eivppl as ev
+from eivppl.data import read_table
 from eivppl.methods.registry import make_method
-from eivppl.model.tables import read_table
 
 # Not a curve or a population that anything was tuned on.
 FORMULA = "y ~ top*exp(-lag*exp(-rate*x))"

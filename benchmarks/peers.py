@@ -5,7 +5,7 @@ from time import perf_counter
 import numpy as np
 from scipy.optimize import least_squares
 
-from eivppl.results.diagnostics import diagnose
+from eivppl.inference.diagnostics import diagnose
 
 
 def timed(work, repeats=3, enough=2.0):
@@ -25,7 +25,7 @@ class Nutpie:
     """
 
     def __init__(self, problem):
-        from eivppl.methods.reference import compiling
+        from eivppl.reference import compiling
 
         self.names = list(problem.model.curve.parameters)
         self.compiled = compiling.storing_only(compiling.nutpie_model(problem), self.names)
@@ -34,7 +34,7 @@ class Nutpie:
         self.ess = min(row["ess"] for row in table.values())
 
     def sample(self, draws, seed):
-        from eivppl.methods.reference.sampling import sample
+        from eivppl.reference.sampling import sample
 
         settings = {"draws": draws, "tune": 400, "chains": 4, "seed": seed + 1}
         return sample(self.compiled, self.names, lambda made: None, **settings)

@@ -18,9 +18,9 @@ from designs import DESIGNS
 from peers import PYMC_SCRIPT, Nutpie, odrpack_fit, papers_loop, timed
 
 import eivppl as ev
-from eivppl.methods.sem.maximise import maximise
-from eivppl.resolve import resolve
-from eivppl.samplers.target import Target
+from eivppl.inference.choice.resolve import resolve
+from eivppl.sem.maximise import maximise
+from eivppl.sem.samplers.target import Target
 
 HERE = Path(__file__).parent
 

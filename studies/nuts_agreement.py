@@ -14,7 +14,7 @@ from scipy import special, stats
 from sklearn.mixture import GaussianMixture
 
 import eivppl as ev
-from eivppl.results.diagnostics import worst
+from eivppl.inference.diagnostics import worst
 
 QUADRATURE_DRAWS, NUTS_DRAWS, DENSE_DRAWS, GRID = 16_000, 5_000, 24_000, 400
 FEATURE_ROWS, COMBINATIONS = 200, 6
@@ -137,7 +137,7 @@ def check_designs(names):
         parts = ev.Quadrature().fit(problem).model.population.parts
         ours = attempt(ev.Quadrature(draws=QUADRATURE_DRAWS), problem)
         # Where the dense sum decides anyway, NUTS gets one run and no longer ones.
-        one_run = patch("eivppl.methods.reference.nuts.BUDGET", 0)
+        one_run = patch("eivppl.methods.nuts.BUDGET", 0)
         with one_run if name in ALWAYS_DENSE else nullcontext():
             nuts = attempt(ev.NUTS(draws=NUTS_DRAWS, tune=800), problem)
         references = {"NUTS": chain_summaries(nuts)} if nuts.converged else {}

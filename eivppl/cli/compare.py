@@ -52,8 +52,8 @@ def run(arguments: argparse.Namespace) -> None:
     check_outputs([arguments.output], input_files(arguments.data, options))
 
     from eivppl.arguments import settled_seed
+    from eivppl.comparison.methods import compare
     from eivppl.model.problem import Problem
-    from eivppl.study.compare import compare
 
     methods = None
     if arguments.method:
@@ -63,7 +63,7 @@ def run(arguments: argparse.Namespace) -> None:
     if len(curves) == 1:
         problem = Problem(curves[0], arguments.data, **options)
     else:
-        from eivppl.study.selection import compare_curves
+        from eivppl.comparison.curves import compare_curves
 
         selection = compare_curves(curves, arguments.data, seed=seed, watch=progress_bar, **options)
         problem = selection.scores[selection.best].fit.problem

@@ -26,7 +26,7 @@ def add_derive_flag(parser: argparse.ArgumentParser) -> None:
 
 def check_expressions(problem: "Problem", expressions: Sequence[str]) -> None:
     """Refuse a mistyped expression before the fit, and not after it."""
-    from eivppl.model.curves.formula import Formula
+    from eivppl.curves.formula import Formula
 
     for expression in expressions:
         Formula(expression, [*problem.fixed, *problem.model.with_scatter().names], [], ["value"])

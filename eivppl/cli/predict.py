@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
     settings = _settings(arguments)
     check_outputs([arguments.output], [arguments.fit, arguments.data or arguments.fit])
 
-    from eivppl.model.tables import read_table
+    from eivppl.data import read_table
     from eivppl.results.saving import load
 
     fit = load(arguments.fit)

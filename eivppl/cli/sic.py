@@ -7,7 +7,7 @@ from eivppl.cli.common import Subparsers, add_command, add_data, print_json
 from eivppl.errors import InputError
 
 if TYPE_CHECKING:
-    from eivppl.model.tables import Table
+    from eivppl.data import Table
     from eivppl.numerics.arrays import Array
 
 _EXAMPLES = """\
@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
     """Choose, and print the choice."""
     import numpy as np
 
-    from eivppl.model.tables import read_table
+    from eivppl.data import read_table
     from eivppl.ridge import CRITERIA, kernel_ridge
 
     ridges, widths = _grid(arguments.ridge, "ridge"), _grid(arguments.width, "width")

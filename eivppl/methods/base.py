@@ -10,16 +10,16 @@ import numpy as np
 
 from eivppl.arguments import Progress, no_progress, settled_seed
 from eivppl.errors import FitError, InputError
-from eivppl.marginal.valley import exponential_tilt
-from eivppl.model.density import Model
+from eivppl.inference.choice.resolved import Resolved
+from eivppl.inference.diagnostics import curve_points, diagnose, watched
+from eivppl.inference.start.least_squares import output_spread
+from eivppl.model.parameters.valley import exponential_tilt
 from eivppl.model.problem import Problem
+from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
-from eivppl.resolve import Resolved
-from eivppl.resolve.trial import output_spread
-from eivppl.results.cautions import cautions, misfit
-from eivppl.results.diagnostics import curve_points, diagnose, watched
 from eivppl.results.fit import Fit
+from eivppl.results.notes import cautions, misfit
 from eivppl.wording import join_words
 
 # In standard errors.

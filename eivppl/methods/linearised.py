@@ -5,12 +5,12 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from eivppl.arguments import Progress
+from eivppl.inference.choice.resolve import resolve
 from eivppl.methods.base import Method, mode_fit
 from eivppl.model.latent import LatentCurve
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array, total
 from eivppl.numerics.gaussian import Vector
-from eivppl.resolve import resolve
 from eivppl.results.fit import Fit
 
 SLOPE_STEP = 1e-3

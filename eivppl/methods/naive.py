@@ -6,7 +6,7 @@ import numpy as np
 
 from eivppl.arguments import Progress
 from eivppl.methods.base import Method
-from eivppl.methods.textbook import Textbook
+from eivppl.methods.least_squares.weighted import Textbook
 from eivppl.model.problem import Problem
 from eivppl.results.fit import Fit
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from eivppl.arguments import Progress
 from eivppl.errors import InputError
+from eivppl.inference.start.search import SEARCH_ROWS, Search
 from eivppl.methods.base import Method
-from eivppl.methods.joint_cost import CorrelatedRowsCost, JointCost
-from eivppl.methods.textbook import CONVINCING_ROWS, Textbook
+from eivppl.methods.least_squares.orthogonal import CorrelatedRowsCost, JointCost
+from eivppl.methods.least_squares.weighted import CONVINCING_ROWS, Textbook
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.least_squares import minimise
-from eivppl.resolve.start import SEARCH_ROWS, Search
 from eivppl.results.fit import Fit
 
 # Squares of the distance left, in standard errors. With many rows, an error is far fewer digits.

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eivppl.arguments import Progress, check_count
+from eivppl.inference.choice.resolve import resolve
+from eivppl.inference.sampling.checked import sample_posterior
 from eivppl.methods.base import Method, mode_fit, tilted
-from eivppl.methods.draws import sample_posterior
 from eivppl.model.problem import Problem
-from eivppl.resolve import resolve
 from eivppl.results.fit import Fit
 
 

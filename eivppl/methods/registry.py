@@ -9,6 +9,7 @@ import numpy as np
 
 from eivppl.arguments import Progress
 from eivppl.errors import InputError
+from eivppl.inference.choice.resolve import resolve
 from eivppl.methods.base import Method
 from eivppl.methods.linearised import Linearised
 from eivppl.methods.naive import Naive
@@ -18,11 +19,10 @@ from eivppl.methods.regression_calibration import RegressionCalibration
 from eivppl.methods.sem import SEM
 from eivppl.methods.simex import SIMEX
 from eivppl.model.problem import Problem, check_options
-from eivppl.resolve import resolve
 from eivppl.results.fit import Fit
-from eivppl.samplers.accept_reject import AcceptReject
-from eivppl.samplers.metropolis import Metropolis
-from eivppl.samplers.one_step import OneStep
+from eivppl.sem.samplers.accept_reject import AcceptReject
+from eivppl.sem.samplers.metropolis import Metropolis
+from eivppl.sem.samplers.one_step import OneStep
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ METHODS: dict[str, Callable[[], type[Method]]] = {
     "naive": lambda: Naive,
     "odr": lambda: ODR,
     "quadrature": lambda: Quadrature,
-    "nuts": lambda: import_module("eivppl.methods.reference.nuts").NUTS,
+    "nuts": lambda: import_module("eivppl.methods.nuts").NUTS,
     **dict.fromkeys(["sem", *SAMPLERS], lambda: SEM),
     "linearised": lambda: Linearised,
     "simex": lambda: SIMEX,

@@ -7,11 +7,11 @@ import numpy as np
 from eivppl.arguments import Progress
 from eivppl.errors import FitError
 from eivppl.methods.base import Method
+from eivppl.methods.least_squares.weighted import Textbook, corrected
 from eivppl.methods.naive import Naive
-from eivppl.methods.textbook import Textbook, corrected
-from eivppl.model.density import Model
-from eivppl.model.moments import normal_population, true_covariance
+from eivppl.model.population.moments import normal_population, true_covariance
 from eivppl.model.problem import Problem
+from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array, Indices
 from eivppl.numerics.gaussian import dot, solve_lower
 from eivppl.results.fit import Fit

@@ -6,8 +6,8 @@ import numpy as np
 
 from eivppl.arguments import Progress, check_count
 from eivppl.methods.base import Method
+from eivppl.methods.least_squares.weighted import Textbook, corrected
 from eivppl.methods.naive import Naive
-from eivppl.methods.textbook import Textbook, corrected
 from eivppl.model.problem import Problem
 from eivppl.numerics.least_squares import normal_equations
 from eivppl.results.fit import Fit

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from eivppl.curves.base import Curve
+from eivppl.data import as_numbers
+from eivppl.data.sources import Sources
 from eivppl.errors import InputError
-from eivppl.model.channel import Channel, Family
-from eivppl.model.curves.base import Curve
+from eivppl.model.noise.channel import Channel, Family
+from eivppl.model.noise.outputs import OutputNoise
+from eivppl.model.noise.readings import Reading, Units, pooled_level
+from eivppl.model.noise.replicates import check_replicates
 from eivppl.model.options import FixedPopulation, Mixture, StudentT
-from eivppl.model.outputs import OutputNoise
-from eivppl.model.population import Population
-from eivppl.model.priors import Prior
-from eivppl.model.readings import Reading, Units, pooled_level
-from eivppl.model.replicates import check_replicates
-from eivppl.model.sources import Sources
-from eivppl.model.tables import as_numbers
+from eivppl.model.parameters.priors import Prior
+from eivppl.model.population.mixture import Population
 from eivppl.numerics.arrays import Array, Values
 from eivppl.numerics.gaussian import cholesky
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from eivppl.model.curves.base import Curve
+from eivppl.curves.base import Curve
 from eivppl.numerics.arrays import Array, Values
 from eivppl.numerics.gaussian import Vector
 from eivppl.numerics.rows import PerRow

@@ -7,10 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from eivppl.arguments import check_count
+from eivppl.curves.shapes import Kernel, Network, Spline
+from eivppl.data.values import real
 from eivppl.errors import InputError
-from eivppl.model.curves.shapes import Kernel, Network, Spline
-from eivppl.model.priors import Gamma, GammaPrecision, HalfNormal, LogNormal, Normal, Uniform
-from eivppl.model.tables.values import real
+from eivppl.model.parameters.priors import (
+    Gamma,
+    GammaPrecision,
+    HalfNormal,
+    LogNormal,
+    Normal,
+    Uniform,
+)
 
 MOST_PARTS = 10
 

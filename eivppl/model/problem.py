@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from eivppl.curves.base import Curve
+from eivppl.curves.build import build_curve
+from eivppl.data import changed_source, read_table
+from eivppl.data.sources import Sources
+from eivppl.data.units import has_unit
 from eivppl.errors import InputError
 from eivppl.model import assemble
-from eivppl.model.channel import Channel
-from eivppl.model.constraints import read_constraints, read_fixed
-from eivppl.model.curves.base import Curve
-from eivppl.model.curves.build import build_curve
-from eivppl.model.density import Model, admits_scatter, scatter_name
 from eivppl.model.latent import LatentCurve
+from eivppl.model.noise.channel import Channel
+from eivppl.model.noise.readings import Reading, Units, read_variable, reduce_reading
+from eivppl.model.noise.row_covariance import read_covariance
+from eivppl.model.noise.sharp import settle_sds
 from eivppl.model.options import snapshot
+from eivppl.model.parameters.constraints import read_constraints, read_fixed
 from eivppl.model.quantities import plain_constraints, plain_errors
-from eivppl.model.readings import Reading, Units, read_variable, reduce_reading
-from eivppl.model.row_covariance import read_covariance
-from eivppl.model.sharp import settle_sds
+from eivppl.model.rows import Model, admits_scatter, scatter_name
 from eivppl.model.simulate import measure
-from eivppl.model.sources import Sources
-from eivppl.model.tables import changed_source, read_table
-from eivppl.model.tables.units import has_unit
 from eivppl.numerics.arrays import Array, Indices
 
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from eivppl.data.sources import Sources
+from eivppl.data.units import DIMENSIONLESS, Unit, has_unit
 from eivppl.errors import InputError
-from eivppl.model.channel import Channel
-from eivppl.model.density import scatter_name
+from eivppl.model.noise.channel import Channel
 from eivppl.model.options import Asymmetric, Berkson, Relative
-from eivppl.model.priors import Prior
-from eivppl.model.sources import Sources
-from eivppl.model.tables.units import DIMENSIONLESS, Unit, has_unit
+from eivppl.model.parameters.priors import Prior
+from eivppl.model.rows import scatter_name
 
 
 def plain_noise(sources: Sources, noise: Any, unit: Unit, what: str) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from eivppl.model.density import Model
+from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
 
 

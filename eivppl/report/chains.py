@@ -6,8 +6,8 @@ import arviz as az
 import numpy as np
 from matplotlib.figure import Figure
 
-from eivppl.methods.reference.nuts import R_HAT_LIMIT
-from eivppl.methods.sem.record import MOST_R_HAT
+from eivppl.inference.diagnostics import is_of_population, worst
+from eivppl.methods.nuts import R_HAT_LIMIT
 from eivppl.numerics.arrays import Array
 from eivppl.report.data_plots import shown_rows
 from eivppl.report.figures import GREY, HALF, PALETTE, arviz_figure, embed, in_legend, new_axes
@@ -24,8 +24,8 @@ from eivppl.report.page import (
     Tone,
     number,
 )
-from eivppl.results.diagnostics import is_of_population, worst
 from eivppl.results.fit import Fit
+from eivppl.sem.record import MOST_R_HAT
 
 MOST_SERIES = 4
 MOST_STEPS = 600

@@ -6,6 +6,8 @@ import arviz as az
 import numpy as np
 import xarray as xr
 
+from eivppl.comparison import checks
+from eivppl.comparison.methods import attempt
 from eivppl.errors import InputError
 from eivppl.methods.quadrature import Quadrature
 from eivppl.report.data_plots import MOST_PANELS
@@ -24,8 +26,6 @@ from eivppl.report.page import (
 )
 from eivppl.results.datatree import safe_names
 from eivppl.results.fit import Fit
-from eivppl.study import checks
-from eivppl.study.compare import attempt
 from eivppl.wording import join_words, sentence
 
 SHOWN_DATA_SETS = 25

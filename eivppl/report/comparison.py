@@ -1,13 +1,13 @@
 """The report of a comparison of methods."""
 
+from eivppl.comparison.curves import Selection
+from eivppl.comparison.methods import AGREEMENT, Comparison
 from eivppl.report import estimates, forest, sections
 from eivppl.report.chains import convergence_section
 from eivppl.report.checks import check_section
 from eivppl.report.figures import figure_style, method_colours
 from eivppl.report.page import Block, Bullets, Gallery, Page, Section, number
 from eivppl.report.selection import selection_findings, selection_section
-from eivppl.study.compare import AGREEMENT, Comparison
-from eivppl.study.selection import Selection
 
 
 @figure_style()

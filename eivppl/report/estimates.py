@@ -6,12 +6,12 @@ from typing import Any
 
 from scipy.special import chdtrc
 
+from eivppl.comparison.methods import AGREEMENT, Comparison
 from eivppl.errors import InputError
 from eivppl.methods.registry import Auto
 from eivppl.model.problem import Problem
 from eivppl.report.page import MISSING, Cell, Table, Tone, number, number_beside, plus_minus
 from eivppl.results.fit import Fit
-from eivppl.study.compare import AGREEMENT, Comparison
 from eivppl.wording import counted, join_words, sentence
 
 MOST_NAMED = 5

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
+from eivppl.comparison.methods import AGREEMENT, Comparison
 from eivppl.report.data_plots import MOST_PANELS
 from eivppl.report.figures import GREY, HALF, INK, MARKERS, embed, in_legend, legend_below, new_axes
 from eivppl.report.page import Image, number
-from eivppl.study.compare import AGREEMENT, Comparison
 from eivppl.wording import shortened
 
 

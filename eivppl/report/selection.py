@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from eivppl.comparison.curves import Score, Selection
 from eivppl.report import sections
 from eivppl.report.estimates import wrapped
 from eivppl.report.figures import GREY, embed, figure_style, method_colours
@@ -18,7 +19,6 @@ from eivppl.report.page import (
     number_beside,
     plus_minus,
 )
-from eivppl.study.selection import Score, Selection
 from eivppl.wording import counted, join_words, sentence
 
 # Smaller differences in elpd, or ones within two standard errors, do not separate curves.

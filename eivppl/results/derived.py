@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from eivppl.curves.base import Curve
+from eivppl.curves.formula import Formula
+from eivppl.curves.function import Function
+from eivppl.curves.parser import parse
+from eivppl.curves.signature import Call, argument_names, function_name
 from eivppl.errors import InputError
-from eivppl.marginal.extremes import ellipsoid_extreme, highest_between, profile_extreme
-from eivppl.model.curves.base import Curve
-from eivppl.model.curves.formula import Formula
-from eivppl.model.curves.function import Function
-from eivppl.model.curves.parser import parse
-from eivppl.model.curves.signature import Call, argument_names, function_name
+from eivppl.inference.extremes import ellipsoid_extreme, highest_between, profile_extreme
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
-from eivppl.results.intervals import check_level, multiplier, profile_depth
 from eivppl.results.predictions.band import COLUMNS, Band
+from eivppl.results.uncertainty import check_level, multiplier, profile_depth
 
 if TYPE_CHECKING:
     from eivppl.results.fit import Fit

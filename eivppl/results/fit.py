@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from eivppl.errors import InputError
-from eivppl.model.density import Model
+from eivppl.inference.choice.resolved import Resolved
+from eivppl.inference.diagnostics import watched
 from eivppl.model.problem import Problem
+from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
-from eivppl.resolve import Resolved
-from eivppl.results import display, intervals
-from eivppl.results.diagnostics import watched
+from eivppl.results import display
+from eivppl.results import uncertainty as intervals
 from eivppl.results.population import FittedPopulation
 
 if TYPE_CHECKING:

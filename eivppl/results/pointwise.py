@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from eivppl.errors import InputError
-from eivppl.marginal.likelihood import Likelihood, choose_effort
-from eivppl.marginal.nearby import POINTS_PER_BATCH, NearbyLikelihood
-from eivppl.model.density import Model
+from eivppl.inference.choice.resolved import Resolved
+from eivppl.inference.marginal.likelihood import Likelihood, choose_effort
+from eivppl.inference.sampling.fixed_rules import POINTS_PER_BATCH, NearbyLikelihood
+from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array, total
 from eivppl.numerics.conditions import engine_conditions
-from eivppl.resolve import Resolved
 
 if TYPE_CHECKING:
     from eivppl.results.fit import Fit

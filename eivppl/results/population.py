@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eivppl.model.density import Model
+from eivppl.model.rows import Model
 from eivppl.numerics.arrays import LOG_ROOT_2PI, Array
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtri
 
-from eivppl.model.density import Conditional
+from eivppl.model.rows import Conditional
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
 

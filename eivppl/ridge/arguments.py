@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from eivppl.data import as_numbers
 from eivppl.errors import InputError
-from eivppl.model.tables import as_numbers
 from eivppl.numerics.arrays import Array
 
 MAX_ROWS = 200_000

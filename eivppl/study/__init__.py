@@ -1,1 +1,1 @@
-"""Comparisons of methods, on one data set or on many simulated ones."""
+"""Simulation studies."""

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from eivppl.errors import FitError, InputError
+from eivppl.inference.choice.resolve import resolve
 from eivppl.model.problem import Problem
-from eivppl.resolve import resolve
 from eivppl.results.fit import Fit
 from eivppl.study.crossing import FittingSpec
 from eivppl.study.summary import summarise

@@ -14,7 +14,7 @@ from eivppl.errors import InputError
 from eivppl.files import user_path
 from eivppl.study.cells import Cell, Outcome
 from eivppl.study.design import Design, read_curve
-from eivppl.study.entrants import Budget, Entrant, takes_budget
+from eivppl.study.estimators import Budget, Entrant, takes_budget
 from eivppl.study.schema import Factors, choices, cross, label, plain, under
 from eivppl.study.spec import Spec, check_cell_count
 from eivppl.study.usercode import is_reference, source_digest

@@ -6,7 +6,7 @@ import numpy as np
 
 from eivppl.numerics.arrays import Array
 from eivppl.results.fit import Fit
-from eivppl.results.intervals import multiplier
+from eivppl.results.uncertainty import multiplier
 
 CURVE_POINTS = 5
 

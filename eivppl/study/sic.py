@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from eivppl.curves.formula import Formula
 from eivppl.errors import InputError
-from eivppl.model.curves.formula import Formula
 from eivppl.numerics.arrays import Array
 from eivppl.ridge.arguments import MAX_RIDGES
 from eivppl.ridge.path import Noise

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from eivppl.errors import InputError
-from eivppl.model.density import scatter_name
 from eivppl.model.problem import Problem
+from eivppl.model.rows import scatter_name
 from eivppl.numerics.arrays import Array
 from eivppl.study.cells import digest, stream
+from eivppl.study.data_generation import Columns, FittedWorld, StatedWorld, World
 from eivppl.study.design import Design, problem_options
 from eivppl.study.schema import choices, plain
-from eivppl.study.worlds import Columns, FittedWorld, StatedWorld, World
 
 
 @dataclass(frozen=True)

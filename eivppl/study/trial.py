@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from eivppl.curves.formula import Formula
 from eivppl.errors import FitError, InputError
-from eivppl.model.curves.formula import Formula
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.results.fit import Fit
 from eivppl.study.cells import Outcome, failure
+from eivppl.study.data_generation import Columns
 from eivppl.study.design import problem_options
 from eivppl.study.schema import under
 from eivppl.study.simulate import Simulator
 from eivppl.study.summary import NOISE
-from eivppl.study.worlds import Columns
 
 if TYPE_CHECKING:
     import xarray as xr

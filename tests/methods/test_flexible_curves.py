@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import eivppl as ev
-from eivppl.marginal.mode import evaluate
-from eivppl.methods.sem.record import error_of_mean
-from eivppl.resolve import resolve
+from eivppl.inference.choice.resolve import resolve
+from eivppl.inference.optimiser import evaluate
+from eivppl.sem.record import error_of_mean
 
 SHAPES = [ev.Network(hidden=6), ev.Kernel(), ev.Spline()]
 GRID = np.linspace(0.02, 0.58, 60)

@@ -3,7 +3,7 @@ import pytest
 from scipy import optimize, stats
 
 import eivppl as ev
-from eivppl.methods.draws import direct, weighing
+from eivppl.inference.sampling import direct, weighing
 from eivppl.numerics.importance import StudentMixture
 
 LINE = "y ~ a + b*x"

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import eivppl as ev
-from eivppl.marginal.likelihood import Likelihood
+from eivppl.inference.marginal.likelihood import Likelihood
 from eivppl.model.options import parse_option
 
 LINE = "y ~ a + b*x"

@@ -12,11 +12,11 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import eivppl as ev
-from eivppl.methods.reference import model
+from eivppl.comparison.checks import quiet_arviz
 from eivppl.numerics.conditions import engine_conditions
+from eivppl.reference import model
 from eivppl.report.figures import figure_style
 from eivppl.study.cells import Cell, Outcome
-from eivppl.study.checks import quiet_arviz
 from eivppl.study.runner import run_repeat
 
 

@@ -5,8 +5,8 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from eivppl.curves.base import Arrays, Curve
 from eivppl.errors import InputError
-from eivppl.model.curves.base import Arrays, Curve
 from eivppl.numerics.arrays import Array
 
 

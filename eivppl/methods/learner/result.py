@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from eivppl.arguments import Progress
+from eivppl.data import as_numbers, read_table
+from eivppl.data.sources import Sources
 from eivppl.errors import InputError
 from eivppl.methods.learner.curve import Regressor, Regressors, predictions
-from eivppl.model.density import Model
 from eivppl.model.problem import Problem
-from eivppl.model.sources import Sources
-from eivppl.model.tables import as_numbers, read_table
+from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
 from eivppl.results.population import FittedPopulation
 from eivppl.results.predictions.points import is_table
-from eivppl.samplers.base import Report
-from eivppl.samplers.target import Target
+from eivppl.sem.samplers.base import Report
+from eivppl.sem.samplers.target import Target
 
 KEPT_ITERATIONS = 20
 WATCHED_ROWS = 200

@@ -7,16 +7,16 @@ import numpy as np
 
 from eivppl.arguments import Progress, check_count, no_progress, settled_seed
 from eivppl.errors import InputError
+from eivppl.inference.choice.priors import with_parts
 from eivppl.methods.learner.curve import Regressor, Regressors
 from eivppl.methods.learner.result import LearnerFit, Record
 from eivppl.methods.learner.training import Trainer
-from eivppl.methods.sem.engine import SEM, iterate
+from eivppl.methods.sem import SEM, iterate
 from eivppl.model.options import Mixture
+from eivppl.model.population.start import most_parts
 from eivppl.model.problem import Problem
-from eivppl.resolve.defaults import with_parts
-from eivppl.resolve.mixture import most_parts
-from eivppl.samplers.base import Sampler
-from eivppl.samplers.one_step import OneStep
+from eivppl.sem.samplers.base import Sampler
+from eivppl.sem.samplers.one_step import OneStep
 
 # With no likelihood to choose by, a mixture gets this many parts where the rows allow.
 DEFAULT_PARTS = 3

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from eivppl.errors import FitError, InputError
+from eivppl.inference.start.least_squares import output_spread
 from eivppl.methods.learner.curve import Regressor, Regressors
-from eivppl.methods.sem.maximise import maximise_rest
-from eivppl.model.density import Model
-from eivppl.model.posterior import Posterior
-from eivppl.model.priors import HalfNormal
+from eivppl.model.parameters.posterior import Posterior
+from eivppl.model.parameters.priors import HalfNormal
+from eivppl.model.population.start import population_of_measurements
 from eivppl.model.problem import Problem
+from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
-from eivppl.resolve.mixture import population_of_measurements
-from eivppl.resolve.trial import output_spread
-from eivppl.samplers.target import Target
+from eivppl.sem.maximise import maximise_rest
+from eivppl.sem.samplers.target import Target
 
 
 class Trainer:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from eivppl.model.curves.base import Curve
+from eivppl.curves.base import Curve
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
-from eivppl.results.intervals import check_level, multiplier
 from eivppl.results.predictions.band import Band, in_blocks
 from eivppl.results.predictions.points import read_points
+from eivppl.results.uncertainty import check_level, multiplier
 
 if TYPE_CHECKING:
     from eivppl.results.fit import Fit

@@ -8,13 +8,13 @@ import numpy as np
 from scipy import special
 from scipy.optimize.elementwise import find_root
 
-from eivppl.model.channel import Channel
+from eivppl.model.noise.channel import Channel
 from eivppl.numerics.arrays import Array, Indices
 from eivppl.numerics.gaussian import cholesky, dot, solve_lower, solve_upper
-from eivppl.results.intervals import multiplier
 from eivppl.results.predictions.band import VALUES_PER_BLOCK, Band
 from eivppl.results.predictions.curve import FittedCurve
 from eivppl.results.predictions.points import noise_quantile
+from eivppl.results.uncertainty import multiplier
 
 # An interval's end is sought at this many distances, each half as far again as the last.
 OUTWARD_STEPS = 40

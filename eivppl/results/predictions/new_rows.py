@@ -8,14 +8,14 @@ import numpy as np
 
 from eivppl.errors import InputError
 from eivppl.model import assemble
-from eivppl.model.channel import Channel
-from eivppl.model.density import Model
 from eivppl.model.latent import LatentCurve, Tally
-from eivppl.model.moments import normal_population, true_covariance
+from eivppl.model.noise.channel import Channel
+from eivppl.model.noise.outputs import OutputNoise
+from eivppl.model.noise.readings import Units
 from eivppl.model.options import Berkson
-from eivppl.model.outputs import OutputNoise
-from eivppl.model.population import Population
-from eivppl.model.readings import Units
+from eivppl.model.population.mixture import Population
+from eivppl.model.population.moments import normal_population, true_covariance
+from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Values
 from eivppl.results.predictions.curve import FittedCurve
 from eivppl.results.predictions.points import Points, constant

@@ -8,18 +8,18 @@ import numpy as np
 import xarray as xr
 from scipy.special import expit, logit
 
-from eivppl.model.channel import Channel
-from eivppl.model.density import Conditional, Model
-from eivppl.model.readings import pooled_level
+from eivppl.model.noise.channel import Channel
+from eivppl.model.noise.readings import pooled_level
+from eivppl.model.rows import Conditional, Model
 from eivppl.numerics.arrays import Array, total
 from eivppl.numerics.conditions import engine_conditions
 from eivppl.numerics.even import EvenGenerator
 from eivppl.numerics.gaussian import dot
-from eivppl.results.intervals import check_level, multiplier
 from eivppl.results.predictions.band import Band, correlations, in_blocks, quantiles
 from eivppl.results.predictions.curve import FittedCurve, on_response_scale, spaced
 from eivppl.results.predictions.new_rows import new_rows
 from eivppl.results.predictions.points import read_points
+from eivppl.results.uncertainty import check_level, multiplier
 
 if TYPE_CHECKING:
     from eivppl.results.fit import Fit

@@ -9,13 +9,13 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
+from eivppl.data import Table, read_table
+from eivppl.data.sources import Sources
 from eivppl.errors import InputError
 from eivppl.model.assemble import check_names
-from eivppl.model.channel import Channel, Levels
+from eivppl.model.noise.channel import Channel, Levels
 from eivppl.model.options import Asymmetric, Berkson, Relative
 from eivppl.model.quantities import plain_noise
-from eivppl.model.sources import Sources
-from eivppl.model.tables import Table, read_table
 from eivppl.numerics.arrays import Array, Values
 from eivppl.results.predictions.band import Band, labelled
 

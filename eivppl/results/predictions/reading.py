@@ -8,13 +8,13 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtr
 
-from eivppl.model.channel import Channel
+from eivppl.model.noise.channel import Channel
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
-from eivppl.results.intervals import check_level, multiplier
 from eivppl.results.predictions.band import Band, correlations, in_blocks
 from eivppl.results.predictions.curve import FittedCurve, on_response_scale
 from eivppl.results.predictions.points import noise_quantile, read_points
+from eivppl.results.uncertainty import check_level, multiplier
 
 if TYPE_CHECKING:
     from eivppl.results.fit import Fit

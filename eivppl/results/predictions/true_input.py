@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from eivppl.data import as_numbers, read_table
 from eivppl.errors import InputError
-from eivppl.model.tables import as_numbers, read_table
 from eivppl.numerics.arrays import Array, Indices
 from eivppl.numerics.conditions import engine_conditions
-from eivppl.results.intervals import check_level
 from eivppl.results.predictions.band import COLUMNS, Band, check_covariance, in_blocks
 from eivppl.results.predictions.curve import FittedCurve
 from eivppl.results.predictions.inversion import Inversion
 from eivppl.results.predictions.points import Points, is_table, read_points
+from eivppl.results.uncertainty import check_level
 
 if TYPE_CHECKING:
     from eivppl.results.fit import Fit

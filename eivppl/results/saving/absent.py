@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from eivppl.curves.base import Arrays, Curve
 from eivppl.errors import InputError
-from eivppl.model.curves.base import Arrays, Curve
 
 
 class AbsentCurve(Curve):

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from eivppl.data import as_numbers
 from eivppl.errors import InputError
 from eivppl.model.options import OPTION_TYPES
-from eivppl.model.tables import as_numbers
 from eivppl.numerics.arrays import Array
 
 FORMAT, VERSION = "eivppl-fit", 1

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from eivppl.curves.base import Curve
+from eivppl.curves.saving import needs_function, rebuild_curve
+from eivppl.data.objects import table_from_object
 from eivppl.errors import InputError
 from eivppl.files import user_path
-from eivppl.marginal.louis import Derivatives
-from eivppl.marginal.mode import Point
-from eivppl.model.curves.base import Curve
-from eivppl.model.curves.saving import needs_function, rebuild_curve
-from eivppl.model.density import Model
+from eivppl.inference.choice.resolved import Resolved
+from eivppl.inference.marginal.louis import Derivatives
+from eivppl.inference.optimiser import Point
 from eivppl.model.options import Mixture
-from eivppl.model.population import Population
-from eivppl.model.posterior import Posterior
+from eivppl.model.parameters.posterior import Posterior
+from eivppl.model.population.mixture import Population
 from eivppl.model.problem import Problem
-from eivppl.model.tables.objects import table_from_object
-from eivppl.resolve import Resolved
+from eivppl.model.rows import Model
 from eivppl.results.fit import Fit
 from eivppl.results.saving.absent import AbsentCurve
 from eivppl.results.saving.codec import FORMAT, VERSION, decode

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from eivppl.curves.saving import describe_curve
+from eivppl.data.names import tidy
 from eivppl.files import check_writable, write_netcdf
-from eivppl.model.curves.saving import describe_curve
+from eivppl.inference.choice.resolved import Resolved
 from eivppl.model.problem import Problem
-from eivppl.model.tables.names import tidy
-from eivppl.resolve import Resolved
 from eivppl.results.fit import Fit
 from eivppl.results.saving.absent import AbsentCurve
 from eivppl.results.saving.codec import FORMAT, VERSION, Encoder

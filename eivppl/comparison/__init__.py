@@ -1,0 +1,1 @@
+"""Methods and curves compared on one data set, and checks of one fit."""

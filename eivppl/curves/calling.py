@@ -1,0 +1,155 @@
+"""Three ways to evaluate a user's function, from one call for everything to one per point."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eivppl.curves.program import common_shape
+from eivppl.curves.signature import Call, function_name
+from eivppl.errors import InputError
+from eivppl.numerics.arrays import Array
+from eivppl.wording import shortened
+
+# The math module's wording, before and since Python 3.14.
+_DOMAIN_ERROR = re.compile(r"math domain error|expected a .*(input|number)")
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Evaluates a function at a list of broadcastable arrays, giving (outputs, *shape).
+
+    The function always gets copies, since it may write to its arguments. A quick way that fails
+    falls back on a slower one, which can tell the points at fault from the rest.
+    """
+
+    call: Call
+    names: tuple[str, ...]
+    inputs: int
+    outputs: int
+    needs_arrays: bool = False  # Whether a single point must come as arrays of length one.
+    outputs_last: bool = False  # Whether it returns (rows, outputs), as column_stack does.
+
+    def broadcast(self, values: list[Any], lenient: bool = False) -> Array:
+        """Call once, with arrays of parameters."""
+        shape = common_shape(values)
+        copies = [np.array(value, dtype=float) for value in values]
+        for index in range(self.inputs):
+            if copies[index].shape != shape:
+                copies[index] = np.broadcast_to(copies[index], shape).copy()
+        result = self.attempt(copies, shape)
+        return self.grouped(values, lenient) if result is None else result
+
+    def grouped(self, values: list[Any], lenient: bool = False) -> Array:
+        """Call once for each distinct θ, with vectors of inputs and plain numbers as parameters."""
+        shape = common_shape(values)
+        x = [np.broadcast_to(value, shape).astype(float).ravel() for value in values[: self.inputs]]
+        result = np.empty((self.outputs, x[0].size))
+        for theta, places in _groups(values[self.inputs :], shape):
+            part = self.attempt([*(column[places] for column in x), *theta], places.shape)
+            if part is None:
+                part = self.pointwise([*(column[places] for column in x), *theta], lenient)
+            result[:, places] = part
+        return result.reshape(self.outputs, *shape)
+
+    def pointwise(self, values: list[Any], lenient: bool = False) -> Array:
+        """Call once for each point. If `lenient`, any exception means that f is undefined there."""
+        shape = common_shape(values)
+        columns = [np.broadcast_to(value, shape).astype(float).ravel() for value in values]
+        if self.needs_arrays:
+            columns[: self.inputs] = [column[:, None] for column in columns[: self.inputs]]
+        result = np.full((len(columns[0]), self.outputs), np.nan)
+        for index, point in enumerate(zip(*columns, strict=True)):
+            try:
+                returned = self.call(point)
+            except Exception as error:
+                is_undefined = isinstance(error, ArithmeticError) or (
+                    isinstance(error, ValueError) and _DOMAIN_ERROR.match(str(error))
+                )
+                if lenient or is_undefined:
+                    continue
+                raise self._raised(error, point) from error
+            is_plain = self.outputs == 1 and isinstance(returned, float)
+            result[index] = returned if is_plain else self._single(returned)
+        return result.T.reshape(self.outputs, *shape)
+
+    def attempt(self, values: list[Any], shape: tuple[int, ...]) -> Array | None:
+        """Return the result of one call, or None if it fails or is not one value per point."""
+        try:
+            returned = self.call(values)
+            if self.outputs > 1 and isinstance(returned, tuple | list):
+                result = np.array(np.broadcast_arrays(*map(_real, returned)))
+            else:
+                result = _real(returned)
+        except Exception:
+            return None
+        if self.outputs == 1 and result.shape == shape:
+            return result[None]
+        if self.outputs_last and result.ndim:
+            result = np.moveaxis(result, -1, 0)
+        return result if result.shape == (self.outputs, *shape) else None
+
+    def _single(self, returned: Any) -> Array:
+        name = function_name(self.call.function)
+        try:
+            parts = returned if isinstance(returned, tuple | list) else [returned]
+            result = np.concatenate([_real(part).ravel() for part in parts])
+        except (TypeError, ValueError, OverflowError):
+            shown = shortened(repr(returned))
+            raise InputError(
+                f"The curve {name} returned {shown}, and must return numbers."
+            ) from None
+        if result.size == 1 and np.isnan(result[0]):
+            return result
+        if result.size != self.outputs:
+            raise InputError(
+                f"The curve {name} returned {result.size} values for one row, and {self.outputs} "
+                "were expected. It must use only its arguments, and y= must name every output."
+            )
+        return result
+
+    def _raised(self, error: Exception, point: tuple[Any, ...]) -> InputError:
+        place = ", ".join(
+            f"{name}={np.ravel(value)[0]:.6g}"
+            for name, value in zip(self.names, point, strict=True)
+        )
+        advice = (
+            "If an argument is a vector of parameters, list their names in parameters=."
+            if isinstance(error, IndexError | TypeError)
+            else "Where it is undefined, return NaN or keep the parameters away with bounds=."
+        )
+        return InputError(
+            f"The curve {function_name(self.call.function)} raised {type(error).__name__} "
+            f"({shortened(str(error), 200)}) at {place}. {advice}"
+        )
+
+
+def _real(returned: Any) -> Array:
+    """Return numbers of any type as floats, with NaN where they are masked or not real."""
+    if isinstance(returned, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(returned), np.nan, _real(returned.data))
+    array = np.asarray(returned)
+    if returned is None or array.dtype.kind not in "fiubcO":
+        raise TypeError("not numbers")
+    if array.dtype.kind in "cO":
+        array = array.astype(complex)
+        return np.where(array.imag == 0, array.real, np.nan)
+    return array.astype(float, copy=False)
+
+
+def _groups(theta: list[Any], shape: tuple[int, ...]) -> list[tuple[Array, Array]]:
+    """Return each distinct θ with the flat indices of the points that have it."""
+    if 0 in shape:
+        return []
+    compact = np.array(np.broadcast_arrays(*theta), dtype=float)
+    table = compact.reshape(len(theta), -1)
+    # Equal values come in runs, so that only the first of each run needs sorting.
+    is_new = np.r_[True, (table[:, 1:] != table[:, :-1]).any(axis=0)]
+    if not is_new[1:].any():
+        return [(table[:, 0], np.arange(np.prod(shape, dtype=int)))]
+    distinct, of_run = np.unique(table[:, is_new].T, axis=0, return_inverse=True)
+    labels = of_run.ravel()[np.cumsum(is_new) - 1].reshape(compact.shape[1:])
+    labels = np.broadcast_to(labels, shape).ravel()
+    places = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+    return list(zip(distinct, places, strict=True))

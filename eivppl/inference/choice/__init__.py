@@ -1,0 +1,1 @@
+"""The choices that are made from the data, once for each problem."""

@@ -1,0 +1,127 @@
+"""The likelihood of a whole data set, worked out in blocks of rows that fit the cache."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from eivppl.inference.marginal import cubature as several
+from eivppl.inference.marginal.rule import Rule, exact_inputs_rule, one_input_rule
+from eivppl.model.rows import Conditional, Model
+from eivppl.numerics.adaptive import ORDER, Panels
+from eivppl.numerics.arrays import Array
+
+NODES_PER_BLOCK = 24_000
+# Bounds on each row's relative error: for results, and while searching for the mode.
+FINE, COARSE = 1e-6, 3e-4
+EFFORT_SAMPLE = 48
+
+
+class Likelihood:
+    """Integrates a model's rows, remembering where the last integrals' mass lay.
+
+    Parameters
+    ----------
+    effort : int
+        Which rule to use if there are several noisy inputs; see `choose_effort`.
+    """
+
+    def __init__(self, model: Model, effort: int = 0) -> None:
+        self.model, self.effort = model, effort
+        inputs = len(model.inputs)
+        nodes = ORDER if inputs else 1
+        if inputs > 1:
+            nodes = several.node_count(inputs, effort) * model.population.parts // 2
+        self.block_rows = max(NODES_PER_BLOCK // nodes, 4)
+        self.memory: dict[int, Panels | None] = {}
+
+    def like(self, model: Model) -> "Likelihood":
+        """Return the likelihood of another model of the same rows, with this one's memory."""
+        other = Likelihood(model, self.effort)
+        other.memory = self.memory.copy()
+        return other
+
+    def finer(self) -> "Likelihood":
+        """Return the next effort's likelihood, or this one if its rule controls its own error."""
+        if len(self.model.inputs) < 2 or several.EFFORTS[self.effort][1] is None:
+            return self
+        return Likelihood(self.model, self.effort + 1)
+
+    def rule(self, conditional: Conditional, tolerance: float, warm: Panels | None = None) -> Rule:
+        inputs = len(self.model.inputs)
+        # No rule can be more exact than the curve is.
+        tolerance = max(tolerance, 30 * self.model.curve.curve.noise)
+        if inputs > 1:
+            return several.several_inputs_rule(conditional, self.effort, max(tolerance, 1e-4))
+        return (
+            one_input_rule(conditional, tolerance, warm)
+            if inputs
+            else exact_inputs_rule(conditional)
+        )
+
+    def blocks(self, coordinates: Array, fine: bool = True) -> Iterator[tuple[Conditional, Rule]]:
+        """Yield each block's conditional and rule. A rule that is not `fine` starts warm."""
+        rows = self.model.rows
+        size = -(-rows // -(-rows // self.block_rows))
+        for start in range(0, rows, size):
+            block = self.model if size == rows else self.model.take(slice(start, start + size))
+            conditional = block.at(coordinates)
+            warm = None if fine else self.memory.get(start)
+            rule = self.rule(conditional, FINE if fine else COARSE, warm)
+            self.memory[start] = rule.panels
+            yield conditional, rule
+
+    @np.errstate(all="ignore")
+    def by_row(self, coordinates: Array, fine: bool = True) -> Array:
+        """Return each row's log-likelihood, log p(x, y), with every normalising constant."""
+        blocks = self.blocks(coordinates, fine)
+        return np.concatenate([rule.log_integral + block.log_remainder for block, rule in blocks])
+
+    def moments(self, coordinates: Array) -> Array:
+        """Return the conditional mean and sd of z, of shape (2, noisy inputs, rows)."""
+        blocks = self.blocks(coordinates, fine=False)
+        return np.concatenate([rule.moments() for _, rule in blocks], axis=-1)
+
+    def by_draw(self, draws: Array) -> Iterator[Array]:
+        """Yield the rows' log-likelihoods, (draws, rows), for runs of draws (size, draws)."""
+        rows = self.model.rows
+        run = self.block_rows // rows
+        if run < 2:
+            for draw in draws.T:
+                # A fresh memory makes each start cold.
+                yield Likelihood(self.model, self.effort).by_row(draw, fine=False)[None]
+            return
+        for start in range(0, draws.shape[1], run):
+            chosen = draws[:, start : start + run]
+            tiled = self.model.take(np.tile(np.arange(rows), chosen.shape[1]))
+            conditional = tiled.at(np.repeat(chosen, rows, axis=1))
+            with np.errstate(all="ignore"):
+                values = self.rule(conditional, COARSE).log_integral + conditional.log_remainder
+            yield values.reshape(-1, rows)
+
+
+def choose_effort(model: Model, coordinates: Array, least: int = 0) -> tuple[int, bool]:
+    """Return the cheapest rule for several inputs that a more thorough one confirms.
+
+    The flag is False if even the last two disagree. An error that is alike in all rows moves the
+    estimates by about √n times itself, in standard errors, so more rows need a better rule.
+    """
+    if len(model.inputs) < 2:
+        return 0, True
+    sample = model.sample(EFFORT_SAMPLE)
+    allowed = min(0.004, 0.08 / np.sqrt(model.rows))
+    values: dict[int, Array] = {}
+
+    def at(effort: int) -> Array:
+        if effort not in values:
+            values[effort] = Likelihood(sample, effort).by_row(coordinates)
+        return values[effort]
+
+    # Three points misjudge a limit's step by little, but always to one side, which moves θ.
+    least = max(least, any(channel.side is not None for channel in model.outputs.channels))
+    last = len(several.EFFORTS) - 1
+    first_adaptive = [across for _, across in several.EFFORTS].index(None)
+    for effort in range(min(least, last - 1), last):
+        gaps = at(effort) - at(max(effort + 1, first_adaptive))
+        if np.sqrt(np.mean(gaps**2)) < 3 * allowed and abs(gaps.mean()) < allowed:
+            return effort, True
+    return last - 1, False

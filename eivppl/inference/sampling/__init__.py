@@ -1,0 +1,1 @@
+"""Posterior draws of everything but the true inputs, which stay integrated out."""

@@ -1,0 +1,1 @@
+"""Start values, and the scales that the data set."""

@@ -1,0 +1,107 @@
+"""Plain weighted least squares on a few rows: cheap enough to try thousands of start values."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from eivppl.model.noise.channel import Channel
+from eivppl.model.parameters.priors import Prior
+from eivppl.model.rows import Model
+from eivppl.numerics.arrays import Array, finite_or
+from eivppl.numerics.least_squares import Linearisation, Penalty, gauss_newton_step
+
+POINTS_PER_BATCH = 60_000
+
+
+def output_spread(channel: Channel) -> float:
+    """Return the scale of an output on its working scale. It is never zero."""
+    values = channel.rough_location()
+    values = values if channel.present is None else values[channel.present]
+    noise = 1.0 if channel.discrete else 0.0 if channel.level else float(np.mean(channel.sd))
+    return max(float(values.std()), noise) or abs(float(values[0])) or 1.0
+
+
+def prior_penalty(
+    priors: Mapping[int, Prior], theta: Array
+) -> tuple[Array | float, Penalty | None]:
+    """Return what priors add to a sum of squares at θ (batch, parameters), and their penalty."""
+    if not priors:
+        return 0.0, None
+    cost, (slope, curvature) = np.zeros(len(theta)), np.zeros((2, *theta.shape))
+    for i, prior in priors.items():
+        cost -= 2 * (prior.log_density(theta[:, i]) - prior.log_density(prior.typical))
+        slope[:, i], bend = prior.derivatives(theta[:, i])
+        curvature[:, i] = np.abs(bend)
+    return cost, (slope, curvature)
+
+
+class Trial:
+    """Some rows of a model, in order of its first input, with the inputs taken as exact.
+
+    Outputs with relative errors are fitted in the data's units, where linear parameters still
+    are linear. A row where the curve is undefined costs as much as a gross misfit.
+    """
+
+    def __init__(self, model: Model, rows: int, priors: Mapping[int, Prior]) -> None:
+        self.model = model.sample(rows)
+        self.priors = priors
+        channels = self.model.outputs.channels
+        # Wild guesses may be ones that a user's function refuses.
+        curve = model.curve.curve.lenient()
+        self.curve = replace(self.model.curve, curve=curve, log_outputs=(False,) * len(channels))
+        self.z = np.zeros((len(model.inputs), 1, 1))
+        self.target, self.weight, self.misfit = np.empty((3, len(channels), 1, self.model.rows))
+        for j, channel in enumerate(channels):
+            spread = output_spread(channel)
+            # Stated noise is never trusted to be tiny, since input noise has been left out.
+            stated = 0.0 if channel.level or channel.discrete else channel.sd
+            sd = np.hypot(stated, (0.3 if np.all(stated == 0) else 0.05) * spread)
+            sd = sd if channel.side is None else sd * np.where(channel.side, 3.0, 1.0)
+            self.target[j] = channel.from_working(channel.rough_location())
+            self.misfit[j] = 3 * spread / sd
+            self.weight[j] = (True if channel.present is None else channel.present) / sd
+            if channel.logarithmic:
+                self.weight[j] /= self.target[j]
+
+    def linearise(self, theta: Array, emphasis: Array | None = None) -> Linearisation:
+        """Linearise at θ (batch, parameters), with rows reweighted by `emphasis` if given."""
+        f, jacobian = self.curve.jacobian(self.z, theta.T[..., None])
+        weight = self.weight if emphasis is None else self.weight * emphasis
+        residual, jacobian = (self.target - f) * weight, jacobian * weight[:, None]
+        undefined = np.isnan(residual) | np.isinf(f)
+        if undefined.any():
+            residual = np.where(undefined, self.misfit * (weight > 0), residual)
+            jacobian = np.where(undefined[:, None], 0.0, jacobian)
+            residual[:, undefined.mean(axis=(0, 2)) > 0.7] = np.inf
+        residual = residual.transpose(1, 0, 2).reshape(len(theta), -1)
+        jacobian = finite_or(jacobian, 0.0).transpose(2, 1, 0, 3).reshape(*theta.shape, -1)
+        prior_cost, penalty = prior_penalty(self.priors, theta)
+        cost = np.einsum("bn,bn->b", residual, residual) + prior_cost
+        return Linearisation(cost, residual, jacobian, penalty)
+
+    def solve_linear(self, theta: Array, linear: list[int]) -> tuple[Array, Array]:
+        """Set the linear parameters of each candidate to their best. Return it and its cost."""
+        theta, costs = theta.copy(), np.empty(len(theta))
+        size = max(POINTS_PER_BATCH // self.target.size, 1)
+        for start in range(0, len(theta), size):
+            run = slice(start, start + size)
+            point = self.linearise(theta[run])
+            sound = np.isfinite(point.cost)
+            if linear:
+                jacobian = point.jacobian[:, linear]
+                sound &= np.isfinite(np.einsum("bpn,bpn->b", jacobian, jacobian))
+                jacobian[~sound], point.residual[~sound] = 0.0, 0.0
+                penalty = point.penalty and (
+                    point.penalty[0][:, linear],
+                    point.penalty[1][:, linear],
+                )
+                step = gauss_newton_step(
+                    Linearisation(point.cost, point.residual, jacobian, penalty)
+                )[0]
+                theta[run, linear] += step
+                left = point.residual - (step[:, None] @ jacobian)[:, 0]
+                point.cost = np.einsum("bn,bn->b", left, left)
+                point.cost += prior_penalty(self.priors, theta[run])[0]
+            costs[run] = np.where(sound & np.isfinite(point.cost), point.cost, np.inf)
+        return theta, costs

@@ -1,0 +1,203 @@
+"""Finding start values: a global search on plain least squares."""
+
+from math import inf
+
+import numpy as np
+
+from eivppl.curves.function import Function
+from eivppl.errors import InputError
+from eivppl.inference.start import guesses as candidates
+from eivppl.inference.start.least_squares import Trial
+from eivppl.model.parameters.priors import Normal, Prior
+from eivppl.model.problem import Problem
+from eivppl.numerics.arrays import Array, finite_or
+from eivppl.numerics.least_squares import minimise
+
+SEARCH_ROWS = 160
+FLEXIBLE_ROWS = 1000
+POLISH_ROWS = 4000
+# Optima within this deviance of the best could overtake it once input noise is allowed for.
+RIVAL_DEVIANCE = 12.0
+MOST_RIVALS = 3
+
+
+def theta_box(problem: Problem) -> tuple[Array, Array]:
+    names = problem.model.curve.parameters
+    lower, upper = np.array([problem.constraints.bounds.get(name, (-inf, inf)) for name in names]).T
+    return lower, upper
+
+
+def stated_priors(problem: Problem) -> dict[int, Prior]:
+    """Return the priors on θ that the user or the curve itself gave, by position."""
+    curve, priors = problem.model.curve, dict[int, Prior]()
+    sds = None if problem.constraints.flat else problem.curve.prior_sds()
+    for i, name in enumerate(curve.parameters):
+        if name in problem.constraints.priors:
+            priors[i] = problem.constraints.priors[name]
+        elif sds is not None:
+            priors[i] = Normal(0.0, float(sds[curve.free[i]]))
+    return priors
+
+
+def given_start(problem: Problem) -> Array:
+    """Return the user's start values, with NaN for those not given."""
+    start = problem.constraints.start
+    return np.array([start.get(name, np.nan) for name in problem.model.curve.parameters])
+
+
+class Search:
+    """The least-squares optima of a problem's curve. The same data always give the same ones."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.curve = problem, problem.model.curve
+        rows = SEARCH_ROWS if problem.curve.identified else FLEXIBLE_ROWS
+        rows = max(rows, 10 * len(self.curve.parameters))
+        self.trial = Trial(problem.model, rows, stated_priors(problem))
+        self.box, self.given = theta_box(problem), given_start(problem)
+        self.linear = [i for i, at in enumerate(self.curve.free) if at in problem.curve.linear]
+        self.others = [i for i in range(len(self.given)) if i not in self.linear]
+        self.rng = np.random.default_rng(0)
+
+    @np.errstate(all="ignore")
+    def optima(self) -> Array:
+        """Return the best optimum and its rivals, best first, as (count, parameters)."""
+        own = self.problem.curve.starts(6, self.rng)
+        if own is not None:
+            theta, cost = self._descend(self._with_given(own[self.curve.free].T), 6, 100)
+            return theta[[cost.argmin()]]
+        if not self.others:
+            starts = np.zeros((1, len(self.given)))
+            for i, prior in self.trial.priors.items():
+                starts[0, i] = prior.typical  # Its density may vanish at zero.
+            starts = self._with_given(starts)
+            return self._rivals(*self._descend(starts[:1], 1, 30))
+        count = min(48 * len(self.others) ** 2, 1000)
+        periodic = self.problem.curve.periodic
+        theta, cost = self._descend(self._candidates(count, periodic), 3 + 3 * len(self.others), 20)
+        if not self._convincing(theta, cost):
+            wider = self._candidates(1500 * min(len(self.others), 3), periodic or self._opaque)
+            more = self._descend(self._mutated(wider), 24, 80)
+            theta, cost = np.vstack([theta, more[0]]), np.concatenate([cost, more[1]])
+        rivals = self._rivals(theta, cost)
+        if self.problem.rows < 2 * self.trial.model.rows:
+            return rivals
+        # What a few rows leave open, more of them may settle.
+        more_rows = Trial(self.problem.model, POLISH_ROWS, self.trial.priors)
+        solution = minimise(lambda t, _: more_rows.linearise(t), rivals, self.box, 1e-2, 60)
+        return self._rivals(solution.theta, solution.cost)
+
+    @np.errstate(all="ignore")
+    def subset_fits(self, theta: Array, count: int) -> Array:
+        """Refit from θ to random handfuls of rows, some of which will hold no outlier."""
+        rows = self.trial.model.rows
+        ranks = self.rng.random((count, rows)).argsort(axis=1)
+        emphasis = 1e-4 + (ranks < len(theta) + np.arange(count)[:, None] % 2)
+        return minimise(
+            lambda trial, members: self.trial.linearise(trial, emphasis[members]),
+            np.tile(theta, (count, 1)),
+            self.box,
+            1e-2,
+            8 if self.others else 1,
+        ).theta
+
+    @property
+    def _opaque(self) -> bool:
+        """Whether the curve is a black box, which may oscillate for all that is known."""
+        return isinstance(self.problem.curve, Function)
+
+    def _with_given(self, theta: Array) -> Array:
+        """Put the user's values into the first candidate, and into half of the rest."""
+        chosen = (np.arange(len(theta)) % 2 == 0)[:, None] & ~np.isnan(self.given)
+        return np.where(chosen, self.given, theta)
+
+    def _candidates(self, count: int, periodic: bool) -> Array:
+        size = len(self.others)
+        guessed = candidates.guesses(self.trial, count, size, self.rng)
+        if periodic:
+            grid = candidates.frequencies(self.trial, self.problem.rows, has_phase=size > 1)
+            for position in range(size):
+                tuned = np.tile(grid, min(size, 2))
+                block = candidates.guesses(self.trial, len(tuned), size, self.rng)
+                # What goes with a frequency is most often a phase.
+                phases = self.rng.uniform(-1.6, 1.6, block.shape)
+                block = np.where(self.rng.random(block.shape) < 0.5, phases, block)
+                block[:, position] = tuned
+                guessed = np.vstack([guessed, block])
+        theta = np.zeros((len(guessed), len(self.given)))
+        theta[:, self.others] = guessed
+        lower, upper = self.box
+        for i, prior in self.trial.priors.items():
+            theta[1::4, i] = prior.typical
+        inside = lower + (upper - lower) * self.rng.random(theta.shape)
+        mirrored = np.where(theta < lower, 2 * lower - theta, 2 * upper - theta)
+        stray = (theta < lower) | (theta > upper)
+        return self._with_given(
+            np.where(stray, np.where(np.isfinite(inside), inside, mirrored), theta)
+        )
+
+    def _scored(self, theta: Array) -> tuple[Array, Array]:
+        solved, cost = self.trial.solve_linear(theta, self.linear)
+        stray = ((solved < self.box[0]) | (solved > self.box[1])).any(axis=1)
+        if stray.any():
+            solved[stray], cost[stray] = self.trial.solve_linear(solved[stray].clip(*self.box), [])
+        return solved, cost
+
+    def _mutated(self, theta: Array) -> Array:
+        """Improve on the best candidates by guessing single parameters anew."""
+        for _ in range(len(self.others) - 1):
+            cost = self._scored(theta)[1]
+            parents = theta[np.argsort(cost)[:32]]
+            children = np.repeat(parents, 24, axis=0)
+            fresh = self._candidates(len(children), periodic=False)
+            changed = self.rng.random(children.shape) < 1 / len(self.others)
+            theta = np.vstack([parents, np.where(changed, fresh, children)])
+        return theta
+
+    def _descend(self, theta: Array, keep: int, iterations: int) -> tuple[Array, Array]:
+        """Solve from the best few candidates, and from the user's own start."""
+        solved, cost = self._scored(theta)
+        starts = solved[np.argsort(cost)[:keep]]
+        if not np.isnan(self.given).all():
+            starts = np.vstack([theta[:1], starts])
+        solution = minimise(
+            lambda t, _: self.trial.linearise(t), starts, self.box, 1e-4, iterations
+        )
+        return solution.theta, solution.cost
+
+    def _convincing(self, theta: Array, cost: Array) -> bool:
+        """Say whether several starts agree on a curve that leaves only noise."""
+        if (cost <= cost.min() * (1 + 1e-3) + 1e-12).sum() < 2 or cost.min() == inf:
+            return False
+        residual = self.trial.linearise(theta[[cost.argmin()]]).residual[0]
+        squares = residual @ residual + 1e-12
+        if self._opaque and squares > 0.3 * np.sum(
+            ((self.trial.target - self.trial.target.mean()) * self.trial.weight) ** 2
+        ):
+            return False
+        return bool(residual[1:] @ residual[:-1] / squares < min(2.5 / np.sqrt(len(residual)), 0.4))
+
+    def _rivals(self, theta: Array, cost: Array) -> Array:
+        if cost.min() == inf:
+            raise InputError(
+                f"{self.problem.curve.label} is undefined on most rows for every parameter value "
+                "tried. Check the curve against the range of the data, or give start=."
+            )
+        deviance = self.trial.target.size * np.log((cost + 1e-12) / (cost.min() + 1e-12))
+        rivals: list[Array] = []
+        while len(rivals) < MOST_RIVALS and deviance.min() < RIVAL_DEVIANCE:
+            tied = np.flatnonzero(deviance < deviance.min() + 0.01)
+            rivals.append(theta[self._plainest(theta, tied)])
+            deviance[deviance < deviance.min() + 0.5] = inf
+        return np.array(rivals)
+
+    def _plainest(self, theta: Array, tied: Array) -> int:
+        """Of equal fits choose the user's, the smoothest (aliases wiggle) or the positive."""
+        if len(tied) == 1 or (tied[0] == 0 and not np.isnan(self.given).all()):
+            return int(tied[0])
+        whole = self.curve.whole(theta[tied].T[..., None])
+        x = self.curve.inputs(self.trial.z)
+        slopes = finite_or(self.trial.curve.curve.slopes(x, whole, (0,))[1], 0.0)
+        roughness = (slopes**2).sum(axis=(0, 1, 3))
+        smooth = tied[roughness <= 1.2 * roughness.min()]
+        size = np.log(np.abs(theta[smooth]) + 1e-300).sum(axis=1)
+        return int(smooth[np.lexsort([size.round(1), (theta[smooth] < 0).sum(axis=1)])[0]])

@@ -1,0 +1,310 @@
+"""What the least-squares methods share: no population, no default priors, and chi-square."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from eivppl.errors import FitError
+from eivppl.inference.start.expansion import tangled_parameters
+from eivppl.inference.start.least_squares import output_spread, prior_penalty
+from eivppl.inference.start.search import Search, given_start, stated_priors, theta_box
+from eivppl.methods.base import not_identified
+from eivppl.model.noise.readings import pooled_level
+from eivppl.model.parameters.priors import Uniform
+from eivppl.model.population.mixture import Population
+from eivppl.model.problem import Problem
+from eivppl.model.rows import Conditional, Model
+from eivppl.numerics.arrays import Array, Indices, finite_or
+from eivppl.numerics.gaussian import Vector, dot
+from eivppl.numerics.least_squares import Linearisation, Solution, minimise, standard_axes
+from eivppl.results.fit import Fit
+
+ITERATIONS = 500
+# With this many rows, a good fit from the user's start is taken without a search for a better.
+CONVINCING_ROWS = 300
+
+type Evaluate = Callable[[Array, Indices], Linearisation]
+
+
+def stack_outputs(residuals: Vector, jacobians: Vector) -> tuple[Array, Array]:
+    """Join each output's residuals (batch, ...) and Jacobian (parameters, batch, ...)."""
+    flat = [r.reshape(len(r), -1) for r in residuals]
+    turned = [j.reshape(*j.shape[:2], -1).swapaxes(0, 1) for j in jacobians]
+    if len(flat) == 1:
+        return flat[0], turned[0]
+    return np.concatenate(flat, axis=-1), np.concatenate(turned, axis=-1)
+
+
+def whitened(
+    conditional: Conditional, z: Vector, emphasis: Array | float = 1.0, shift: Array | None = None
+) -> tuple[Array, Array, Array]:
+    """Return the outputs' log density at known z, and its Fisher scoring as least squares.
+
+    The coordinates' first axis after their own is the batch. `emphasis` reweights the rows.
+    With `shift`, indexed [input][parameter], z moves by that much as θ does.
+    """
+    outputs = conditional.outputs
+    f, jacobian = conditional.model.curve.jacobian(z, conditional.theta)
+    locations, slopes = outputs.locate(f, z), outputs.propagate(finite_or(jacobian, 0.0))
+    if shift is not None:
+        columns = outputs.slopes(
+            finite_or(conditional.model.curve.slopes(z, conditional.theta)[1], 0.0)
+        )
+        slopes = [
+            own + dot(shift, [column[j] for column in columns]) for j, own in enumerate(slopes)
+        ]
+    residuals, jacobians = [], []
+    for j, law in enumerate(outputs.laws):
+        root = np.sqrt(law.weight(locations[j]) * emphasis + 1e-300)
+        residuals.append(law.score(locations[j]) * (emphasis / root))
+        jacobians.append(slopes[j] * root)
+    return outputs.log_density(locations), *stack_outputs(residuals, jacobians)
+
+
+class Textbook:
+    """A problem as least squares sees it.
+
+    Attributes
+    ----------
+    model : Model
+        With a flat population.
+    levels : dict
+        The noise levels that weight the rows: from replicates, or from the residuals.
+    """
+
+    def __init__(self, problem: Problem, ignore_input_noise: bool) -> None:
+        self.problem, self.priors, self.box = problem, stated_priors(problem), theta_box(problem)
+        outputs = problem.model.outputs
+        if ignore_input_noise:
+            for channel in outputs.channels:
+                _refuse_exact_rows(problem, channel.name)
+            outputs = outputs.apart_from_inputs()
+        # An sx that only a prior speaks of is not estimated here.
+        inputs = tuple(c if pooled_level(c) else c.as_stated() for c in problem.model.inputs)
+        self.model = replace(problem.model, population=Population(), inputs=inputs, outputs=outputs)
+        self.levels = self.model.input_levels
+        self.from_residuals = [c for c in outputs.channels if c.level and not pooled_level(c)]
+        for channel in outputs.channels:
+            if channel.level:
+                self.levels[channel.level] = pooled_level(channel) or output_spread(channel) / 10
+        # A prior from the user counts as one more measurement, unless it is only a pair of bounds.
+        self.measurements = {
+            i: prior
+            for i, name in enumerate(self.model.curve.parameters)
+            if (prior := problem.constraints.priors.get(name)) and not isinstance(prior, Uniform)
+        }
+        self.freedom = (
+            problem.observations + len(self.measurements) - len(self.model.curve.parameters)
+        )
+
+    def at(self, theta: Array, model: Model | None = None) -> Conditional:
+        """Return the conditional for θ of shape (batch, parameters)."""
+        coordinates = np.empty((self.model.size, len(theta), 1))
+        coordinates[: theta.shape[1], :, 0] = theta.T
+        for i, name in enumerate(self.model.levels, theta.shape[1]):
+            coordinates[i] = np.log(self.levels[name])
+        return (model or self.model).at(coordinates)
+
+    def penalised(
+        self, theta: Array, cost: Array, residual: Array, jacobian: Array
+    ) -> Linearisation:
+        extra, penalty = prior_penalty(self.priors, theta)
+        return Linearisation(cost + extra, residual, jacobian, penalty)
+
+    def known_inputs(self, z: Array | None = None, emphasis: Array | None = None) -> Evaluate:
+        """Return least squares with the true inputs at z (inputs, batch, rows), or as measured."""
+
+        def evaluate(theta: Array, members: Indices) -> Linearisation:
+            conditional = self.at(theta)
+            weights = 1.0 if emphasis is None else emphasis[members]
+            chosen = np.zeros(len(self.model.inputs)) if z is None else z[:, members]
+            density, residual, jacobian = whitened(conditional, chosen, weights)
+            if self.problem.response == "normal" and not self.problem.limits:
+                cost = np.einsum("bn,bn->b", residual, residual)
+            else:
+                cost = 2 * ((conditional.outputs.bound - density) * weights).sum(axis=1)
+            return self.penalised(theta, cost, residual, jacobian)
+
+        return evaluate
+
+    def solve(self, evaluate: Evaluate, starts: Array, tolerance: float) -> Solution:
+        return minimise(evaluate, starts, self.box, tolerance, ITERATIONS)
+
+    def best(
+        self, make: Callable[[], Evaluate], more: Callable[[Search], Array], tolerance: float
+    ) -> Solution:
+        """Solve from the user's start if that is convincing, or else from the starts in `more`."""
+        given = given_start(self.problem)
+        if not np.isnan(given).any() and self.model.rows >= CONVINCING_ROWS:
+            solution = self.solve(make(), given[None], tolerance)
+            plausible = solution.cost[0] < self.freedom + 5 * np.sqrt(2 * self.freedom)
+            if solution.converged[0] and plausible and not self.from_residuals:
+                return solution
+        solution = self.solve(make(), more(Search(self.problem)), tolerance)
+        # The first start is the preferred one, and keeps its place in a tie.
+        best = int(np.argmax(solution.cost <= solution.cost.min() * (1 + 1e-6) + 1e-12))
+        return replace(
+            solution,
+            theta=solution.theta[[best]],
+            cost=solution.cost[[best]],
+            converged=solution.converged[[best]],
+        )
+
+    def naive(self, tolerance: float, z: Array | None = None) -> Solution:
+        """Fit with the inputs taken as exact, and estimate any unknown sy from the residuals."""
+
+        def make() -> Evaluate:
+            evaluate = self.known_inputs(z)
+            return lambda theta, members: evaluate(theta, 0 * members)
+
+        solution = self.best(make, Search.optima, tolerance)
+        # One output's level only matters against a prior or another output.
+        coupled = bool(self.priors) or len(self.model.outputs.channels) > 1
+        for _ in range(20 if self.from_residuals else 0):
+            if self._update_levels(solution.theta, z) < 1e-4 or not coupled:
+                break
+            solution = self.solve(make(), solution.theta, tolerance)
+        return solution
+
+    def _update_levels(self, theta: Array, z: Array | None) -> float:
+        """Set each unknown sy to its residual sd, and return the largest relative change."""
+        offsets = np.zeros(len(self.model.inputs)) if z is None else z
+        f = self.model.curve.value(offsets, theta.T[..., None])[:, 0]
+        channels, change = self.model.outputs.channels, 0.0
+        for channel in self.from_residuals:
+            assert channel.level is not None
+            residual = channel.observed - f[channels.index(channel)]
+            residual = residual if channel.present is None else residual[channel.present]
+            left = len(residual) - self._fitted(theta, z) / len(channels)
+            level = float(np.sqrt(residual @ residual / max(left, 1)))
+            if left < 1 and not self.problem.curve.identified:
+                # The curve all but passes through the rows, and a lower sy would only help it to.
+                level = max(level, self.levels[channel.level])
+            if np.isfinite(level):
+                level = max(level, 1e-16 * output_spread(channel))
+                change = max(change, abs(level / self.levels[channel.level] - 1))
+                self.levels[channel.level] = level
+        return change
+
+    def _fitted(self, theta: Array, z: Array | None) -> float:
+        """Count the parameters that the data determine, which is all of them without priors."""
+        if not self.priors:
+            return float(theta.shape[1])
+        return _effective_parameters(self.known_inputs(z)(theta, np.arange(1)))
+
+    def observed_root(self, theta: Array, z: Array | None = None) -> Array:
+        """Return a root of θ's covariance from the laws' own curvature, with the inputs known.
+
+        The weights of Student's t, which least squares iterates with, would overstate it.
+        """
+        point = self.known_inputs(z)(theta, np.arange(1))
+        root = standard_axes(point.jacobian[0], point.penalty and point.penalty[1][0])[0]
+        turned = root.T @ point.jacobian[0]
+        excess = turned * (self.curvature_shares(theta, z)[0] - 1) @ turned.T
+        curvatures, axes = np.linalg.eigh(np.eye(len(root)) + finite_or(excess, 0.0))
+        return np.asarray(root @ axes / np.sqrt(np.abs(curvatures)) @ axes.T)
+
+    def curvature_shares(self, theta: Array, z: Array | None) -> Array:
+        """Return each residual's curvature over its weight, (batch, points)."""
+        at = self.at(theta)
+        offsets = np.zeros(len(self.model.inputs)) if z is None else z
+        locations = at.outputs.locate(self.model.curve.value(offsets, at.theta), offsets)
+        shares = [
+            law.curvature(location) / law.weight(location) + 0 * location
+            for law, location in zip(at.outputs.laws, locations, strict=True)
+        ]
+        return finite_or(np.concatenate(shares, axis=-1), 1.0)
+
+    def known_inputs_result(self, solution: Solution, z: Array | None = None) -> Fit:
+        fit = self.result(solution, self.known_inputs(z)(solution.theta, np.arange(1)))
+        count = solution.theta.shape[1]
+        fit.root[:count, :count] = self.observed_root(solution.theta, z)
+        return fit
+
+    def result(self, solution: Solution, point: Linearisation) -> Fit:
+        """Return the fit at a solution, with the Gauss-Newton covariance."""
+        theta, jacobian = solution.theta[0], point.jacobian[0]
+        if not np.isfinite(point.cost[0]):
+            raise FitError(self._undefined(point))
+        root = standard_axes(jacobian, point.penalty and point.penalty[1][0])[0]
+        size, count = self.model.size, len(theta)
+        whole = np.zeros((size, size))
+        whole[:count, :count] = root
+        for channel in self.model.channels:
+            if channel.level:
+                degrees = np.sum(channel.replicates - 1) or max(self.freedom, 1)
+                index = self.model.names.index(channel.level)
+                whole[index, index] = (2 * degrees) ** -0.5
+        statistics = {"iterations": float(solution.iterations)}
+        if self.problem.response == "normal" and not self.problem.limits:
+            chi_square = float(point.cost[0] - np.sum(prior_penalty(self.priors, theta[None])[0]))
+            chi_square += sum(
+                prior.deviation(theta[i]) ** 2 for i, prior in self.measurements.items()
+            )
+            freedom = float(self.freedom)
+            if not self.problem.curve.identified:
+                freedom = self.problem.observations - _effective_parameters(point)
+            statistics |= {"chi_square": chi_square, "degrees_of_freedom": freedom}
+            if freedom > 0:
+                statistics["reduced_chi_square"] = chi_square / freedom
+        failure = not_identified(tangled_parameters(self.model, jacobian, self.priors))
+        if not (failure or solution.converged[0] or not self.problem.curve.identified):
+            # Restored inputs can drift apart and hide that the measured ones do not fix θ.
+            measured = finite_or(self.known_inputs()(theta[None], np.arange(1)).jacobian[0], 0.0)
+            failure = not_identified(tangled_parameters(self.model, measured, self.priors))
+            failure = failure or "least squares did not converge; try start= or bounds="
+        return Fit(
+            self.problem,
+            self.model,
+            self.at(theta[None]).coordinates[:, 0, 0],
+            whole,
+            statistics=statistics,
+            notes=tuple(_unused(self.problem, self.levels)),
+            failure=failure,
+        )
+
+    def _undefined(self, point: Linearisation) -> str:
+        bad = ~np.isfinite(point.residual[0]).reshape(-1, self.model.rows).all(axis=0)
+        if not bad.any():
+            return "the curve overflows at every start value; give start="
+        where = self.problem.sources.table.row_labels(self.model.labels[bad])
+        return f"the curve is undefined at the input of {where}; the default method allows for that"
+
+
+def _effective_parameters(point: Linearisation) -> float:
+    root = standard_axes(point.jacobian[0], point.penalty and point.penalty[1][0])[0]
+    return float(np.sum((root.T @ point.jacobian[0]) ** 2))
+
+
+def corrected(fit: Fit, theta: Array, spread: Array) -> Fit:
+    """Return a least-squares fit with another θ, whose covariance is spread × spreadᵀ."""
+    coordinates, root, count = fit.coordinates.copy(), fit.root.copy(), len(theta)
+    triangle = np.linalg.qr(spread.T, mode="r").T
+    coordinates[:count], root[:count] = theta, 0.0
+    root[:count, : triangle.shape[1]] = triangle
+    notes = ("Here sy is the residual sd, which includes what input noise adds.",)
+    estimated = any(channel.level for channel in fit.model.outputs.channels)
+    return replace(
+        fit, coordinates=coordinates, root=root, statistics={}, notes=fit.notes + notes * estimated
+    )
+
+
+def _refuse_exact_rows(problem: Problem, output: str) -> None:
+    reading = problem.readings[output]
+    if reading.sharp is not None:
+        problem.sources.refuse(
+            reading.sharp & reading.seen & (reading.side is None or reading.side == 0),
+            f"least squares would give an infinite weight to {output}, whose sd is zero",
+            "The default method and odr allow for the noise on the inputs there.",
+        )
+
+
+def _unused(problem: Problem, levels: Mapping[str, float]) -> list[str]:
+    stated = {
+        "scatter=True": problem.scatter,
+        "the population": problem.options["population"] != "auto" and problem.population,
+        "priors and bounds on noise levels": any(n in problem.constraints.bounds for n in levels),
+    }
+    unused = [name for name, given in stated.items() if given]
+    return [f"This method keeps its textbook form, without {' or '.join(unused)}."] * bool(unused)

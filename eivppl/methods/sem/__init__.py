@@ -1,5 +1,0 @@
-"""Stochastic EM."""
-
-from eivppl.methods.sem.engine import SEM
-
-__all__ = ["SEM"]

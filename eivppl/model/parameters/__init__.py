@@ -1,0 +1,1 @@
+"""The parameter space: its layout, priors, bounds and curved valleys."""

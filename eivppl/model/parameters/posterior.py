@@ -1,0 +1,148 @@
+"""A model together with a prior on all of its coordinates."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf, log
+
+import numpy as np
+
+from eivppl.model.parameters.priors import Prior
+from eivppl.model.population.derivatives import prior_derivatives
+from eivppl.model.rows import Model
+from eivppl.numerics.arrays import Array, Values, total
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """The density that all Bayesian methods share.
+
+    Attributes
+    ----------
+    priors, bounds : mapping
+        By name, in the quantity's own units. A quantity with no prior is flat in its coordinate.
+    basis : array
+        Directions in θ that move the curve in unrelated ways, by about one standard error.
+        Derivatives are taken along these, because θ as written can be correlated beyond what
+        floating point can hold: think of a line's intercept when x is a Unix time.
+    """
+
+    model: Model
+    priors: Mapping[str, Prior]
+    bounds: Mapping[str, tuple[float, float]]
+    basis: Array
+
+    @cached_property
+    def directions(self) -> Array:
+        """The basis, extended to all coordinates."""
+        directions = np.eye(self.model.size)
+        directions[: len(self.basis), : len(self.basis)] = self.basis
+        return directions
+
+    @cached_property
+    def box(self) -> tuple[Array, Array]:
+        """The lower and upper bounds of the coordinates."""
+        box = np.tile([[-inf], [inf]], self.model.size)
+        for i, name in enumerate(self.model.names):
+            if name in self.bounds:
+                box[:, i] = self.bounds[name]
+                if i >= len(self.basis):
+                    box[:, i] = [log(end) if end > 0 else -inf for end in box[:, i]]
+        return box[0], box[1]
+
+    @cached_property
+    def bounded(self) -> bool:
+        return bool(np.isfinite(self.box).any())
+
+    @cached_property
+    def _indexed(self) -> list[tuple[int, Prior, bool]]:
+        """Each prior with its coordinate, and whether that is a logarithm."""
+        return [
+            (i, self.priors[name], i >= len(self.basis))
+            for i, name in enumerate(self.model.names)
+            if name in self.priors
+        ]
+
+    @cached_property
+    def _quantile_ranges(self) -> dict[str, tuple[float, float]]:
+        """The probabilities at which bounds cut a prior short."""
+        ranges = {}
+        for i, prior, logarithmic in self._indexed:
+            name = self.model.names[i]
+            lower, upper = self.bounds.get(name, (-inf, inf))
+            lower = max(lower, 0) if logarithmic else lower
+            if lower > prior.support[0] or upper < prior.support[1]:
+                from scipy import stats
+
+                ranges[name] = tuple(prior.distribution(stats).cdf([lower, upper]))
+        return ranges
+
+    def log_priors(self, coordinates: Array) -> dict[str, Values]:
+        """Return each prior's log density in coordinates of shape (size, ...), by name.
+
+        A prior that bounds cut short is not scaled up to make good the loss; `log_prior_mass`
+        is what that would take away.
+        """
+        terms = {}
+        for i, prior, logarithmic in self._indexed:
+            value = coordinates[i]
+            term = (
+                prior.log_density(np.exp(value)) + value
+                if logarithmic
+                else prior.log_density(value)
+            )
+            terms[self.model.names[i]] = term
+        if self.model.population.size:
+            key = "the population" if "population" in terms else "population"
+            terms[key] = self.model.population.log_prior(coordinates[len(self.model.names) :])
+        return terms
+
+    @property
+    def log_prior_mass(self) -> float:
+        return sum(log(high - low) for low, high in self._quantile_ranges.values())
+
+    def log_prior(self, coordinates: Array) -> Values:
+        return total(self.log_priors(coordinates).values())
+
+    def named_prior_derivatives(self, coordinates: Array) -> tuple[Array, Array]:
+        """Return the priors' slopes and curvatures in θ and the noise levels, (named, ...)."""
+        slope, curvature = np.zeros((2, len(self.model.names), *coordinates.shape[1:]))
+        for i, prior, logarithmic in self._indexed:
+            value = np.exp(coordinates[i]) if logarithmic else coordinates[i]
+            first, second = prior.derivatives(value)
+            if logarithmic:
+                first, second = first * value + 1, second * value**2 + first * value
+            slope[i], curvature[i] = first, -second
+        return slope, curvature
+
+    def prior_derivatives(self, coordinates: Array) -> tuple[Array, Array]:
+        """Return the log prior's gradient and minus its Hessian, along `directions`."""
+        named = len(self.model.names)
+        gradient, curvature = np.zeros(self.model.size), np.zeros((self.model.size,) * 2)
+        slope, diagonal = self.named_prior_derivatives(coordinates)
+        directions = self.directions[:named, :named]
+        gradient[:named] = slope @ directions
+        curvature[:named, :named] = (directions.T * diagonal) @ directions
+        if self.model.population.size:
+            gradient[named:], curvature[named:, named:] = prior_derivatives(
+                self.model.population, coordinates[named:]
+            )
+        return gradient, curvature
+
+    def draw_prior(self, rng: np.random.Generator) -> Array:
+        """Draw coordinates from the prior, which must be proper."""
+        from scipy import stats
+
+        drawn = np.empty(len(self.model.names))
+        for i, prior, logarithmic in self._indexed:
+            quantile = rng.uniform(*self._quantile_ranges.get(self.model.names[i], (0, 1)))
+            value = prior.distribution(stats).ppf(quantile)
+            drawn[i] = log(value) if logarithmic else value
+        return np.concatenate([drawn, self.model.population.draw_prior(rng)])
+
+    @property
+    def proper(self) -> bool:
+        population = self.model.population
+        return len(self._indexed) == len(self.model.names) and (
+            population.has_prior or not population.size
+        )

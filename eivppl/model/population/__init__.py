@@ -1,0 +1,1 @@
+"""The law that the true inputs are drawn from."""

@@ -1,0 +1,160 @@
+"""Derivatives of a population's log density and log prior."""
+
+import numpy as np
+
+from eivppl.model.population.mixture import WEIGHT_CONCENTRATION, Population
+from eivppl.numerics.arrays import Array, Indices, total
+from eivppl.numerics.gaussian import Vector
+
+
+def _responsibilities(
+    population: Population, z: Vector, parameters: Array
+) -> tuple[list[Array], Array, list[list[Array]]]:
+    """Return the regressors, each part's share of each point, and each part's residuals."""
+    v = population.standardise(z)
+    densities, residuals = zip(*population.part_terms(v, parameters), strict=True)
+    regressors = [np.ones(1), *population.covariates, *v]
+    if population.parts == 1:
+        return regressors, np.ones((1, *densities[0].shape)), list(residuals)
+    shares = np.array(densities)
+    shares -= shares.max(axis=0)
+    np.exp(shares, out=shares)
+    shares /= shares.sum(axis=0)
+    return regressors, shares, list(residuals)
+
+
+def input_gradient(population: Population, z: Vector, parameters: Array) -> list[Array]:
+    """Return the log density's gradient in z, for each input that the population covers."""
+    _, shares, residuals = _responsibilities(population, z, parameters)
+    first_slope = 1 + len(population.covariates)
+    terms: list[list[Array]] = [[] for _ in population.inputs]
+    for k, part in enumerate(population.regressions):
+        for i, where in enumerate(part):
+            pull = residuals[k][i] * -np.exp(-parameters[where.stop])
+            terms[i].append(pull * shares[k] if population.parts > 1 else pull)
+            for j, slope in enumerate(parameters[where][first_slope:]):
+                terms[j].append(-slope * terms[i][-1])
+    return [total(own) * gain for own, gain in zip(terms, population.gains, strict=True)]
+
+
+def _weight_curvature(weights: Array) -> Array:
+    """Return diag(w) − w wᵀ over all weights but the last, of shape (..., parts − 1, parts − 1)."""
+    free = np.moveaxis(weights[:-1], 0, -1)
+    return np.asarray(free[..., None] * (np.eye(len(weights) - 1) - free[..., None, :]))
+
+
+def scores_and_curvature(
+    population: Population,
+    z: Vector,
+    parameters: Array,
+    weights: Array,
+    scores: Array,
+    labels: Indices | None,
+) -> Array:
+    """Fill `scores` (size, *points), and return −Σ weight × (Hessian + score scoreᵀ).
+
+    Louis' identity needs just that sum, and in it the parts of a mixture have no cross terms.
+    With `labels`, each column of points belongs to one part, which then counts as known.
+    """
+    regressors, shares, residuals = _responsibilities(population, z, parameters)
+    if labels is not None:
+        shares[:] = (labels == np.arange(population.parts)[:, None])[:, None]
+    size, parts = population.part_size, population.parts
+    part_weights = np.exp(population.log_weights(parameters))
+    ratios = slice(parts * size, None)
+    curvature = np.zeros((population.size, population.size))
+    own = np.empty((size + 1, *weights.shape))
+    own[-1] = 1.0
+    flat = own.reshape(size + 1, -1)
+    for k, part in enumerate(population.regressions):
+        block = slice(k * size, (k + 1) * size)
+        mass = weights * shares[k] if parts > 1 else weights
+        for where, residual in zip(population.regressions[0], residuals[k], strict=True):
+            inverse_sd = np.exp(-parameters[k * size + where.stop])
+            np.multiply(residual, inverse_sd, out=own[where.start])
+            for j in range(1, where.stop - where.start):
+                np.multiply(own[where.start], regressors[j], out=own[where.start + j])
+            np.multiply(residual, residual, out=own[where.stop])
+            own[where.stop] -= 1
+        np.multiply(own[:-1], shares[k], out=scores[block])
+        moments = (flat * mass.ravel()) @ flat.T
+        sums, count = moments[-1, :-1], moments[-1, -1]
+        curvature[block, block] = -moments[:-1, :-1]
+        design = _design_moments(regressors[: part[-1].stop - part[-1].start], mass, count)
+        for where, local in zip(part, population.regressions[0], strict=True):
+            width = where.stop - where.start
+            curvature[where, where] += design[:width, :width] * np.exp(-2 * parameters[where.stop])
+            curvature[where, where.stop] += 2 * sums[local]
+            curvature[where.stop, where] += 2 * sums[local]
+            curvature[where.stop, where.stop] += 2 * (sums[local.stop] + count)
+        if parts > 1:
+            toward = (np.arange(parts) == k)[:-1] - part_weights[:-1]
+            curvature[block, ratios] = -sums[:, None] * toward
+            curvature[ratios, block] = curvature[block, ratios].T
+            curvature[ratios, ratios] -= count * toward[:, None] * toward
+    if parts > 1:
+        np.subtract(shares[:-1], part_weights[:-1, None, None], out=scores[ratios])
+        curvature[ratios, ratios] += weights.sum() * _weight_curvature(part_weights)
+    return curvature
+
+
+def _design_moments(regressors: list[Array], mass: Array, count: float) -> Array:
+    if len(regressors) == 1:
+        return np.array([[count]])
+    design = np.array([np.broadcast_to(value, mass.shape).ravel() for value in regressors])
+    return np.asarray((design * mass.ravel()) @ design.T)
+
+
+def prior_gradient(population: Population, parameters: Array) -> Array:
+    """Return the gradient of a proper log prior, shaped like `parameters` (size, ...)."""
+    means, sds = population.normal_priors
+    normal = ((means - parameters[: len(means)].T) / sds**2).T
+    if population.parts == 1:
+        return np.asarray(normal)
+    weights = np.exp(population.log_weights(parameters)[:-1])
+    return np.concatenate([normal, WEIGHT_CONCENTRATION * (1 - population.parts * weights)])
+
+
+def prior_derivatives(population: Population, parameters: Array) -> tuple[Array, Array]:
+    """Return the log prior's gradient (..., size) and minus its Hessian (..., size, size)."""
+    curvature = np.zeros((*parameters.T.shape, population.size))
+    if not (population.size and population.has_prior):
+        return np.zeros(parameters.T.shape), curvature
+    sds = population.normal_priors[1]
+    normal = np.arange(len(sds))
+    curvature[..., normal, normal] = sds**-2
+    if population.parts > 1:
+        weights = np.exp(population.log_weights(parameters))
+        count = WEIGHT_CONCENTRATION * population.parts
+        curvature[..., len(sds) :, len(sds) :] = count * _weight_curvature(weights)
+    return prior_gradient(population, parameters).T, curvature
+
+
+def scoring_step(population: Population, z: Array, parameters: Array) -> Array:
+    """Return the parameters (size, chains) after one M-step on draws z (inputs, chains, m, n)."""
+    regressors, shares, residuals = _responsibilities(population, z, parameters[..., None, None])
+    gradient, curvature = prior_derivatives(population, parameters)
+    shares /= z.shape[2]
+    counts = shares.sum(axis=(2, 3))
+    for k, part in enumerate(population.regressions):
+        for where, residual in zip(part, residuals[k], strict=True):
+            inverse_sd, weighted = np.exp(-parameters[where.stop]), shares[k] * residual
+            gradient[:, where.start] += weighted.sum(axis=(1, 2)) * inverse_sd
+            curvature[:, where.start, where.start] += counts[k] * inverse_sd**2
+            for i in range(1, where.stop - where.start):
+                row = where.start + i
+                gradient[:, row] += (weighted * regressors[i]).sum(axis=(1, 2)) * inverse_sd
+                for j in range(i + 1):
+                    product = (shares[k] * regressors[i] * regressors[j]).sum(axis=(1, 2))
+                    curvature[:, row, where.start + j] += product * inverse_sd**2
+                    curvature[:, where.start + j, row] = curvature[:, row, where.start + j]
+            squares = np.einsum("cmn,cmn->c", weighted, residual)
+            gradient[:, where.stop] += squares - counts[k]
+            # Between the expected and the observed curvature, so that a step never overshoots.
+            curvature[:, where.stop, where.stop] += squares + counts[k]
+    updated = parameters + np.linalg.solve(curvature, gradient[..., None])[..., 0].T
+    if population.parts > 1:
+        # The weights have a closed form, and no cross terms with the rest.
+        logs = np.log(counts + WEIGHT_CONCENTRATION)
+        updated[1 - population.parts :] = logs[:-1] - logs[-1]
+    return np.asarray(updated)

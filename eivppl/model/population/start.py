@@ -1,0 +1,61 @@
+"""Start values for a learned population."""
+
+import numpy as np
+
+from eivppl.model.population.mixture import Population
+from eivppl.model.rows import Model
+from eivppl.numerics.arrays import Array
+
+MOST_CHOSEN_PARTS = 5
+# Rows needed for each parameter of a part before another part is tried.
+ROWS_PER_PARAMETER = 3
+CLUSTER_STEPS = 6
+
+
+def most_parts(population: Population, rows: int) -> int:
+    room = rows // (ROWS_PER_PARAMETER * (population.part_size + 1))
+    return max(min(room, MOST_CHOSEN_PARTS), 1)
+
+
+def population_of_measurements(model: Model) -> Array:
+    """Fit the population roughly to the measured inputs, less their noise."""
+    measured = np.zeros((len(model.inputs), model.rows))
+    return population_start(model.population, measured, measured - 1)
+
+
+def population_start(population: Population, mean: Array, variance: Array) -> Array:
+    """Fit the population roughly to rows whose z has this mean and variance, (inputs, rows)."""
+    if not population.size:
+        return np.empty(0)
+    v = np.array(population.standardise(mean))
+    extra = np.array(
+        [variance[at] * population.gains[i] ** 2 for i, at in enumerate(population.inputs)]
+    )
+    design = np.vstack([np.ones(v.shape[1]), *population.covariates, v])
+    exact = len(design) - len(v)
+    groups = _clusters(design[:exact], v, population.parts)
+    parameters, sizes = [], np.bincount(groups, minlength=population.parts) + 1.0
+    for part in range(population.parts):
+        # A little of every row keeps a small cluster's regression sound.
+        weight = ((groups == part) + 1 / len(groups)) / sizes[part]
+        moments = (design * weight) @ design.T
+        for i in range(len(v)):
+            at = exact + i
+            slopes = np.linalg.solve(moments[:at, :at] + 1e-6 * np.eye(at), moments[:at, at])
+            left = max(moments[at, at] - slopes @ moments[:at, at], 1e-6)
+            parameters += [*slopes, 0.5 * np.log(max(left + extra[i] @ weight, 0.2 * left))]
+    return np.concatenate([parameters, np.log(sizes[:-1] / sizes[-1])])
+
+
+def _clusters(covariates: Array, v: Array, parts: int) -> Array:
+    """Group rows by a few steps of k-means, from equal slices along the main axis."""
+    if parts == 1:
+        return np.zeros(v.shape[1], dtype=np.intp)
+    points = v - np.linalg.lstsq(covariates.T, v.T)[0].T @ covariates
+    main = np.linalg.eigh(points @ points.T)[1][:, -1] @ points
+    groups = np.searchsorted(np.quantile(main, np.arange(1, parts) / parts), main)
+    for _ in range(CLUSTER_STEPS):
+        members = groups == np.arange(parts)[:, None]
+        centres = members @ points.T / np.maximum(members.sum(axis=1), 1)[:, None]
+        groups = (centres @ points - 0.5 * (centres**2).sum(axis=1)[:, None]).argmax(axis=0)
+    return np.asarray(groups)

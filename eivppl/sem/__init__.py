@@ -1,0 +1,1 @@
+"""Stochastic EM: its loop, its M-step, its samplers and its standard errors."""

@@ -1,0 +1,58 @@
+"""Louis' identity against finite differences of the log posterior."""
+
+import numpy as np
+import pytest
+
+import eivppl as ev
+from eivppl.inference.choice.resolve import resolve
+from eivppl.inference.optimiser import evaluate
+
+RNG = np.random.default_rng(5)
+TRUE, COVARIATE = RNG.uniform(0, 2, 40), RNG.normal(size=40)
+DATA = {
+    "x": RNG.normal(TRUE, 0.15),
+    "x2": RNG.normal(TRUE, 0.15),
+    "w": COVARIATE,
+    "y": RNG.normal(2 * np.exp(-TRUE), 0.1),
+    "v": RNG.normal(TRUE, 0.2),
+    "count": RNG.poisson(np.exp(2 * np.exp(-TRUE) + 0.3 * COVARIATE)),
+}
+DECAY = "y ~ a*exp(-b*x)"
+CASES = {
+    "mixture": (DECAY, {"sx": 0.15, "population": ev.Mixture(3)}),
+    "unknown sx, correlated": (DECAY, {"sx": ev.GammaPrecision(0.15), "rho": 0.4}),
+    "student-t with limits": (
+        DECAY,
+        {"sx": 0.15, "response": "student-t", "limit": np.where(DATA["y"] < 0.4, "<", "")},
+    ),
+    "replicates and a covariate": (
+        DECAY + " + c*w",
+        {"sx": {"w": 0}, "replicates": {"x": ["x", "x2"]}, "population": ev.Mixture(2)},
+    ),
+    "relative": (DECAY, {"sx": 0.15, "sy": ev.Relative(0.05), "scatter": True}),
+    "two outputs": (DECAY + "; v ~ c*x", {"sx": 0.15, "sy": {"v": 0.2}, "rho": {"y,v": 0.5}}),
+    "two inputs": ("y ~ a + b*x + c*v", {"sx": {"x": 0.15, "v": 0.2}, "sy": 0.1}),
+    "counts": ("count ~ a*exp(-b*x)", {"sx": 0.15, "response": "count", "scatter": True}),
+    "narrow": (DECAY, {"sx": 0.3, "sy": 1e-4, "scatter": False, "population": "normal"}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_gradient_and_information(case):
+    resolved = resolve(ev.Problem(CASES[case][0], DATA, **CASES[case][1]))
+    posterior, likelihood, size = resolved.posterior, resolved.likelihood(), resolved.model.size
+    assert resolved.point.converged
+    rng = np.random.default_rng(0)
+    here = resolved.mode + 0.3 * resolved.root @ rng.normal(size=size)
+    derivatives = evaluate(posterior, likelihood, here, fine=True).derivatives
+
+    def value(coordinates):
+        return likelihood.by_row(coordinates).sum() + posterior.log_prior(coordinates)
+
+    for _ in range(4):
+        direction = resolved.root @ rng.normal(size=size) / np.sqrt(size)
+        along, step = np.linalg.solve(posterior.directions, direction), 0.03
+        above, centre, below = (value(here + sign * step * direction) for sign in (1, 0, -1))
+        assert derivatives.gradient @ along == pytest.approx((above - below) / (2 * step), abs=2e-3)
+        bend = (2 * centre - above - below) / step**2
+        assert along @ derivatives.information @ along == pytest.approx(bend, rel=0.02, abs=0.005)
