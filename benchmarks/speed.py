@@ -18,7 +18,7 @@ from designs import DESIGNS
 from peers import PYMC_SCRIPT, Nutpie, odrpack_fit, papers_loop, timed
 
 import eivppl as ev
-from eivppl.inference.choice.resolve import resolve
+from eivppl.inference.estimator import posterior_mode
 from eivppl.sem.maximise import maximise
 from eivppl.sem.samplers.target import Target
 
@@ -80,7 +80,7 @@ def mixture(name, rows):
 def sem(name, rows):
     """Both sides are given the resolved posterior. An ESS of 400 is an error of 5% of an sd."""
     given = problem(name, rows)
-    resolve(given)
+    posterior_mode(given)
     run = partial(ev.SEM(tolerance=0.05).fit, given)
     run(0)
     return show(
@@ -96,23 +96,23 @@ def sem(name, rows):
 def proposals(name, rows):
     """The peer here is our own one-step sampler with the paper's proposal."""
     given = problem(name, rows)
-    resolve(given)
+    posterior_mode(given)
     ours, paper = (partial(ev.SEM(ev.OneStep(kind)).fit, given) for kind in ("linearised", "paper"))
     return show("linearised proposal", name, rows, timed(ours, 5)[0], timed(paper, 5)[0])
 
 
 def one_step(name, rows, chains=4):
     given = problem(name, rows, population="flat", priors="flat", scatter=False)
-    resolved, sampler, rng = resolve(given), ev.OneStep("paper"), np.random.default_rng(0)
+    mode, sampler, rng = posterior_mode(given), ev.OneStep("paper"), np.random.default_rng(0)
     iterations = max(40_000 // rows, 20)
 
     def run(_):
-        coordinates = np.tile(resolved.mode[:, None, None, None], (1, chains, 1, 1))
-        target = Target(resolved.model.at(coordinates), (chains, 1, rows))
+        coordinates = np.tile(mode.coordinates[:, None, None, None], (1, chains, 1, 1))
+        target = Target(mode.model.at(coordinates), (chains, 1, rows))
         state = sampler.init(target, rng)
         for _ in range(iterations):
             state, _ = sampler.step(target, state, rng)
-            target = maximise(resolved.posterior, target, state.position)
+            target = maximise(mode.posterior, target, state.position)
 
     data = DESIGNS[name].data(rows)
     peer = timed(lambda _: papers_loop(DESIGNS[name], data, iterations, rng), 5)[0] / iterations

@@ -1,3 +1,4 @@
+from .api import fit as fit
 from .comparison.checks import posterior_predictive as posterior_predictive
 from .comparison.checks import prior_predictive as prior_predictive
 from .comparison.checks import prior_sensitivity as prior_sensitivity
@@ -18,16 +19,16 @@ from .methods.naive import Naive as Naive
 from .methods.nuts import NUTS as NUTS
 from .methods.odr import ODR as ODR
 from .methods.quadrature import Quadrature as Quadrature
-from .methods.registry import fit as fit
 from .methods.regression_calibration import RegressionCalibration as RegressionCalibration
 from .methods.sem import SEM as SEM
 from .methods.simex import SIMEX as SIMEX
+from .model.laws.base import NoiseLaw as NoiseLaw
+from .model.laws.continuous import StudentT as StudentT
 from .model.options import Asymmetric as Asymmetric
 from .model.options import Berkson as Berkson
 from .model.options import FixedPopulation as FixedPopulation
 from .model.options import Mixture as Mixture
 from .model.options import Relative as Relative
-from .model.options import StudentT as StudentT
 from .model.parameters.priors import Gamma as Gamma
 from .model.parameters.priors import GammaPrecision as GammaPrecision
 from .model.parameters.priors import HalfNormal as HalfNormal
@@ -37,7 +38,7 @@ from .model.parameters.priors import Uniform as Uniform
 from .model.problem import Problem as Problem
 from .reference.model import pymc_model as pymc_model
 from .results.fit import Fit as Fit
-from .results.saving import load as load
+from .results.saving.read import load as load
 from .ridge import kernel_ridge as kernel_ridge
 from .ridge import sic as sic
 from .sem.samplers.accept_reject import AcceptReject as AcceptReject

@@ -1,7 +1,7 @@
 """Arguments that many entry points share: counts, seeds and progress callbacks."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -27,3 +27,17 @@ def check_count(value: Any, name: str, least: int, most: int | None = None) -> i
 def settled_seed(seed: int | None) -> int:
     """Return the seed, checked, or a fresh one that is short enough to type."""
     return secrets.randbelow(10**9) if seed is None else check_count(seed, "seed", 0)
+
+
+def check_names(given: Any, allowed: Sequence[str], option: str, kind: str) -> dict[str, Any]:
+    """Return an option that is a dictionary, once its keys are known to be among `allowed`."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise InputError(f"{option} must be a dictionary by {kind}, not {given!r}")
+    for name in given:
+        if name not in allowed:
+            raise InputError(
+                f"{option} names {name!r}, which is no {kind}; choose from {', '.join(allowed)}"
+            )
+    return dict(given)

@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
+from eivppl.api import fit
 from eivppl.data.names import tidy
 from eivppl.errors import InputError
-from eivppl.methods.registry import fit
 from eivppl.numerics.arrays import Array
 from eivppl.results.datatree import unused_name
 

@@ -82,10 +82,10 @@ def dense_log_posterior(fit, function, sx, sy, points):
     model, (x, y) = fit.model, fit.problem.columns.values()
     grid, step = np.linspace(x.min() - 5 * sx, x.max() + 5 * sx, GRID, retstep=True)
     measured = stats.norm.pdf(x[:, None], grid, sx) * step
-    weights, means, sds = model.population.marginals(points.T[len(model.names) :])
+    weights, means, sds = model.population.marginals(points.T[model.layout.population])
     totals = np.empty(len(points))
     for i, point in enumerate(points):
-        values = model.natural(point)
+        values = model.layout.natural(point)
         sd = values.get("sy") or np.hypot(sy, values.get("scatter", 0))
         gaps = np.subtract.outer(y / sd, function(grid, *point[: len(fit.parameters)]) / sd)
         population = stats.norm.pdf(grid[:, None], means[:, 0, i], sds[:, 0, i]) @ weights[:, i]
@@ -119,7 +119,7 @@ def dense_summaries(fit, function, sx, sy):
         return [mean, sd, *np.quantile(values, LIMITS, weights=weights, method="inverted_cdf")]
 
     summaries = {}
-    for name, values in fit.model.natural(points.T).items():
+    for name, values in fit.model.layout.natural(points.T).items():
         again = [summarise(values, weights * rng.exponential(size=len(values))) for _ in range(200)]
         summaries[name] = np.array(summarise(values, weights)), np.std(again, axis=0)
     return summaries, 1 / (weights**2).sum()

@@ -50,7 +50,7 @@ def repeat(curve, rows, noise, told, rng):
     fit = ev.fit(curve, simulate(curve, rows, noise, rng)[1], seed=1, **noise | told)
     true, new = simulate(curve, NEW_ROWS, noise, rng)
     value = fit.problem.curve.value([true], list(TRUTH[curve].values()))[0]
-    value = np.exp(value) if fit.problem.response == "count" else value
+    value = np.exp(value) if fit.problem.response.discrete else value
     text, derived = DERIVED[curve]
     return [
         covered(fit.predict(true), value),

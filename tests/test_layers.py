@@ -1,50 +1,68 @@
-"""Imports point downward, and only the reference imports PyMC."""
+"""Imports point downward and form no cycle, and only the reference imports PyMC."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "eivppl"
 LAYERS = [
     {"errors", "wording"},
     {"arguments", "numerics", "files"},
+    {"data"},
+    {"curves"},
     {"model"},
-    {"marginal"},
-    {"resolve"},
-    {"samplers", "results"},
-    {"methods", "ridge"},
-    {"study", "sklearn"},
+    {"inference"},
+    {"results"},
+    {"sem", "reference", "ridge"},
+    {"methods"},
+    {"api"},
+    {"comparison", "sklearn"},
+    {"study"},
     {"report"},
     {"cli", "__main__", "__init__"},
 ]
 # A result shows itself by asking the report layer, at the moment that it is shown.
 DISPLAYS = ("to_html", "__repr__")
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
 
 
 def imports():
-    """Yield each file, each module that it imports, and the function that does so."""
-    for path in PACKAGE.rglob("*.py"):
-        tree = ast.parse(path.read_text())
+    """Yield each module with each that it imports, also for types alone or inside a function."""
+    for name, path in MODULES.items():
+        tree = ast.parse(path.read_text(encoding="utf-8"))
         functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
-        owners = {inner: node.name for node in functions for inner in ast.walk(node)}
+        showing = {inner for node in functions if node.name in DISPLAYS for inner in ast.walk(node)}
         for node in ast.walk(tree):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                module = node.module if isinstance(node, ast.ImportFrom) else node.names[0].name
-                yield path.relative_to(PACKAGE), module.split("."), owners.get(node)
+            if isinstance(node, ast.Import):
+                yield from ((name, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                if not (node in showing and node.module.startswith("eivppl.report")):
+                    for member in (f"{node.module}.{alias.name}" for alias in node.names):
+                        yield name, member if member in MODULES else node.module
+
+
+def height(module):
+    return HEIGHTS[[*module.split("."), "__init__"][1]]
 
 
 def test_imports_point_downward():
-    upward = [
-        (str(path), ".".join(module))
-        for path, module, function in imports()
-        if module[0] == "eivppl" and len(module) > 1 and function not in DISPLAYS
-        if HEIGHTS[module[1]] > HEIGHTS[path.parts[0].removesuffix(".py")]
-    ]
-    assert upward == []
+    own = [(user, used) for user, used in imports() if used in MODULES and used != "eivppl"]
+    assert [(user, used) for user, used in own if height(used) > height(user)] == []
+
+
+def test_there_is_no_import_cycle():
+    graph = {name: set() for name in MODULES}
+    for user, used in imports():
+        graph[user] |= {used} & MODULES.keys()
+    assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
 
 
 def test_only_the_reference_imports_pymc():
     users = {
-        path.parent for path, module, _ in imports() if module[0] in ("pymc", "pytensor", "nutpie")
+        user for user, used in imports() if used.split(".")[0] in ("pymc", "pytensor", "nutpie")
     }
-    assert users == {Path("methods/reference")}
+    assert {user.split(".")[1] for user in users} == {"reference"}

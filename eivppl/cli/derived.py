@@ -29,7 +29,12 @@ def check_expressions(problem: "Problem", expressions: Sequence[str]) -> None:
     from eivppl.curves.formula import Formula
 
     for expression in expressions:
-        Formula(expression, [*problem.fixed, *problem.model.with_scatter().names], [], ["value"])
+        Formula(
+            expression,
+            [*problem.fixed, *problem.model.with_scatter(problem.scatter).names],
+            [],
+            ["value"],
+        )
 
 
 def derive_all(fit: "Fit", expressions: Sequence[str], level: float = 0.95) -> Derived:

@@ -60,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_outputs([arguments.output], [arguments.fit, arguments.data or arguments.fit])
 
     from eivppl.data import read_table
-    from eivppl.results.saving import load
+    from eivppl.results.saving.read import load
 
     fit = load(arguments.fit)
     derived = derive_all(fit, arguments.derive, arguments.level)

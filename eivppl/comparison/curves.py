@@ -12,8 +12,8 @@ from eivppl.arguments import settled_seed
 from eivppl.comparison.checks import quiet_arviz
 from eivppl.comparison.methods import Watcher, attempt, unwatched
 from eivppl.errors import FitError, InputError
+from eivppl.methods.auto import Auto
 from eivppl.methods.quadrature import Quadrature
-from eivppl.methods.registry import Auto
 from eivppl.model.options import Mixture
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array

@@ -22,7 +22,6 @@ type Watcher = Callable[[str], AbstractContextManager[Progress | None]]
 
 # Two methods agree if no parameter differs by more than this many standard errors.
 AGREEMENT = 0.5
-REFERENCES = ("nuts", "quadrature", "sem", "linearised", "odr", "other", "naive")
 
 # The default methods, each with the number of true inputs beyond which it takes minutes, and why.
 DEFAULT_METHODS: dict[str, tuple[float, str]] = {
@@ -82,14 +81,9 @@ class Comparison:
     @cached_property
     def reference(self) -> str | None:
         """The name of the converged method that approximates least: nuts, if it is there."""
-
-        def rank(name: str) -> int:
-            # Any other method, such as an extended PyMC model, answers another question.
-            method = self.fits[name].method
-            kind = "sem" if method.startswith("sem:") else method
-            return REFERENCES.index(kind if kind in REFERENCES else "other")
-
-        return min(self.fits, key=rank, default=None)
+        methods = {name: self.outcomes[name].method for name in self.fits}
+        ranks = {name: method.exactness for name, method in methods.items() if method}
+        return max(ranks, key=ranks.__getitem__, default=None)
 
     @cached_property
     def quantities(self) -> dict[str, dict[str, Quantity]]:
@@ -206,7 +200,7 @@ def attempt(
 
 def _too_slow(problem: Problem) -> dict[str, Outcome]:
     size = problem.rows * max(len(problem.noisy_inputs), 1)
-    limits = DEFAULT_METHODS if problem.curve.identified else DEFAULT_METHODS | UNIDENTIFIED_LIMITS
+    limits = DEFAULT_METHODS if problem.model.meaningful else DEFAULT_METHODS | UNIDENTIFIED_LIMITS
     return {
         name: Outcome(
             "left out",

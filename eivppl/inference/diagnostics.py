@@ -7,17 +7,6 @@ import numpy as np
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
 
-CURVE_POINTS = 9
-
-
-def curve_points(model: Model, coordinates: Array) -> Array:
-    """Return the curve at a few rows, (points, ...), for coordinates (size, ...)."""
-    sample = model.sample(CURVE_POINTS)
-    theta = coordinates[: len(model.curve.parameters), ..., None]
-    with np.errstate(all="ignore"):
-        values = sample.curve.value(np.zeros(len(model.inputs)), theta)
-    return np.moveaxis(values, -1, 1).reshape(-1, *coordinates.shape[1:])
-
 
 def watched(model: Model, draws: Array) -> dict[str, Array]:
     """Turn coordinates (..., size) into named series that relabelling leaves unchanged.
@@ -26,14 +15,9 @@ def watched(model: Model, draws: Array) -> dict[str, Array]:
     mean and sd of a learned population.
     """
     coordinates = np.moveaxis(draws, -1, 0)
-    series = model.natural(coordinates)
-    if not model.curve.curve.identified:
-        points = curve_points(model, coordinates)
-        series = {f"curve[{i}]": values for i, values in enumerate(points)} | {
-            name: series[name] for name in model.levels
-        }
+    series = model.summaries(coordinates)
     if model.population.size:
-        weights, means, sds = model.population.marginals(coordinates[len(model.names) :])
+        weights, means, sds = model.population.marginals(coordinates[model.layout.population])
         mean = (weights[:, None] * means).sum(axis=0)
         sd = np.sqrt((weights[:, None] * (sds**2 + (means - mean) ** 2)).sum(axis=0))
         for i, position in enumerate(model.population.inputs):

@@ -9,12 +9,9 @@ from typing import Protocol
 
 import numpy as np
 
-from eivppl.inference.marginal.likelihood import Likelihood
-from eivppl.inference.optimiser import Point, evaluate, local_model
-from eivppl.model.parameters.posterior import Posterior
 from eivppl.numerics.arrays import Array
 
-TURNS, PROFILE_STEPS, ZOOMS = 60, 8, 8
+TURNS, ZOOMS = 60, 8
 SHARES = np.linspace(0, 1, 65)
 
 
@@ -64,38 +61,3 @@ def ellipsoid_extreme(function: Smooth, centre: Array, axes: Array) -> Array:
         else:
             share /= 2
     return np.asarray(centre + axes @ u)
-
-
-def profile_extreme(
-    function: Smooth,
-    posterior: Posterior,
-    likelihood: Likelihood,
-    mode: Point,
-    start: Array,
-    depth: float,
-) -> Array:
-    """Move a limit from the mode's ellipsoid to where the log posterior is ½ depth² lower.
-
-    Each step takes the extreme of the region that the local quadratic model gives. If the steps
-    do not settle, `start` is returned.
-    """
-    here = start.clip(*posterior.box)
-    for _ in range(PROFILE_STEPS):
-        point = evaluate(posterior, likelihood, here, fine=False, curved=False)
-        if point.value == -np.inf:
-            here = (here + mode.coordinates) / 2
-            continue
-        quadratic = local_model(posterior, point)
-        standard = quadratic.slopes / np.sqrt(quadratic.curvatures)
-        room = depth**2 - 2 * (mode.value - point.value - quadratic.gain)
-        if room <= 0:
-            here = (here + quadratic.step(np.inf)[0]).clip(*posterior.box)
-            continue
-        centre = here + quadratic.root @ standard
-        far = ellipsoid_extreme(function, centre, np.sqrt(room) * quadratic.root)
-        far = far.clip(*posterior.box)
-        middle, before, after = function.value(np.array([mode.coordinates, here, far]).T)
-        if abs(after - before) < 0.02 * abs(after - middle):
-            return np.asarray(far)
-        here = far
-    return start

@@ -1,81 +1,34 @@
-"""Newton's method on the posterior with x* integrated out."""
+"""Newton's method in a trust region, within bounds and on a constraint."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
-from eivppl.inference.marginal.likelihood import Likelihood
-from eivppl.inference.marginal.louis import Derivatives, louis, untwisted
+from eivppl.inference.marginal.posterior import Marginal, Point
 from eivppl.model.parameters.posterior import Posterior
-from eivppl.model.parameters.valley import Valley, bends_sharply, level_linear
 from eivppl.numerics.arrays import Array
 
 # Damping relative to the complete-data information: 0 is Newton's step, and 1 about an EM step.
 DAMPINGS = np.concatenate([[0.0], np.geomspace(1e-6, 1e5, 34)])
 # No log sd, log ratio or standardised mean moves by more than this in one step.
 LONGEST_STEP = 1.2
-GAUSS_NEWTON_ITERATIONS = 6
-# A flexible curve has settled when this little is left to gain, or so many steps gain so little.
-FLEXIBLE_TOLERANCE = 0.02
-STALLED_STEPS, STALLED_GAIN = 12, 0.15
+# A gain under this can be lost in the error of the integrals.
+NOISY_GAIN = 0.02
 
 
-@dataclass(frozen=True)
-class Point:
-    """The log posterior at some coordinates, with derivatives along the posterior's directions.
+class Constraint(Protocol):
+    """A surface in the coordinates that a search must stay on."""
 
-    Attributes
-    ----------
-    error : float
-        The largest estimated relative error of any row's integral.
-    held : tuple of int
-        Coordinates that a bound stopped, once `maximise` has returned the point.
-    """
+    def normal(self, coordinates: Array) -> Array: ...
 
-    coordinates: Array
-    value: float
-    log_likelihood: float
-    derivatives: Derivatives
-    error: float = 0.0
-    converged: bool = False
-    held: tuple[int, ...] = ()
-    iterations: int = 0
-
-
-@np.errstate(all="ignore")
-def evaluate(
-    posterior: Posterior,
-    likelihood: Likelihood,
-    coordinates: Array,
-    fine: bool,
-    curved: bool = True,
-    worth: float = -np.inf,
-) -> Point:
-    """Evaluate the log posterior, and its derivatives unless it is plainly not above `worth`."""
-    gradient, curvature = posterior.prior_derivatives(coordinates)
-    metric = np.zeros_like(curvature)
-    count = len(posterior.basis)
-    metric[:count, :count] = np.abs(curvature[:count, :count].diagonal()) * np.eye(count)
-    derivatives, twist = Derivatives(gradient, curvature, metric), np.zeros((count,) * 3)
-    log_prior, log_likelihood, error = float(posterior.log_prior(coordinates)), 0.0, 0.0
-    for conditional, rule in likelihood.blocks(coordinates, fine):
-        log_likelihood += float((rule.log_integral + conditional.log_remainder).sum())
-        error = max(error, float(np.max(rule.error)))
-        whole = conditional.model.rows == posterior.model.rows
-        if not log_likelihood > (worth - log_prior if whole else -np.inf):
-            return Point(coordinates, -np.inf, -np.inf, derivatives)
-        block, more = louis(rule.spread(conditional), rule, posterior.basis, curved)
-        derivatives, twist = derivatives + block, twist + more
-    if not np.isfinite(derivatives.information.sum() + log_prior):
-        return Point(coordinates, -np.inf, -np.inf, derivatives)
-    if twist.any():
-        derivatives = untwisted(derivatives, twist)
-    return Point(coordinates, log_likelihood + log_prior, log_likelihood, derivatives, error)
+    def onto(self, coordinates: Array) -> Array:
+        """Return a point of the surface near these coordinates, or NaN if none is found."""
 
 
 class Quadratic:
-    """The log posterior's local model, made concave, with some coordinates held still.
+    """The log posterior's local model, made concave, for steps at right angles to `normals`.
 
     Attributes
     ----------
@@ -83,24 +36,29 @@ class Quadratic:
         Directions in the coordinates, of unit length in the metric, along which it is diagonal.
     curvatures, slopes : array
         Along those axes. A curvature is the share of the complete-data information observed.
+    held : list of int
+        The coordinates that the normals involve.
     """
 
-    def __init__(self, posterior: Posterior, point: Point, held: Sequence[int] = ()) -> None:
+    def __init__(self, posterior: Posterior, point: Point, normals: Sequence[Array] = ()) -> None:
         derivatives, directions = point.derivatives, posterior.directions
-        free = np.eye(len(directions))
-        if len(held):
-            rows = directions[list(held)]
+        free, self.normals = np.eye(len(directions)), list(normals)
+        if self.normals:
+            rows = np.array(normals) @ directions
             rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-            free = np.linalg.qr(rows.T, mode="complete")[0][:, len(held) :]
+            free = np.linalg.qr(rows.T, mode="complete")[0][:, len(normals) :]
         scales, turn = np.linalg.eigh(free.T @ derivatives.metric @ free)
         unit = free @ turn / np.sqrt(np.maximum(scales, 1e-12))
         curvatures, turn = np.linalg.eigh(unit.T @ derivatives.information @ unit)
         self.curvatures = np.maximum(np.abs(curvatures), 1e-11)
         self.slopes = derivatives.gradient @ unit @ turn
         self.axes = directions @ (unit @ turn)
-        self.axes[list(held)] = 0.0
-        self.held = tuple(held)
-        self._nuisance = len(posterior.basis)
+        self.held: list[int] = []
+        for involved in map(np.flatnonzero, normals):
+            self.held += involved.tolist()
+            if len(involved) == 1:
+                self.axes[involved] = 0.0  # Rounding must not move it off its bound.
+        self._nuisance = posterior.layout.theta.stop
 
     @property
     def gain(self) -> float:
@@ -125,139 +83,88 @@ class Quadratic:
         return self.axes @ move, float(np.sqrt(move @ move)), float(gain)
 
 
-def local_model(posterior: Posterior, point: Point, fixed: Sequence[int] = ()) -> Quadratic:
-    """Return the local model with `fixed` held, and any coordinate pressed against a bound."""
-    held = list(fixed)
+def local_model(posterior: Posterior, point: Point, on: Constraint | None = None) -> Quadratic:
+    """Return the local model on a constraint, with any coordinate held that a bound stops."""
+    here, normals = point.coordinates, [] if on is None else [on.normal(point.coordinates)]
     while True:
-        quadratic = Quadratic(posterior, point, held)
+        quadratic = Quadratic(posterior, point, normals)
         if not posterior.bounded:
             return quadratic
         step, (lower, upper) = quadratic.step(np.inf)[0], posterior.box
-        here = point.coordinates
         pressed = np.flatnonzero(((here <= lower) & (step < 0)) | ((here >= upper) & (step > 0)))
         if not len(pressed):
             return quadratic
-        held.append(int(pressed[0]))
+        normals.append(np.eye(len(here))[pressed[0]])
 
 
-def advance(posterior: Posterior, coordinates: Array, step: Array) -> Array:
-    """Take a step, or as much of it as the bounds allow."""
-    if not posterior.bounded:
-        return np.asarray(coordinates + step)
-    lower, upper = posterior.box
-    wall = np.where(step < 0, lower, upper)
-    with np.errstate(all="ignore"):
-        room = np.where((step != 0) & (wall != coordinates), (wall - coordinates) / step, np.inf)
-    share = min(1.0, room.min())
-    return np.asarray(np.where(room <= share, wall, coordinates + share * step).clip(lower, upper))
+def advance(
+    posterior: Posterior, origin: Array, step: Array, held: Sequence[int], on: Constraint | None
+) -> Array:
+    """Take a step along the valley, or as much of it as the bounds allow."""
+    step = posterior.valley.bend(origin, step, held)
+    reached = origin + step
+    if posterior.bounded:
+        wall = np.where(step < 0, *posterior.box)
+        with np.errstate(all="ignore"):
+            room = np.where((step != 0) & (wall != origin), (wall - origin) / step, np.inf)
+        share = min(1.0, room.min())
+        reached = np.where(room <= share, wall, origin + share * step).clip(*posterior.box)
+    return np.asarray(reached if on is None else on.onto(reached))
 
 
 def maximise(
-    posterior: Posterior,
-    likelihood: Likelihood,
+    marginal: Marginal,
     start: Array,
     tolerance: float,
     *,
-    fine: bool = False,
-    curved: bool = False,
-    fixed: Sequence[int] = (),
+    final: bool = False,
+    on: Constraint | None = None,
     iterations: int = 80,
     to_beat: float = -np.inf,
 ) -> Point:
     """Climb until less than `tolerance` remains to be gained, then take that last step unseen.
 
-    `fine` and `curved` make the integrals and the information good enough to report.
-    It gives up early, unconverged, once the log-likelihood is plainly going to miss `to_beat`.
+    `final` makes the integrals and the information good enough to report. The search gives up
+    early, unconverged, once the log-likelihood is plainly going to miss `to_beat`.
     """
-    if not posterior.model.curve.curve.identified:
-        point = _climb_flexible(posterior, likelihood, start, tolerance, fixed, iterations, to_beat)
-        if fine:
-            exact = evaluate(posterior, likelihood, point.coordinates, fine, curved)
-            point = replace(exact, converged=point.converged and exact.value > -np.inf)
-        return point
-    point = evaluate(posterior, likelihood, start, fine, curved)
-    radius, stumbles = np.inf, 0
-    for iteration in range(iterations):
-        if point.value == -np.inf:
-            return point
-        quadratic = local_model(posterior, point, fixed)
-        if quadratic.gain < tolerance or (stumbles > 2 and quadratic.gain < 0.02):
-            return _finish(posterior, point, quadratic, iteration)
+    posterior, likelihood, policy = marginal.posterior, marginal.likelihood, marginal.model.policy
+    newton_from = 0 if final else policy.gauss_newton_steps
+    point = marginal.at(start, final, curved=not newton_from)
+    radius, stumbles, values = np.inf, 0, list[float]()
+    for iteration in range(iterations if point.value > -np.inf else 0):
+        quadratic = local_model(posterior, point, on)
+        values.append(point.value)
+        enough = max(tolerance, policy.least_gain, NOISY_GAIN * (stumbles > 2))
+        stalled = iteration >= 12 and point.value < values[-12] + policy.stalled_gain
+        if quadratic.gain < enough or stalled:
+            step, _, gain = quadratic.step(policy.unseen_step)
+            return _unseen(
+                posterior,
+                point,
+                advance(posterior, point.coordinates, step, quadratic.held, on),
+                gain,
+            )
         if iteration and point.log_likelihood + 4 * quadratic.gain + 0.5 < to_beat:
             break
         step, length, promised = quadratic.step(radius)
-        if radius < np.inf:
-            step = level_linear(posterior.model, point.coordinates, step, quadratic.held)
-        # A gain this small can be lost in the rule's own error, so it is not insisted on.
-        slack = 0.01 if quadratic.gain < 0.02 and stumbles < 2 else 0.0
-        memory = likelihood.memory.copy()
-        trial = evaluate(
-            posterior,
-            likelihood,
-            advance(posterior, point.coordinates, step),
-            fine,
-            curved=curved or iteration >= GAUSS_NEWTON_ITERATIONS,
-            worth=point.value - slack,
-        )
-        gained = trial.value - point.value
-        if gained > -slack:
+        noisy, memory = quadratic.gain < NOISY_GAIN, likelihood.memory.copy()
+        worth = point.value - NOISY_GAIN / 2 * (noisy and stumbles < 2)
+        reached = advance(posterior, point.coordinates, step, quadratic.held, on)
+        trial = marginal.at(reached, final, iteration >= newton_from, worth)
+        if trial.value - point.value < 0.25 * promised:
+            radius, stumbles = length / 3, stumbles + noisy
+        else:
+            radius = max(radius, 2.5 * length)
+        if trial.value > worth:
             point = trial
         else:
             likelihood.memory = memory
-        if gained < 0.25 * promised:
-            radius, stumbles = length / 3, stumbles + (quadratic.gain < 0.02)
-        else:
-            radius = max(radius, 2.5 * length)
         if radius < 1e-7:
             break
-    return replace(point, iterations=iterations)
+    return point
 
 
-def _climb_flexible(
-    posterior: Posterior,
-    likelihood: Likelihood,
-    start: Array,
-    tolerance: float,
-    fixed: Sequence[int],
-    iterations: int,
-    to_beat: float,
-) -> Point:
-    """Climb until the curve has settled, though weights that are not identified may drift on.
-
-    No step is taken unseen, since one that promises little can still be long enough to do harm.
-    """
-    model = posterior.model
-    valley = Valley(model) if model.curve.flexible_features else None
-
-    def visit(coordinates: Array, worth: float) -> Point:
-        # A flexible curve grows new peaks in a row's conditional, which old panels would miss.
-        fresh = Likelihood(model, likelihood.effort)
-        return evaluate(posterior, fresh, coordinates, fine=False, worth=worth)
-
-    point, radius, values = visit(start, -np.inf), np.inf, []
-    for iteration in range(iterations if point.value > -np.inf else 0):
-        quadratic = local_model(posterior, point, fixed)
-        values.append(point.value)
-        stalled = iteration >= STALLED_STEPS and point.value < values[-STALLED_STEPS] + STALLED_GAIN
-        if stalled or quadratic.gain < max(tolerance, FLEXIBLE_TOLERANCE):
-            return replace(point, converged=True, held=quadratic.held, iterations=iteration)
-        if iteration and point.log_likelihood + 4 * quadratic.gain + 0.5 < to_beat:
-            break
-        step, length, promised = quadratic.step(radius)
-        if valley and not (fixed or quadratic.held):
-            step = valley.bend(point.coordinates, step)
-        trial = visit(advance(posterior, point.coordinates, step), point.value)
-        share = (trial.value - point.value) / promised
-        radius = max(radius, 2.5 * length) if share > 0.6 else length / (1 if share > 0.25 else 3)
-        point = trial if share > 0 else point
-    return replace(point, iterations=iterations)
-
-
-def _finish(posterior: Posterior, point: Point, quadratic: Quadratic, iterations: int) -> Point:
-    step, _, gain = quadratic.step(np.inf)
-    if bends_sharply(posterior.model, point.coordinates, quadratic.root):
-        step = level_linear(posterior.model, point.coordinates, step, quadratic.held)
-    coordinates = advance(posterior, point.coordinates, step)
+def _unseen(posterior: Posterior, point: Point, coordinates: Array, gain: float) -> Point:
     value = point.value + gain
     return replace(
         point,
@@ -266,6 +173,4 @@ def _finish(posterior: Posterior, point: Point, quadratic: Quadratic, iterations
         log_likelihood=value - float(posterior.log_prior(coordinates)),
         derivatives=replace(point.derivatives, gradient=0 * point.derivatives.gradient),
         converged=True,
-        held=quadratic.held,
-        iterations=iterations,
     )

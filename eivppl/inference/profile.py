@@ -1,63 +1,126 @@
-"""Interval limits from the profile of the log posterior."""
+"""Interval limits from the profile of the log posterior, for a parameter or a function of them."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from eivppl.inference.marginal.likelihood import Likelihood
-from eivppl.inference.optimiser import Point, advance, evaluate, local_model, maximise
+from eivppl.inference.extremes import Smooth
+from eivppl.inference.marginal.posterior import Marginal
+from eivppl.inference.mode import Mode
+from eivppl.inference.optimiser import advance, local_model, maximise
 from eivppl.model.parameters.posterior import Posterior
-from eivppl.model.parameters.valley import bends_sharply, level_linear
 from eivppl.numerics.arrays import Array
 
 # A correction shorter than this, in standard errors, is trusted without another look.
 TRUSTED = 0.25
 MOST_STEPS = 40
-SHORT_STEP = 0.02
 
-# A log noise level that can go this far can go all the way.
-OPEN_ENDED = 25.0
+
+@dataclass(frozen=True)
+class Coordinate:
+    """One coordinate, as a function of them all."""
+
+    index: int
+
+    def value(self, coordinates: Array) -> Array:
+        return np.asarray(coordinates[self.index])
+
+    def gradient(self, coordinates: Array) -> Array:
+        return np.asarray(1.0 * (np.arange(len(coordinates)) == self.index))
+
+
+@dataclass(frozen=True)
+class Level:
+    """The surface on which a function has the value `target`, reached along the covariance."""
+
+    function: Smooth
+    target: float
+    posterior: Posterior
+    root: Array
+
+    def normal(self, coordinates: Array) -> Array:
+        return self.function.gradient(coordinates)
+
+    def _miss(self, coordinates: Array) -> float:
+        return self.target - float(self.function.value(coordinates[:, None])[0])
+
+    def onto(self, coordinates: Array) -> Array:
+        """Solve by Newton's method, halving steps that overshoot, as they do beside a pole."""
+        miss, share = self._miss(coordinates), 1.0
+        for _ in range(2 * MOST_STEPS):
+            if not miss:
+                return coordinates
+            normal = self.normal(coordinates)
+            spread = normal @ self.root
+            if abs(miss) < 1e-6 * np.linalg.norm(spread):
+                return coordinates
+            # Only what the function depends on moves, so that a valley stays followed.
+            step = (normal != 0) * (self.root @ spread) * (share * miss / (spread @ spread))
+            trial = (coordinates + step).clip(*self.posterior.box)
+            if abs(left := self._miss(trial)) < abs(miss):
+                coordinates, miss, share = trial, left, 1.0
+            else:
+                share /= 2
+        return np.full(len(coordinates), np.nan)
+
+
+def coordinate_limit(mode: Mode, marginal: Marginal, index: int, depth: float) -> float:
+    """Return `profile_limit` for one coordinate, which ends at its bound."""
+    side, centre, model = np.sign(depth), mode.coordinates[index], marginal.model
+    bound, stops = marginal.posterior.box[int(side > 0)][index], list[float]()
+    if index >= model.layout.theta.stop:
+        # A noise level that can change by a factor of 1e11 can go all the way.
+        farthest = 25.0
+    else:
+        farthest, to_zero = np.inf, -side * centre
+        nonlinear = model.curve.free[index] not in model.curve.curve.linear
+        if nonlinear and to_zero > 0.02 * np.linalg.norm(mode.root[index]):
+            # A rate or a scale often has a pole at zero, which one long step could clear.
+            stops = [share * to_zero for share in (0.6, 0.85, 0.96)]
+    stops.append(min(side * (bound - centre), farthest))
+    limit, found = profile_limit(mode, marginal, Coordinate(index), depth, stops)
+    return float(limit if found else bound)
 
 
 def profile_limit(
-    posterior: Posterior, likelihood: Likelihood, mode: Point, root: Array, index: int, depth: float
-) -> float:
-    """Return where coordinate `index` has lowered the profile by ½ depth², on depth's side.
+    mode: Mode, marginal: Marginal, function: Smooth, depth: float, stops: list[float]
+) -> tuple[float, bool]:
+    """Return where a function has lowered the profile by ½ depth², on the side of depth's sign.
 
-    `root` is a square root of the covariance at the mode. The search is Newton's method on the
-    signed root of the profile, which is nearly straight, within a bracket that it maintains.
-    Distances are measured outward from the mode.
+    The search is Newton's method on the signed root of the profile, which is nearly straight,
+    within a bracket. It pauses at each distance in `stops`. If it is still within the interval at
+    the last of them, or where the function can go no further, the flag is False.
     """
-    side, depth, error = np.sign(depth), abs(depth), float(np.linalg.norm(root[index]))
-    centre, bound = mode.coordinates[index], posterior.box[int(side > 0)][index]
-    inside, outside, wall, count = 0.0, np.inf, side * (bound - centre), len(posterior.basis)
-    if wall <= 0:
-        return float(bound)
-    stops = [*_approach(posterior, index, -side * centre, error), wall]
-    origin, tangent, distance = mode.coordinates, root @ root[index] / error**2, depth * error
-    curved = bends_sharply(posterior.model, origin, root)
+    posterior, root, origin = marginal.posterior, mode.root, mode.coordinates
+    side, depth, normal = np.sign(depth), abs(depth), function.gradient(origin)
+    centre, error = float(function.value(origin[:, None])[0]), np.linalg.norm(normal @ root)
+    if not (max(stops) > 0 and error > 0):
+        return centre, False
+    tangent, held = root @ (normal @ root) / error**2, np.flatnonzero(normal).tolist()
+    inside, outside, distance, reached = 0.0, np.inf, float(depth * error), centre
     for _ in range(MOST_STEPS):
         distance = min(distance, *(stop for stop in stops if stop > inside))
-        target = bound if distance == wall else centre + side * distance
-        step = tangent * (target - origin[index])
-        if curved:
-            step = level_linear(posterior.model, origin, step, [index])
-        start = (origin + step).clip(*posterior.box)
-        start[index] = target
-        point, value, slope = _on_profile(posterior, likelihood, start, origin, index)
-        height = np.sqrt(2 * max(mode.value - value, 0.0))
+        level = Level(function, centre + side * distance, posterior, root)
+        step = posterior.valley.bend(origin, tangent * (level.target - reached), held)
+        start = level.onto((origin + step).clip(*posterior.box))
+        point, value, slope = _on_profile(marginal, level, start, origin)
+        height = np.sqrt(2 * max(mode.point.value - value, 0.0))
         if height < depth:
-            if distance == wall or (index >= count and distance > OPEN_ENDED):
-                return float(bound)
+            if distance == max(stops):
+                return level.target, False
             inside = distance
-        elif point is not None or distance - inside < SHORT_STEP * distance:
-            outside = distance
-        else:
+        elif point is None and distance - inside >= 0.02 * distance:
             # The path was lost on a long step, which says nothing of the profile; go half as far.
             distance = (inside + distance) / 2
             continue
+        elif np.isnan(start).any():
+            return centre + side * inside, False
+        else:
+            outside = distance
         falling = -side * slope
         proposal = distance + (depth - height) * height / falling if falling > 0 else np.nan
         if abs(depth - height) < TRUSTED and 0.5 * distance < proposal < 1.5 * distance:
-            return float(centre + side * min(proposal, wall))
+            return centre + side * proposal, proposal < max(stops)
         if outside - inside < 1e-3 * inside:
             break
         farthest = max(3 * distance, depth * error)
@@ -66,45 +129,37 @@ def profile_limit(
         distance = proposal
         # A point far outside may lie past a pole, and is no guide to the path.
         if point is not None and height < depth + 1:
-            tangent = (point - origin) / (point[index] - origin[index] or np.inf)
-            origin = point
-    return float(centre + side * min((inside + outside) / 2, wall))
-
-
-def _approach(posterior: Posterior, index: int, to_zero: float, error: float) -> list[float]:
-    """Return distances to pause at on the way to zero, where a rate or a scale often has a pole.
-
-    One long step could clear the pole, and land on another branch that fits just as well.
-    """
-    curve = posterior.model.curve
-    nonlinear = index < len(curve.free) and curve.free[index] not in curve.curve.linear
-    return [share * to_zero for share in (0.6, 0.85, 0.96)] * (
-        nonlinear and bool(to_zero > 0.02 * error)
-    )
+            tangent = (point - origin) / (level.target - reached or np.inf)
+            origin, reached = point, level.target
+    return centre + side * (inside + outside) / 2, outside < np.inf
 
 
 def _on_profile(
-    posterior: Posterior, likelihood: Likelihood, start: Array, origin: Array, index: int
+    marginal: Marginal, level: Level, start: Array, origin: Array
 ) -> tuple[Array | None, float, float]:
-    """Maximise over the rest. Return the point if found, the profile and its slope."""
-    point = evaluate(posterior, likelihood, start, fine=False, curved=False)
-    if point.value == -np.inf:
-        # The straight path has left the curve's domain; move the one coordinate alone.
-        start = np.where(np.arange(len(start)) == index, start, origin)
-    if point.value == -np.inf or local_model(posterior, point, [index]).gain > 0.3:
-        best = maximise(posterior, likelihood, start, 0.05, fixed=[index], iterations=30)
-        point = evaluate(posterior, likelihood, best.coordinates, fine=False, curved=False)
-    if point.value == -np.inf:
-        return None, -np.inf, np.nan
-    quadratic = local_model(posterior, point, [index])
-    step, _, gain = quadratic.step(np.inf)
-    directions = posterior.directions
-    # At the profile's point the gradient has no other component, so any path gives its slope.
-    gradient = point.derivatives.gradient - point.derivatives.information @ np.linalg.solve(
-        directions, step
+    """Maximise on a level. Return the point if it is found, the profile and its slope."""
+    posterior, lost = marginal.posterior, (None, -np.inf, np.nan)
+    if np.isnan(start).any():
+        return lost
+    point = marginal.at(start)
+    quadratic = None if point.value == -np.inf else local_model(posterior, point, level)
+    if quadratic is None or quadratic.gain > 0.3:
+        # Where the straight path has left the curve's domain, move no more than is needed.
+        start = start if quadratic else level.onto(origin)
+        point = marginal.at(maximise(marginal, start, 0.05, on=level, iterations=30).coordinates)
+        if point.value == -np.inf:
+            return lost
+        quadratic = local_model(posterior, point, level)
+    (step, _, gain), derivatives = quadratic.step(np.inf), point.derivatives
+    # At the profile's point the gradient lies along the normals, and the first share is its slope.
+    along = np.linalg.solve(posterior.directions, step)
+    normals = np.array(quadratic.normals) @ posterior.directions
+    lengths = np.linalg.norm(normals, axis=1)
+    shares = np.linalg.lstsq(
+        normals.T / lengths, derivatives.gradient - derivatives.information @ along
     )
-    path = directions[index] / (directions[index] @ directions[index])
-    if len(quadratic.held) > 1:
-        path = np.linalg.pinv(directions[list(quadratic.held)])[:, 0]
-    found = advance(posterior, point.coordinates, step) if quadratic.gain < 1 else None
-    return found, point.value + gain * (found is not None), float(gradient @ path)
+    slope = float(shares[0][0] / lengths[0])
+    if quadratic.gain >= 1:
+        return None, point.value, slope
+    found = advance(posterior, point.coordinates, step, quadratic.held, level)
+    return (None if np.isnan(found).any() else found), point.value + gain, slope

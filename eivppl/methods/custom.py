@@ -11,6 +11,7 @@ from eivppl.errors import FitError, InputError
 from eivppl.model.population.mixture import Population
 from eivppl.model.problem import Problem
 from eivppl.results.fit import Fit
+from eivppl.results.uncertainty import Wald
 
 
 def fit_from_estimates(problem: Problem, estimates: Mapping[str, float], covariance: Any) -> Fit:
@@ -30,15 +31,15 @@ def fit_from_estimates(problem: Problem, estimates: Mapping[str, float], covaria
         raise InputError(f"Give estimates of {', '.join(model.names)}, and their covariance.")
     order = [list(estimates).index(name) for name in model.names]
     values = np.array([float(estimates[name]) for name in model.names])
-    count = len(model.curve.parameters)
-    if not (np.isfinite(values).all() and np.isfinite(matrix).all() and (values[count:] > 0).all()):
+    positive = (values[model.layout.noise] > 0).all()
+    if not (np.isfinite(values).all() and np.isfinite(matrix).all() and positive):
         raise FitError("the estimates and covariance must be finite, and noise levels positive")
-    # A fit holds the logarithms of noise levels.
     sds = np.sqrt(np.abs(matrix.diagonal()))[order]
     scale = np.where(sds > 0, sds, 1.0)
     spread, axes = np.linalg.eigh(matrix[np.ix_(order, order)] / np.outer(scale, scale))
     if spread.min() < -1e-8:
         raise FitError("the covariance is not positive semi-definite")
     root = scale[:, None] * axes * np.sqrt(spread.clip(0))
-    root[count:] /= values[count:, None]
-    return Fit(problem, model, np.concatenate([values[:count], np.log(values[count:])]), root)
+    coordinates = model.layout.coordinates(dict(zip(model.names, values, strict=True)))
+    uncertainty = Wald(model, coordinates, root / model.layout.gains(coordinates)[:, None])
+    return Fit(problem, uncertainty, absorbs_input_noise=model.outputs.residual_noise)

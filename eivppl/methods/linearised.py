@@ -5,13 +5,17 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from eivppl.arguments import Progress
-from eivppl.inference.choice.resolve import resolve
-from eivppl.methods.base import Method, mode_fit
+from eivppl.inference.estimator import posterior_mode
+from eivppl.methods.base import Method
+from eivppl.methods.posterior import mode_fit
+from eivppl.model.features import ROW_MODEL, Feature
 from eivppl.model.latent import LatentCurve
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array, total
 from eivppl.numerics.gaussian import Vector
 from eivppl.results.fit import Fit
+from eivppl.results.notes import choices
+from eivppl.results.uncertainty import Wald
 
 SLOPE_STEP = 1e-3
 
@@ -50,20 +54,27 @@ class Linearised(Method):
     It is exact for a straight line, and biased where the curve bends within the input noise.
     """
 
-    refuses = ("errors correlated between rows", "limits on an input")
+    exactness = 3
+    supports = ROW_MODEL - {Feature.INPUT_LIMITS}
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
         normal = problem.with_options(population="normal")
         parts = {part.name: getattr(normal.model.curve, part.name) for part in fields(LatentCurve)}
         tangent = replace(TangentCurve(**parts), tally=problem.model.curve.tally)
         normal.model = replace(normal.model, curve=tangent)
-        fit = mode_fit(problem, resolve(normal))
-        notes = (*resolve(normal).notes, *fit.notes)
-        # Predictions are about the curve itself, not its tangents.
-        model = replace(fit.model, curve=problem.model.curve)
+        mode = posterior_mode(normal)
+        fit = mode_fit(normal, mode)
+        notes = choices(fit)
         if problem.options["population"] not in ("auto", "normal"):
-            notes = (*notes, "This method always uses a normal population.")
-        offsets = resolve(normal).likelihood().moments(fit.coordinates)
+            notes.append("This method always uses a normal population.")
         return replace(
-            fit, model=model, resolved=None, interval_kind="wald", notes=notes, offsets=offsets
+            fit,
+            problem=problem,
+            # Predictions are about the curve itself, not its tangents.
+            uncertainty=Wald(
+                replace(fit.model, curve=problem.model.curve), fit.coordinates, fit.root
+            ),
+            resolved=None,
+            notes=tuple(notes),
+            offsets=mode.likelihood().moments(fit.coordinates),
         )

@@ -1,12 +1,13 @@
 """Least squares that ignores input noise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from eivppl.arguments import Progress
 from eivppl.methods.base import Method
-from eivppl.methods.least_squares.weighted import Textbook
+from eivppl.methods.least_squares.weighted import LeastSquares
+from eivppl.model.features import Feature
 from eivppl.model.problem import Problem
 from eivppl.results.fit import Fit
 
@@ -20,13 +21,23 @@ class Naive(Method):
     An unknown sy is the residual sd, on n − p degrees of freedom.
     """
 
-    refuses = (
-        "errors correlated between rows",
-        "limits on an input",
-        "limits or Student-t noise with an estimated sy or nu",
+    exactness = 0
+    supports = frozenset(
+        {
+            Feature.CORRELATED_ERRORS,
+            Feature.OUTPUT_LIMITS,
+            Feature.DISCRETE,
+            Feature.OTHER_NOISE,
+            Feature.BERKSON,
+            Feature.ASYMMETRIC_INPUT,
+            Feature.PRIOR_SX,
+            Feature.FLEXIBLE_CURVE,
+        }
     )
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
-        book = Textbook(problem, ignore_input_noise=True)
-        solution = book.naive(TOLERANCE)
-        return book.known_inputs_result(solution)
+        squares = LeastSquares(problem, ignore_input_noise=True)
+        solution = squares.naive(TOLERANCE)
+        fit = squares.known_inputs_result(solution)
+        absorbs = fit.absorbs_input_noise or problem.response.discrete
+        return replace(fit, ignores_input_noise=True, absorbs_input_noise=absorbs)

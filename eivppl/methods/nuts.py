@@ -9,10 +9,11 @@ import numpy as np
 
 from eivppl.arguments import Progress, check_count
 from eivppl.errors import InputError
-from eivppl.inference.choice.resolve import resolve
-from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.diagnostics import diagnose, worst
-from eivppl.methods.base import Method, mode_fit, not_identified, posterior_fit, tilted
+from eivppl.inference.estimator import posterior_mode
+from eivppl.inference.mode import Mode
+from eivppl.methods.base import Method, not_identified
+from eivppl.methods.posterior import mode_fit, posterior_fit, tilted
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.results.fit import Fit
@@ -77,6 +78,11 @@ class NUTS(Method):
     def name(self) -> str:
         return "nuts" if self.model is None else "nuts:extended"
 
+    @property
+    def exactness(self) -> int:  # type: ignore[override]
+        """An extended model answers another question."""
+        return 6 if self.model is None else Method.exactness
+
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
         # PyMC takes seconds to import, which naming or checking this method should not cost.
         try:
@@ -88,18 +94,18 @@ class NUTS(Method):
             ) from error
         from eivppl.reference.workspace import Stored
 
-        resolved = resolve(problem)
-        failure = not_identified(resolved.tangled) or tilted(problem, resolved)
+        mode = posterior_mode(problem)
+        failure = not_identified(mode.unidentified) or tilted(problem, mode)
         if failure and self.model is None:
-            return replace(mode_fit(problem, resolved), failure=failure)
+            return replace(mode_fit(problem, mode), failure=failure)
         began = perf_counter()
         progress(0, self.chains * (self.tune + self.draws))
         if self.model is None:
-            compiled, added = compiling.compile_posterior(problem, resolved), list[str]()
+            compiled, added = compiling.compile_posterior(problem, mode), list[str]()
         else:
             compiled, added = compiling.compile_extension(problem, self.model)
         compiled_at = perf_counter()
-        model, stored = resolved.model, Stored.of(resolved.model)
+        model, stored = mode.model, Stored.of(mode.model)
         done = gradients = 0
         for attempt, (more_draws, more_tuning, settings) in enumerate(ATTEMPTS, start=1):
             draws, tune = self.draws * more_draws, self.tune * more_tuning
@@ -120,7 +126,7 @@ class NUTS(Method):
                 **settings,
             )
             done, gradients = done + length, gradients + run.gradients
-            fit, attempts = _as_fit(problem, resolved, run, added), attempt
+            fit, attempts = _as_fit(problem, mode, run, added), attempt
             if fit.converged:
                 break
         progress(done, done)
@@ -131,21 +137,24 @@ class NUTS(Method):
             "sampling_seconds": perf_counter() - compiled_at,
         }
         return replace(
-            fit, statistics=fit.statistics | statistics, evaluations=gradients * model.rows
+            fit,
+            extended=self.model is not None,
+            statistics=fit.statistics | statistics,
+            evaluations=gradients * model.rows,
         )
 
 
-def _as_fit(problem: Problem, resolved: Resolved, run: "Run", added: list[str]) -> Fit:
+def _as_fit(problem: Problem, mode: Mode, run: "Run", added: list[str]) -> Fit:
     from eivppl.reference.model import coordinates_of
     from eivppl.reference.workspace import Stored
 
-    model = resolved.model
+    model = mode.model
     draws = coordinates_of(model, run.draws)
     z = [run.draws[name] for name in Stored.of(model).offsets if name in run.draws]
     moments = [(values.mean(axis=(0, 1)), values.std(axis=(0, 1))) for values in z]
     fit = posterior_fit(
         problem,
-        resolved,
+        mode,
         draws,
         offsets=np.swapaxes(moments, 0, 1) if moments else None,
         statistics={"divergences": run.divergences},

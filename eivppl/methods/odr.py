@@ -6,10 +6,11 @@ import numpy as np
 
 from eivppl.arguments import Progress
 from eivppl.errors import InputError
-from eivppl.inference.start.search import SEARCH_ROWS, Search
+from eivppl.inference.start.search import Search
 from eivppl.methods.base import Method
 from eivppl.methods.least_squares.orthogonal import CorrelatedRowsCost, JointCost
-from eivppl.methods.least_squares.weighted import CONVINCING_ROWS, Textbook
+from eivppl.methods.least_squares.weighted import CONVINCING_ROWS, LeastSquares
+from eivppl.model.features import Feature
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.least_squares import minimise
@@ -28,12 +29,15 @@ class ODR(Method):
     sy is the naive fit's residual sd, and an unknown sx is pooled from its replicates.
     """
 
-    refuses = (
-        "limits on an input",
-        "limits on an output",
-        "Student-t noise",
-        "a binary or count response",
-        "an sx known only through a prior",
+    exactness = 2
+    supports = frozenset(
+        {
+            Feature.CORRELATED_ROWS,
+            Feature.CORRELATED_ERRORS,
+            Feature.BERKSON,
+            Feature.ASYMMETRIC_INPUT,
+            Feature.FLEXIBLE_CURVE,
+        }
     )
 
     def check(self, problem: Problem) -> None:
@@ -53,36 +57,36 @@ class ODR(Method):
             )
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
-        book = Textbook(problem, ignore_input_noise=False)
+        squares = LeastSquares(problem, ignore_input_noise=False)
         notes: tuple[str, ...] = ()
-        if book.from_residuals:
-            plain = Textbook(problem, ignore_input_noise=True)
+        if squares.from_residuals:
+            plain = LeastSquares(problem, ignore_input_noise=True)
             plain.naive(1e-8)
-            book.levels, book.from_residuals = plain.levels, []
+            squares.levels, squares.from_residuals = plain.levels, []
             notes = ("ODR cannot estimate sy, so it used the residual sd of the naive fit.",)
         kind = CorrelatedRowsCost if problem.covariances else JointCost
-        rows = kind(book, book.model)
+        rows = kind(squares, squares.model)
         tolerance = TOLERANCE if problem.rows < CONVINCING_ROWS else MANY_ROWS_TOLERANCE
-        solution = book.best(rows.restart, lambda search: _starts(book, search), tolerance)
+        solution = squares.best(rows.restart, lambda search: _starts(squares, search), tolerance)
         point, offsets = rows.at_solution(solution.theta)
-        fit = book.result(solution, point)
+        fit = squares.result(solution, point)
         return replace(fit, offsets=offsets, notes=(*fit.notes, *notes))
 
 
-def _starts(book: Textbook, search: Search) -> Array:
+def _starts(squares: LeastSquares, search: Search) -> Array:
     """Return the least-squares optima, and any better minimum that a sample of rows shows.
 
     Where the sds differ from row to row, even a straight line can have two minima.
     """
-    optima, problem = search.optima(), book.problem
+    optima, problem = search.optima(), squares.problem
     uneven = any(
-        np.ndim(sd) for sd in (*book.model.curve.scales, *(c.sd for c in book.model.channels))
+        np.ndim(sd) for sd in (*squares.model.curve.scales, *(c.sd for c in squares.model.channels))
     )
-    if not (uneven and book.model.inputs and problem.curve.identified) or problem.curve.periodic:
+    if not (uneven and squares.model.inputs and squares.model.meaningful) or problem.curve.periodic:
         return optima
     starts = np.vstack([optima, search.subset_fits(optima[0], 16)])
-    sample = book.model.sample(SEARCH_ROWS)
-    trial = minimise(JointCost(book, sample), starts, book.box, 1e-3, 25)
+    sample = squares.model.sample(squares.model.policy.search_rows)
+    trial = minimise(JointCost(squares, sample), starts, squares.box, 1e-3, 25)
     best = trial.cost.argmin()
     if trial.cost[best] > trial.cost[: len(optima)].min() - 0.01:
         return optima

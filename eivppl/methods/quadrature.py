@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eivppl.arguments import Progress, check_count
-from eivppl.inference.choice.resolve import resolve
+from eivppl.inference.estimator import posterior_mode
 from eivppl.inference.sampling.checked import sample_posterior
-from eivppl.methods.base import Method, mode_fit, tilted
+from eivppl.methods.base import Method
+from eivppl.methods.posterior import mode_fit, tilted
 from eivppl.model.problem import Problem
 from eivppl.results.fit import Fit
 
@@ -25,6 +26,7 @@ class Quadrature(Method):
     """
 
     draws: int = 0
+    exactness = 5
 
     def __post_init__(self) -> None:
         if self.draws != 0:
@@ -35,12 +37,12 @@ class Quadrature(Method):
         return bool(self.draws)
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
-        resolved = resolve(problem)
-        fit = mode_fit(problem, resolved)
-        if not (fit.failure or resolved.exact):
+        mode = posterior_mode(problem)
+        fit = mode_fit(problem, mode)
+        if not (fit.failure or mode.exact):
             return replace(fit, failure="the integrals did not meet their error check; use sem")
         if fit.failure or not self.draws:
             return fit
-        if failure := tilted(problem, resolved):
+        if failure := tilted(problem, mode):
             return replace(fit, failure=failure)
-        return sample_posterior(problem, resolved, self.draws, rng, progress)
+        return sample_posterior(problem, mode, self.draws, rng, progress)

@@ -1,15 +1,12 @@
 """Methods by name, the default among them, and `fit`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields
 from importlib import import_module
 from typing import Any
 
-import numpy as np
-
-from eivppl.arguments import Progress
 from eivppl.errors import InputError
-from eivppl.inference.choice.resolve import resolve
+from eivppl.methods.auto import Auto
 from eivppl.methods.base import Method
 from eivppl.methods.linearised import Linearised
 from eivppl.methods.naive import Naive
@@ -18,24 +15,9 @@ from eivppl.methods.quadrature import Quadrature
 from eivppl.methods.regression_calibration import RegressionCalibration
 from eivppl.methods.sem import SEM
 from eivppl.methods.simex import SIMEX
-from eivppl.model.problem import Problem, check_options
-from eivppl.results.fit import Fit
 from eivppl.sem.samplers.accept_reject import AcceptReject
 from eivppl.sem.samplers.metropolis import Metropolis
 from eivppl.sem.samplers.one_step import OneStep
-
-
-@dataclass(frozen=True)
-class Auto(Method):
-    """Quadrature where its integrals pass their error check, and otherwise stochastic EM."""
-
-    def choose(self, problem: Problem) -> Method:
-        return Quadrature() if resolve(problem).exact else SEM()
-
-    def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
-        chosen = self.choose(problem)
-        return replace(chosen.run(problem, rng, progress), method=chosen.name)
-
 
 SAMPLERS = {f"sem:{kind.name}": kind for kind in (OneStep, Metropolis, AcceptReject)}
 METHODS: dict[str, Callable[[], type[Method]]] = {
@@ -73,26 +55,3 @@ def make_method(name: str | Method, **settings: Any) -> Method:
         chosen = {key: settings.pop(key) for key in own if key in settings}
         settings.setdefault("sampler", sampler(**chosen))
     return kind(**settings)
-
-
-def fit(
-    curve: Any, data: Any, *, method: str | Method = "auto", seed: int | None = None, **options: Any
-) -> Fit:
-    """Fit a curve to data whose inputs are noisy too.
-
-    Parameters
-    ----------
-    curve, data, **options
-        As for `Problem`: `sx`, `sy`, `population`, `scatter`, `start`, `bounds`, `priors`, ...
-    method : str or Method
-        One of `METHOD_NAMES`, or a method with its settings, such as `Quadrature(draws=4000)`.
-    seed : int, optional
-        For the methods that use random numbers.
-
-    Examples
-    --------
-    >>> fit("y ~ a*exp(-b*x)", "decay.csv", sx=0.05, sy=0.1).interval(0.95)["b"]  # doctest: +SKIP
-    """
-    check_options(options)
-    chosen = make_method(method)
-    return chosen.fit(Problem(curve, data, **options), seed)

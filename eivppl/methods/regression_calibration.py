@@ -7,8 +7,8 @@ import numpy as np
 from eivppl.arguments import Progress
 from eivppl.errors import FitError
 from eivppl.methods.base import Method
-from eivppl.methods.least_squares.weighted import Textbook, corrected
-from eivppl.methods.naive import Naive
+from eivppl.methods.least_squares.weighted import LeastSquares, corrected
+from eivppl.model.features import Feature
 from eivppl.model.population.moments import normal_population, true_covariance
 from eivppl.model.problem import Problem
 from eivppl.model.rows import Model
@@ -27,12 +27,8 @@ class RegressionCalibration(Method):
     jackknife of both steps over up to 50 groups of rows.
     """
 
-    refuses = (
-        *Naive.refuses,
-        "correlated x and y errors",
-        "asymmetric errors on an input",
-        "an sx known only through a prior",
-        "a curve whose parameters are not identified",
+    supports = frozenset(
+        {Feature.OUTPUT_LIMITS, Feature.DISCRETE, Feature.OTHER_NOISE, Feature.BERKSON}
     )
 
     @property
@@ -40,25 +36,26 @@ class RegressionCalibration(Method):
         return "regression-calibration"
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
-        book = Textbook(problem, ignore_input_noise=True)
+        squares = LeastSquares(problem, ignore_input_noise=True)
         rows, normal = problem.rows, problem.with_options(population="normal").model
         z = _expected_offsets(normal, np.arange(rows))
-        solution = book.naive(1e-10, z)
-        fit = book.result(solution, book.known_inputs(z)(solution.theta, np.arange(1)))
+        solution = squares.naive(1e-10, z)
+        fit = squares.result(solution, squares.known_inputs(z)(solution.theta, np.arange(1)))
         count = min(JACKKNIFE_GROUPS, rows)
         # Groups are drawn from the sorted rows, so that the order of the table does not matter.
         group = np.empty(rows, dtype=np.intp)
-        group[book.model.representative_rows(rows)] = rng.permutation(rows) % count
+        group[squares.model.representative_rows(rows)] = rng.permutation(rows) % count
         refits = []
         for left_out in range(count):
             kept = group != left_out
             offsets = _expected_offsets(normal, np.flatnonzero(kept))
-            evaluate = book.known_inputs(offsets, 1.0 * kept[None])
-            refits.append(book.solve(evaluate, solution.theta, 1e-3).theta[0])
+            evaluate = squares.known_inputs(offsets, 1.0 * kept[None])
+            refits.append(squares.solve(evaluate, solution.theta, 1e-3).theta[0])
             progress(left_out + 1, count)
         spread = (refits - np.mean(refits, axis=0)).T * np.sqrt((count - 1) / count)
         fit = corrected(fit, solution.theta[0], spread)
-        return replace(fit, offsets=np.array([z[:, 0], 0 * z[:, 0]]))
+        absorbs = fit.absorbs_input_noise or problem.response.discrete
+        return replace(fit, offsets=np.array([z[:, 0], 0 * z[:, 0]]), absorbs_input_noise=absorbs)
 
 
 def _expected_offsets(model: Model, kept: Indices) -> Array:

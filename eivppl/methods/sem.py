@@ -9,9 +9,10 @@ import numpy as np
 
 from eivppl.arguments import Progress, check_count
 from eivppl.errors import FitError, InputError
-from eivppl.inference.choice.resolve import resolve
-from eivppl.inference.choice.resolved import Resolved
-from eivppl.methods.base import Method, mode_fit
+from eivppl.inference.estimator import posterior_mode
+from eivppl.inference.mode import Mode
+from eivppl.methods.base import Method
+from eivppl.methods.posterior import mode_fit
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.results.fit import Fit
@@ -92,6 +93,7 @@ class SEM(Method):
     max_iterations: int = 40_000
     max_evaluations: int | None = None
     random = True
+    exactness = 4
 
     def __post_init__(self) -> None:
         if isinstance(self.sampler, type) or not isinstance(self.sampler, Sampler):
@@ -117,15 +119,15 @@ class SEM(Method):
         return f"sem:{getattr(self.sampler, 'name', type(self.sampler).__name__)}"
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
-        resolved = resolve(problem)
-        if resolved.tangled or not problem.noisy_inputs:
+        mode = posterior_mode(problem)
+        if mode.unidentified or not problem.noisy_inputs:
             # With no input to draw, EM is its own M-step.
-            return mode_fit(problem, resolved)
+            return mode_fit(problem, mode)
         moving = self.draws is None if self.accelerate is None else self.accelerate
-        landmarks, motion = survey(resolved, moving and problem.curve.identified)
-        record = Record(self, problem, resolved, progress)
-        target, state = self.first_state(resolved, landmarks, rng)
-        m_step = partial(maximise, resolved.posterior, motion=motion)
+        landmarks, motion = survey(mode, moving and problem.curve.identified)
+        record = Record(self, problem, mode, progress)
+        target, state = self.first_state(mode, landmarks, rng)
+        m_step = partial(maximise, mode.posterior, motion=motion)
         try:
             if not problem.curve.identified:
                 state = self.run_in(target, state, rng)
@@ -146,24 +148,24 @@ class SEM(Method):
         return state
 
     def first_state(
-        self, resolved: Resolved, landmarks: Landmarks, rng: np.random.Generator
+        self, mode: Mode, landmarks: Landmarks, rng: np.random.Generator
     ) -> tuple[Target, Any]:
         """Start the chains apart, so that R-hat can tell whether they come together."""
-        model = resolved.model
+        model = mode.model
         draws = self.draws or int(np.ceil(DRAWS_TIMES_ROOT_ROWS / np.sqrt(model.rows)))
         shape = self.chains, draws, model.rows
         if np.prod(shape) * len(model.inputs) > MOST_POINTS:
             raise InputError(f"chains × draws × rows is limited to {MOST_POINTS:,}")
         spread = np.where(np.arange(model.size) < len(model.names), 2.0, 0.5)
-        jitter: Array = spread * (rng.standard_normal((self.chains, model.size)) @ resolved.root.T)
+        jitter: Array = spread * (rng.standard_normal((self.chains, model.size)) @ mode.root.T)
         count = len(model.curve.parameters)
         jitter[:, count:] = jitter[:, count:].clip(-0.7, 0.7)
         apart = self.start == "mode" and model.curve.curve.identified
         if apart and model.rows < FEW_ROWS:
-            jitter = _drawn_in(resolved, jitter)
-        centre = resolved.mode if self.start == "mode" else resolved.start
+            jitter = _drawn_in(mode, jitter)
+        centre = mode.coordinates
         for scale in (1.0, 0.25, 0.0) if apart else (0.0,):
-            coordinates = (centre + scale * jitter).clip(*resolved.posterior.box)
+            coordinates = (centre + scale * jitter).clip(*mode.posterior.box)
             target = Target(model.at(coordinates.T[..., None, None]), shape, landmarks)
             state = self.sampler.init(target, rng)
             if np.shape(state.position) != (len(model.inputs), *shape):
@@ -176,13 +178,13 @@ class SEM(Method):
         raise FitError("the sampler found no start at which the curve is defined in every row")
 
 
-def _drawn_in(resolved: Resolved, steps: Array) -> Array:
+def _drawn_in(mode: Mode, steps: Array) -> Array:
     """Halve steps from the mode, (chains, size), that lose far more than a normal law would."""
-    posterior, likelihood = resolved.posterior, resolved.likelihood()
+    posterior, likelihood = mode.posterior, mode.likelihood()
     # Two standard errors lose about 2 for each coordinate.
-    allowed = 4.0 * len(resolved.model.names) + 8
+    allowed = 4.0 * len(mode.model.names) + 8
     for _ in range(MOST_HALVINGS):
-        points = np.vstack([resolved.mode, resolved.mode + steps]).clip(*posterior.box).T
+        points = np.vstack([mode.coordinates, mode.coordinates + steps]).clip(*posterior.box).T
         rows = np.vstack(list(likelihood.by_draw(points)))
         densities = rows.sum(axis=1) + posterior.log_prior(points)
         if (near := densities[1:] > densities[0] - allowed).all():

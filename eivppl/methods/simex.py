@@ -6,8 +6,8 @@ import numpy as np
 
 from eivppl.arguments import Progress, check_count
 from eivppl.methods.base import Method
-from eivppl.methods.least_squares.weighted import Textbook, corrected
-from eivppl.methods.naive import Naive
+from eivppl.methods.least_squares.weighted import LeastSquares, corrected
+from eivppl.model.features import Feature
 from eivppl.model.problem import Problem
 from eivppl.numerics.least_squares import normal_equations
 from eivppl.results.fit import Fit
@@ -33,25 +33,18 @@ class SIMEX(Method):
 
     repeats: int = 200
     random = True
-    refuses = (
-        *Naive.refuses,
-        "correlated x and y errors",
-        "Berkson errors",
-        "asymmetric errors on an input",
-        "an sx known only through a prior",
-        "a curve whose parameters are not identified",
-    )
+    supports = frozenset({Feature.OUTPUT_LIMITS, Feature.DISCRETE, Feature.OTHER_NOISE})
 
     def __post_init__(self) -> None:
         check_count(self.repeats, "repeats", 2, 100_000)
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
-        book = Textbook(problem, ignore_input_noise=True)
-        solution = book.naive(1e-8)
-        naive = book.known_inputs_result(solution)
+        squares = LeastSquares(problem, ignore_input_noise=True)
+        solution = squares.naive(1e-8)
+        naive = squares.known_inputs_result(solution)
         if naive.failure:
             return naive
-        model, count = book.model, solution.theta.shape[1]
+        model, count = squares.model, solution.theta.shape[1]
         basis, size = naive.root[:count, :count], max(POINTS_PER_BATCH // model.rows // 2, 1)
         shift, influence, start = np.zeros(count), np.zeros((count, model.rows)), solution.theta
         for level, (variance, weight) in enumerate(
@@ -63,14 +56,14 @@ class SIMEX(Method):
                     (len(model.inputs), min(size, pairs - done), model.rows)
                 )
                 z = np.sqrt(variance) * np.concatenate([noise, -noise], axis=1)
-                evaluate = book.known_inputs(z)
-                refits = book.solve(evaluate, start.repeat(z.shape[1], axis=0), 1e-2)
+                evaluate = squares.known_inputs(z)
+                refits = squares.solve(evaluate, start.repeat(z.shape[1], axis=0), 1e-2)
                 if not refits.converged.all():
                     return replace(naive, failure="least squares failed once more noise was added")
                 start = refits.theta.mean(axis=0, keepdims=True)
                 point = evaluate(refits.theta, np.arange(z.shape[1]))
                 gram = normal_equations(point.jacobian, point.residual, basis, point.penalty)[0]
-                turned, shares = basis.T @ point.jacobian, book.curvature_shares(refits.theta, z)
+                turned, shares = basis.T @ point.jacobian, squares.curvature_shares(refits.theta, z)
                 gram += turned * (shares[:, None] - 1) @ turned.mT
                 scores = turned * point.residual[:, None]
                 scores = scores.reshape(*gram.shape[:2], -1, model.rows).sum(axis=2)
@@ -82,4 +75,4 @@ class SIMEX(Method):
                 )
             progress(level + 1, len(ADDED_VARIANCES))
         influence *= np.sqrt(model.rows / max(model.rows - count, 1))
-        return corrected(naive, (solution.theta[0] + shift).clip(*book.box), basis @ influence)
+        return corrected(naive, (solution.theta[0] + shift).clip(*squares.box), basis @ influence)

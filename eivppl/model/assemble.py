@@ -6,38 +6,33 @@ from typing import Any
 
 import numpy as np
 
+from eivppl.arguments import check_names
 from eivppl.curves.base import Curve
 from eivppl.data import as_numbers
 from eivppl.data.sources import Sources
 from eivppl.errors import InputError
-from eivppl.model.noise.channel import Channel, Family
+from eivppl.model.laws.base import Law, NoiseLaw
+from eivppl.model.laws.continuous import NORMAL, StudentT
+from eivppl.model.laws.discrete import BinomialLaw, PoissonLaw
+from eivppl.model.noise.channel import Channel
 from eivppl.model.noise.outputs import OutputNoise
-from eivppl.model.noise.readings import Reading, Units, pooled_level
+from eivppl.model.noise.readings import Reading, Units
 from eivppl.model.noise.replicates import check_replicates
-from eivppl.model.options import FixedPopulation, Mixture, StudentT
+from eivppl.model.options import FixedPopulation, Mixture
 from eivppl.model.parameters.priors import Prior
 from eivppl.model.population.mixture import Population
 from eivppl.numerics.arrays import Array, Values
 from eivppl.numerics.gaussian import cholesky
 
-RESPONSES = ("normal", "student-t", "binary", "count")
+RESPONSES = {
+    "normal": NORMAL,
+    "student-t": StudentT(),
+    "binary": BinomialLaw(),
+    "count": PoissonLaw(),
+}
 POPULATIONS = {"auto": Mixture(), "mixture": Mixture(), "normal": Mixture(1), "flat": None}
 # The largest sd that an input's row is integrated with, in ranges of that input.
 WIDEST = 1e4
-
-
-def check_names(given: Any, allowed: Sequence[str], option: str, kind: str) -> dict[str, Any]:
-    """Return an option that is a dictionary, once its keys are known to be among `allowed`."""
-    if given is None:
-        return {}
-    if not isinstance(given, Mapping):
-        raise InputError(f"{option} must be a dictionary by {kind}, not {given!r}")
-    for name in given:
-        if name not in allowed:
-            raise InputError(
-                f"{option} names {name!r}, which is no {kind}; choose from {', '.join(allowed)}"
-            )
-    return dict(given)
 
 
 def input_noise(curve: Curve, sx: Any, replicated: Sequence[str]) -> dict[str, Any]:
@@ -56,27 +51,44 @@ def input_noise(curve: Curve, sx: Any, replicated: Sequence[str]) -> dict[str, A
     return {name: given.get(name) for name in curve.inputs}
 
 
-def output_family(response: Any, sy: Any) -> tuple[Family, float | str | None]:
-    """Return the outputs' family and, for Student's t, its degrees of freedom or their name."""
-    if isinstance(response, StudentT):
-        return "student-t", "nu" if response.nu is None else float(response.nu)
-    if not isinstance(response, str) or response not in RESPONSES:
+def output_family(response: Any, sy: Any) -> Law:
+    family = RESPONSES.get(response) if isinstance(response, str) else response
+    if not isinstance(family, Law):
         raise InputError(
-            f"response must be one of {', '.join(RESPONSES)} or StudentT(nu), not {response!r}"
+            f"response must be one of {', '.join(RESPONSES)}, StudentT(nu) or an instance of your "
+            f"own NoiseLaw, not {response!r}"
         )
-    if response in ("binary", "count") and sy is not None:
-        raise InputError(f"a {response} response has no sy; leave it out")
-    return response, "nu" if response == "student-t" else None  # type: ignore[return-value]
+    if family.discrete and sy is not None:
+        raise InputError(f"a {family.name} response has no sy; leave it out")
+    return family
 
 
-def check_discrete(sources: Sources, reading: Reading, family: Family) -> None:
-    values = np.nan_to_num(reading.values)
-    if family == "binary":
-        sources.refuse((values != 0) & (values != 1), f"{reading.name} is neither 0 nor 1")
-    elif family == "count":
-        sources.refuse((values < 0) | (values % 1 != 0), f"{reading.name} is not a count")
-    if family in ("binary", "count") and reading.side is not None:
-        raise InputError(f"a {family} response cannot have limits")
+def check_outcomes(sources: Sources, reading: Reading, family: Law) -> None:
+    impossible, fault = family.impossible(np.nan_to_num(reading.values))
+    sources.refuse(impossible, f"{reading.name} {fault}")
+    if family.discrete and reading.side is not None:
+        raise InputError(f"a {family.name} response cannot have limits")
+
+
+def read_scatter(given: Any, outputs: Sequence[Channel]) -> dict[str, bool | None]:
+    """Say of each output that could have intrinsic scatter whether it has. None asks for a test."""
+    names = [channel.name for channel in outputs]
+    stated = check_names(given, names, "scatter", "output") if isinstance(given, Mapping) else None
+    for value in [given] if stated is None else stated.values():
+        if not isinstance(value, bool | np.bool_ | None):
+            raise InputError(f"scatter must be True, False or None, not {value!r}")
+    able = [channel.name for channel in outputs if channel.admits_scatter]
+    if (
+        (given and not able)
+        if stated is None
+        else any(stated[n] for n in stated.keys() - set(able))
+    ):
+        raise InputError(
+            "scatter=True adds to a stated sy. An estimated sy already includes any scatter, "
+            "and a binary response has none."
+        )
+    chosen = {name: given if stated is None else stated.get(name) for name in able}
+    return {name: value if value is None else bool(value) for name, value in chosen.items()}
 
 
 def find_units(
@@ -110,7 +122,7 @@ def find_units(
         empty = [reading.name for reading in (*inputs, *outputs) if not reading.seen.any()]
         cause = f": {empty[0]}, or its sd, is missing in every row" if empty else ""
         raise InputError(f"no row has all of the inputs and an output{cause}")
-    units = Units(rows, np.arange(len(rows)), rows)
+    units = Units.of_rows(rows)
     if group is not None:
         first, unit = np.unique(unit[rows], return_inverse=True)
         units = Units(rows, unit, first)
@@ -122,7 +134,7 @@ def find_units(
 def standardised_input(channel: Channel, prior: Prior | None) -> tuple[Channel, Values]:
     """Return a noisy input's channel in units of z, and the size of that unit in each row."""
     if channel.level is not None:
-        level = pooled_level(channel) or (prior and prior.typical)
+        level = channel.pooled_level or (prior and prior.typical)
         if not level and np.any(channel.replicates > 1):
             raise InputError(
                 f"the replicates of {channel.name} are identical in every row, so they do not show "
@@ -189,7 +201,7 @@ def output_noise(
         # A chain of conditionals is exact if each link is normal but, perhaps, the last.
         plain = first.gaussian and (positions[0] < len(inputs) or second.gaussian)
         replicated = np.any(first.replicates > 1) or np.any(second.replicates > 1)
-        if not plain or replicated or second.family not in ("normal", "student-t"):
+        if not plain or replicated or not isinstance(second.family, NoiseLaw):
             raise InputError(
                 f"rho cannot correlate {first.name} and {second.name}: it needs single "
                 "measurements with symmetric errors, and allows limits on the only output alone"
@@ -256,17 +268,10 @@ def build_population(
         spread = _stated(wanted.spread, spread, "spread")
         if not (spread > 0).all():
             raise InputError("Mixture: spread must be positive")
-    standard = [(column - c) / s for column, c, s in zip(columns, centre, spread, strict=True)]
-    return Population(
-        inputs=tuple(covered),
-        offsets=tuple(standard[: len(covered)]),
-        gains=tuple(scale / s for scale, s in zip(scales, spread.tolist(), strict=False)),
-        covariates=tuple(standard[len(covered) :]),
-        centre=tuple(centre.tolist()),
-        spread=tuple(spread.tolist()),
-        parts=parts,
-        known=known,
+    scaled = Population(
+        tuple(covered), centre=tuple(centre.tolist()), spread=tuple(spread.tolist())
     )
+    return replace(scaled.of_rows(columns, scales), parts=parts, known=known)
 
 
 def _stated(given: Any, default: Array, what: str) -> Array:

@@ -1,5 +1,6 @@
 """The curve as the engines see it: a function of standardised offsets and free parameters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -56,6 +57,18 @@ class LatentCurve(PerRow):
     def flexible_features(self) -> bool:
         """Whether some free weights are neither identified nor linear, as in a network."""
         return not (self.curve.identified or set(self.free) <= set(self.curve.linear))
+
+    @cached_property
+    def is_linear(self) -> bool:
+        """Whether f has no second derivatives in the free parameters."""
+        return set(self.free) <= set(self.curve.linear) and True not in self.log_outputs
+
+    def bends(self, z: Vector, theta: Array, pulls: Callable[[], Array]) -> Array | None:
+        """Return Σ pulls × ∂²f/∂θ² at one θ, if the curve has a formula for it."""
+        if type(self.curve).bends is Curve.bends or True in self.log_outputs or theta.ndim > 1:
+            return None
+        bends = self.curve.bends(self.inputs(z), np.array(self.whole(theta)), pulls())
+        return None if bends is None else bends[np.ix_(self.free, self.free)]
 
     def inputs(self, z: Vector) -> list[Array]:
         """Return all the true inputs, in the data's units."""

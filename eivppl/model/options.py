@@ -8,8 +8,8 @@ from typing import Any
 
 from eivppl.arguments import check_count
 from eivppl.curves.shapes import Kernel, Network, Spline
-from eivppl.data.values import real
 from eivppl.errors import InputError
+from eivppl.model.laws.continuous import StudentT
 from eivppl.model.parameters.priors import (
     Gamma,
     GammaPrecision,
@@ -48,17 +48,6 @@ class Berkson:
     """
 
     sd: Any
-
-
-@dataclass(frozen=True)
-class StudentT:
-    """Heavy-tailed output noise of scale sy, with `nu` degrees of freedom (None: estimated)."""
-
-    nu: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.nu is not None and not 0 < real(self.nu) < 1e6:
-            raise InputError(f"StudentT: nu must be between 0 and a million, not {self.nu!r}")
 
 
 @dataclass(frozen=True)

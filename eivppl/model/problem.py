@@ -1,12 +1,14 @@
 """A problem: data, a curve and a description of the noise, which together fix one posterior."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from time import perf_counter
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from eivppl.arguments import check_names
 from eivppl.curves.base import Curve
 from eivppl.curves.build import build_curve
 from eivppl.data import changed_source, read_table
@@ -15,6 +17,7 @@ from eivppl.data.units import has_unit
 from eivppl.errors import InputError
 from eivppl.model import assemble
 from eivppl.model.latent import LatentCurve
+from eivppl.model.laws.continuous import NORMAL
 from eivppl.model.noise.channel import Channel
 from eivppl.model.noise.readings import Reading, Units, read_variable, reduce_reading
 from eivppl.model.noise.row_covariance import read_covariance
@@ -22,9 +25,17 @@ from eivppl.model.noise.sharp import settle_sds
 from eivppl.model.options import snapshot
 from eivppl.model.parameters.constraints import read_constraints, read_fixed
 from eivppl.model.quantities import plain_constraints, plain_errors
-from eivppl.model.rows import Model, admits_scatter, scatter_name
+from eivppl.model.rows import Model, scatter_name
 from eivppl.model.simulate import measure
 from eivppl.numerics.arrays import Array, Indices
+
+
+class Shared(NamedTuple):
+    """A result that all methods share, and what it cost."""
+
+    value: Any
+    seconds: float = 0.0
+    evaluations: int = 0
 
 
 class Problem:
@@ -50,7 +61,7 @@ class Problem:
     limit : column, array or dict of these, optional
         "upper" (or "<") where the measured y lay below the value in the table, "lower" (or ">")
         where it lay above, and empty elsewhere. A dict can name inputs too.
-    response : {"normal", "student-t", "binary", "count"} or StudentT
+    response : {"normal", "student-t", "binary", "count"}, StudentT or NoiseLaw
         For "binary" the curve is the logit of the probability; for "count", the log of the mean.
     replicates : dict, optional
         Columns that repeat one variable, as in ``{"x": ["x1", "x2"]}``. Cells may be empty.
@@ -60,7 +71,7 @@ class Problem:
         For a variable, the covariance of its errors between rows, in place of its sd (`odr` only).
     population : {"auto", "mixture", "normal", "flat"}, Mixture or FixedPopulation
         The law of the true inputs. "auto" learns a mixture. "flat" is biased.
-    scatter : bool, optional
+    scatter : bool or dict of bool by output, optional
         Whether the outputs scatter by more than their stated noise. By default a test decides.
     priors : "flat" or dict, optional
         For parameters and noise levels. Those not named get wide priors scaled from the data.
@@ -98,7 +109,7 @@ class Problem:
         group: Any = None,
         covariance: Mapping[str, Any] | None = None,
         population: Any = "auto",
-        scatter: bool | None = None,
+        scatter: bool | Mapping[str, bool | None] | None = None,
         priors: Any = None,
         bounds: Mapping[str, Any] | None = None,
         fixed: Mapping[str, float] | None = None,
@@ -109,34 +120,50 @@ class Problem:
         given = locals()
         self._given = {name: snapshot(given[name]) for name in MODEL_OPTIONS}
         self.options: dict[str, Any] = dict(self._given)
-        if scatter is not None and not isinstance(scatter, bool | np.bool_):
-            raise InputError(f"scatter must be True, False or None, not {scatter!r}")
-        self.scatter = None if scatter is None else bool(scatter)
         self.population = assemble.read_population(population)
-        self.response, self._nu = assemble.output_family(response, sy)
+        self.response = assemble.output_family(response, sy)
         self.sources = Sources(read_table(data, sheet), replicates, missing)
         self.stated_curve = curve
         named = tuple(sx) if isinstance(sx, Mapping) else None
-        linked = self.response in ("binary", "count")
         self.curve: Curve = build_curve(
-            curve, self.sources, y=y, parameters=parameters, inputs=named, linked=linked
+            curve,
+            self.sources,
+            y=y,
+            parameters=parameters,
+            inputs=named,
+            linked=self.response.discrete,
         )
         inputs, outputs = self._read()
         self.units: Units = assemble.find_units(self.sources, inputs, outputs, group)
         self.readings = {reading.name: reading for reading in (*inputs, *outputs)}
         self.channels = {name: self._channel(reading) for name, reading in self.readings.items()}
         self.noisy_inputs = tuple(reading.name for reading in inputs if not reading.exact)
+        self.scatter = assemble.read_scatter(scatter, [self.channels[r.name] for r in outputs])
         self._constrain()
         self.model = self._assemble()
         self._check_counts()
-        # The outcome of `resolve`, which is worked out once however many methods ask for it.
-        self.resolved: Any = None
+        self.shared: dict[str, Shared] = {}
+        self.asked: set[str] = set()
+
+    def once[T](self, key: str, work: "Callable[[Problem], T]") -> T:
+        """Return `work(self)`, which is done once however many methods ask for it."""
+        if key not in self.shared:
+            tally = self.model.curve.tally
+            began, counted = perf_counter(), tally.count
+            self.shared[key] = Shared(work(self), perf_counter() - began, tally.count - counted)
+        self.asked.add(key)
+        value: T = self.shared[key].value
+        return value
+
+    def known(self, key: str) -> Any:
+        """Return what `once` has worked out under this key, or None."""
+        return self.shared.get(key, Shared(None)).value
 
     def _read(self) -> tuple[list[Reading], list[Reading]]:
         curve, options, sources = self.curve, self.options, self.sources
         variables = (*curve.inputs, *curve.outputs)
-        assemble.check_names(options["replicates"], variables, "replicates", "input or output")
-        stated = assemble.check_names(options["covariance"], variables, "covariance", "variable")
+        check_names(options["replicates"], variables, "replicates", "input or output")
+        stated = check_names(options["covariance"], variables, "covariance", "variable")
         options |= plain_errors(sources, options, curve.inputs, curve.outputs)
         self.covariances = {
             name: read_covariance(matrix, name, sources.rows, sources.unit(name))
@@ -146,7 +173,7 @@ class Problem:
             options["covariance"] = self.covariances
         noise = assemble.input_noise(curve, options["sx"], [*sources.replicates, *stated])
         if isinstance(options["sy"], Mapping):
-            noise |= assemble.check_names(options["sy"], curve.outputs, "sy", "output")
+            noise |= check_names(options["sy"], curve.outputs, "sy", "output")
         else:
             noise |= dict.fromkeys(curve.outputs, options["sy"])
         for name, matrix in self.covariances.items():
@@ -158,7 +185,7 @@ class Problem:
             if len(curve.outputs) > 1:
                 raise InputError("with several outputs, limit must be a dictionary by variable")
             limits = {curve.outputs[0]: limits}
-        limits = assemble.check_names(limits, variables, "limit", "input or output")
+        limits = check_names(limits, variables, "limit", "input or output")
         readings = [
             read_variable(
                 sources, name, noise.get(name), limits.get(name), "sx" if is_input else "sy"
@@ -167,7 +194,7 @@ class Problem:
             for is_input in [name in curve.inputs]
         ]
         for reading in readings[len(curve.inputs) :]:
-            assemble.check_discrete(sources, reading, self.response)
+            assemble.check_outcomes(sources, reading, self.response)
         return settle_sds(sources, readings[: len(curve.inputs)], readings[len(curve.inputs) :])
 
     def _channel(self, reading: Reading) -> Channel:
@@ -176,9 +203,9 @@ class Problem:
         noisy_peers = sum(not self.readings[name].exact for name in peers)
         suffix = f"_{reading.name}" if noisy_peers > 1 else ""
         if is_input:
-            return reduce_reading(self.sources, reading, self.units, "normal", f"sx{suffix}")
+            return reduce_reading(self.sources, reading, self.units, NORMAL, f"sx{suffix}")
         channel = reduce_reading(self.sources, reading, self.units, self.response, f"sy{suffix}")
-        return replace(channel, nu=self._nu + suffix if isinstance(self._nu, str) else self._nu)
+        return replace(channel, shapes={name: name + suffix for name in self.response.unknowns})
 
     def _constrain(self) -> None:
         inputs = [self.channels[name] for name in self.curve.inputs]
@@ -186,14 +213,8 @@ class Problem:
         self.options |= plain_constraints(self.sources, self.options, inputs, outputs)
         self.fixed = read_fixed(self.options["fixed"], self.curve.parameters)
         free = [name for name in self.curve.parameters if name not in self.fixed]
-        levels = [n for c in self.channels.values() for n in (c.level, c.nu) if isinstance(n, str)]
-        if self.scatter is not False:
-            levels += [scatter_name(c, len(outputs)) for c in outputs if admits_scatter(c)]
-        if self.scatter and not any(map(admits_scatter, outputs)):
-            raise InputError(
-                "scatter=True adds to a stated sy. An estimated sy already includes any scatter, "
-                "and a binary response has none."
-            )
+        levels = [name for channel in self.channels.values() for name in channel.levels]
+        levels += [scatter_name(n, len(outputs)) for n, s in self.scatter.items() if s is not False]
         for name in set(free) & set(levels):
             raise InputError(f"{name!r} is the name of a noise level; rename that parameter")
         noise_priors = {
@@ -247,11 +268,9 @@ class Problem:
         if not free:
             raise InputError("the curve has no free parameter to fit")
         channels = self.model.outputs.channels
-        self.observations = sum(
-            self.rows if c.present is None else int(c.present.sum()) for c in channels
-        )
-        unknown = [c.level for c in channels if c.level and not admits_scatter(c)]
-        needed = (len(free) if self.curve.identified else 1) + len(unknown)
+        self.observations = self.model.observations
+        unknown = [c.level for c in channels if c.level and not c.admits_scatter]
+        needed = max(len(self.model.meaningful), 1) + len(unknown)
         if self.observations < needed:
             raise InputError(
                 f"too few rows: {self.rows} can be used, and estimating "
@@ -273,8 +292,7 @@ class Problem:
         """Each input and output in the data's units: the mean of replicates, NaN if missing."""
         columns = {}
         for name, channel in self.channels.items():
-            values = channel.from_working(channel.observed)
-            values = values / channel.replicates if channel.discrete else values
+            values = channel.per_measurement(channel.observed)
             columns[name] = np.where(
                 True if channel.present is None else channel.present, values, np.nan
             )
@@ -285,7 +303,7 @@ class Problem:
         """The distances below and above each value at one stated sd, in the data's units."""
         bars = {}
         for name, channel in self.channels.items():
-            if channel.level is None and not channel.discrete:
+            if channel.level is None and not channel.family.discrete:
                 upper = channel.sd if channel.upper_sd is None else channel.upper_sd
                 below = self.columns[name] - channel.from_working(channel.observed - channel.sd)
                 above = channel.from_working(channel.observed + upper) - self.columns[name]
@@ -329,10 +347,13 @@ class Problem:
 
         `values` holds the curve's parameters and any noise level that the problem estimates.
         """
-        scattered = any(
-            name.startswith("scatter") for name in values.keys() - self.curve.parameters
+        possible, given = (
+            self.model.with_scatter(self.scatter),
+            values.keys() - self.curve.parameters,
         )
-        model = self.model.with_scatter() if scattered else self.model
+        model = possible.with_scatter(
+            n for n, level in possible.scattered.items() if level in given
+        )
         missing = [name for name in model.names if name not in values]
         if missing:
             raise InputError(f"simulating needs a value for {', '.join(missing)}")

@@ -60,7 +60,7 @@ def plain_constraints(
 ) -> dict[str, Any]:
     """Return the options `bounds`, `fixed` and `start` without units."""
     owners = {channel.level: channel for channel in (*inputs, *outputs)}
-    owners |= {scatter_name(channel, len(outputs)): channel for channel in outputs}
+    owners |= {scatter_name(channel.name, len(outputs)): channel for channel in outputs}
 
     def plain(value: Any, name: str, option: str) -> Any:
         if not has_unit(value):

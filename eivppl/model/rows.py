@@ -1,8 +1,9 @@
 """The joint density of a row and its true inputs, put together from the model's parts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 
 import numpy as np
 
@@ -10,19 +11,22 @@ from eivppl.model.latent import LatentCurve
 from eivppl.model.laws import Law
 from eivppl.model.noise.channel import Channel, Levels
 from eivppl.model.noise.outputs import OutputNoise, Outputs
+from eivppl.model.parameters.layout import Layout
+from eivppl.model.policy import FLEXIBLE, PARAMETRIC, Policy
 from eivppl.model.population.derivatives import input_gradient
 from eivppl.model.population.mixture import Population
-from eivppl.numerics.arrays import Array, Indices, Mask, Values, finite_or, total
+from eivppl.model.terms import Terms
+from eivppl.numerics.arrays import Array, Indices, Mask, Values, total
 from eivppl.numerics.gaussian import Gaussian, GaussianSum, Vector, dot
 from eivppl.numerics.rows import PerRow, take_rows
+
+# Noise levels are logarithms, so one step suits them all, whatever the law and the units.
+LEVEL_STEP = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
 class Model(PerRow):
     """The likelihood of independent rows, each with its offsets z = (x* − x) / sx.
-
-    Its coordinates are θ as written, then the logarithms of the estimated noise levels, then the
-    population's parameters.
 
     Attributes
     ----------
@@ -47,30 +51,71 @@ class Model(PerRow):
         return (*self.inputs, *self.outputs.channels)
 
     @cached_property
-    def levels(self) -> tuple[str, ...]:
-        """The names of the estimated noise levels."""
+    def layout(self) -> Layout:
         channels = (*self.outputs.channels, *self.inputs)
-        names = [name for c in channels for name in (c.level, c.scatter, c.nu)]
-        return tuple(name for name in names if isinstance(name, str))
+        levels = [name for channel in channels for name in channel.levels]
+        return Layout(self.curve.parameters, levels, self.population.size)
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return self.layout.levels
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.layout.names
+
+    @property
+    def size(self) -> int:
+        return self.layout.size
+
+    @property
+    def policy(self) -> Policy:
+        return PARAMETRIC if self.curve.curve.identified else FLEXIBLE
+
+    @property
+    def meaningful(self) -> tuple[str, ...]:
+        """The parameters that mean something by themselves, which a curve's weights do not."""
+        return self.policy.meaningful(self.curve)
+
+    def summaries(self, coordinates: Array) -> dict[str, Array]:
+        """Return by name what stands for θ, and the noise levels, at coordinates (size, ...)."""
+        values = self.layout.natural(coordinates)
+        named = {name: values[name] for name in (*self.meaningful, *self.levels)}
+        return self.policy.summaries(lambda rows: self.sample(rows).curve, coordinates) | named
+
+    def centre_of(self, draws: Array, usual: Array) -> Array:
+        """Return the estimate from draws (count, size), given their `usual` mean or median."""
+        return self.policy.centre(lambda rows: self.sample(rows).curve, draws, usual)
 
     @cached_property
-    def names(self) -> tuple[str, ...]:
-        """The names of all but the population's coordinates."""
-        return (*self.curve.parameters, *self.levels)
+    def observations(self) -> int:
+        channels = self.outputs.channels
+        return sum(self.rows if c.present is None else int(c.present.sum()) for c in channels)
+
+    @cached_property
+    def freedom(self) -> float:
+        """Degrees of freedom for the output noise if it is estimated, otherwise infinity."""
+        channels = self.outputs.channels
+        if not any(channel.level or channel.scatter for channel in channels):
+            return inf
+        spare = sum(float(np.sum(c.replicates - 1)) for c in channels if c.level and not c.scatter)
+        return max(self.observations - max(len(self.meaningful), 1) + spare, 1.0)
 
     @cached_property
     def normal_inputs(self) -> bool:
         return all(channel.gaussian for channel in self.inputs)
 
-    @property
-    def size(self) -> int:
-        return len(self.names) + self.population.size
-
     def take(self, rows: Indices | slice) -> "Model":
         taken = super().take(rows)
         # One row's labels would otherwise be taken for a value that broadcasts.
-        taken.__dict__.update(labels=self.labels[rows], levels=self.levels, names=self.names)
+        taken.__dict__.update(labels=self.labels[rows], layout=self.layout)
         return taken
+
+    @cached_property
+    def _order(self) -> Indices:
+        keys = [channel.observed for channel in self.outputs.channels]
+        keys += reversed(self.curve.centres)
+        return np.lexsort(keys) if self.rows < 50_000 else np.argsort(keys[-1] + 1j * keys[0])
 
     def sample(self, count: int) -> "Model":
         """Return the model of up to `count` representative rows."""
@@ -82,9 +127,7 @@ class Model(PerRow):
         They are irregularly spaced, so that they do not alias a periodic curve. Rows of a rare
         kind, such as the few where a covariate is not 0, are added: they alone may fix a parameter.
         """
-        keys = [channel.observed for channel in self.outputs.channels]
-        keys += reversed(self.curve.centres)
-        order = np.lexsort(keys) if self.rows < 50_000 else np.argsort(keys[-1] + 1j * keys[0])
+        order = self._order
         if self.rows <= count:
             return order
         edges = np.linspace(0, self.rows, count + 1).astype(np.intp)
@@ -102,24 +145,29 @@ class Model(PerRow):
         return {c.level: 1 / float(c.sd) for c in self.inputs if c.level}
 
     @property
-    def has_scatter(self) -> bool:
-        return any(channel.scatter for channel in self.outputs.channels)
+    def scattered(self) -> dict[str, str]:
+        """The outputs that have intrinsic scatter, each with the name of that."""
+        return {c.name: c.scatter for c in self.outputs.channels if c.scatter}
 
-    def with_scatter(self) -> "Model":
-        """Return the model with intrinsic scatter on each output whose noise is stated."""
-        channels = tuple(
-            replace(channel, scatter=scatter_name(channel, len(self.outputs.channels)))
-            if admits_scatter(channel)
-            else channel
-            for channel in self.outputs.channels
-        )
+    def with_scatter(self, outputs: Iterable[str]) -> "Model":
+        """Return the model with intrinsic scatter on these outputs, and on no others."""
+        names = {name: scatter_name(name, len(self.outputs.channels)) for name in outputs}
+        if names == self.scattered:
+            return self
+        channels = tuple(replace(c, scatter=names.get(c.name)) for c in self.outputs.channels)
         return replace(self, outputs=replace(self.outputs, channels=channels))
 
-    def natural(self, coordinates: Array) -> dict[str, Values]:
-        """Return θ and the noise levels by name, in their own units."""
-        count = len(self.curve.parameters)
-        values = [*coordinates[:count], *np.exp(coordinates[count : len(self.names)])]
-        return dict(zip(self.names, values, strict=True))
+    def with_parts(self, parts: int, flat: bool = False) -> "Model":
+        """Resize a learned population. A mixture keeps its priors: without them it degenerates."""
+        if not self.population.size:
+            return self
+        population = replace(self.population, parts=parts, has_prior=parts > 1 or not flat)
+        return replace(self, population=population)
+
+    def like(self, other: "Model") -> "Model":
+        """Return the model of these rows with the choices that were made for others."""
+        resized = self.with_parts(other.population.parts, not other.population.has_prior)
+        return resized.with_scatter(other.scattered)
 
     def laws(self, levels: Levels) -> tuple[Sequence[Law], Outputs]:
         return [channel.law(levels) for channel in self.inputs], self.outputs.at(
@@ -139,15 +187,8 @@ class Model(PerRow):
         return Conditional(self, coordinates)
 
 
-def scatter_name(channel: Channel, outputs: int) -> str:
-    return f"scatter_{channel.name}" if outputs > 1 else "scatter"
-
-
-def admits_scatter(channel: Channel) -> bool:
-    """Say whether the data could tell intrinsic scatter from this channel's noise."""
-    if channel.family == "binary":
-        return False
-    return channel.level is None or bool(np.any(channel.replicates > 1))
+def scatter_name(output: str, outputs: int) -> str:
+    return f"scatter_{output}" if outputs > 1 else "scatter"
 
 
 class Conditional:
@@ -160,10 +201,9 @@ class Conditional:
     def __init__(self, model: Model, coordinates: Array) -> None:
         self.model = model
         self.coordinates = coordinates
-        count, named = len(model.curve.parameters), len(model.names)
-        self.theta = coordinates[:count]
-        self.population = coordinates[named:]
-        self.levels = {name: np.exp(coordinates[count + i]) for i, name in enumerate(model.levels)}
+        layout = model.layout
+        self.theta, self.population = coordinates[layout.theta], coordinates[layout.population]
+        self.levels = {name: np.exp(coordinates[layout.index[name]]) for name in layout.levels}
         self.input_laws, self.outputs = model.laws(self.levels) if self.levels else model.known_laws
 
     def take(self, rows: Indices | slice) -> "Conditional":
@@ -202,11 +242,57 @@ class Conditional:
             f = self.model.curve.value(z, self.theta)
         return self.outputs.log_density(self.outputs.locate(f, z))
 
+    def terms(self, z: Vector, in_theta: bool = False, in_z: bool = False) -> Terms:
+        """Evaluate the curve at z, with the derivatives that will be needed."""
+        curve, f, jacobian, slopes = self.model.curve, None, None, None
+        if in_theta:
+            f, jacobian = curve.jacobian(z, self.theta)
+        if in_z:
+            f, slopes = curve.slopes(z, self.theta)
+        f = curve.value(z, self.theta) if f is None else f
+        return Terms(self.outputs, z, f, jacobian, slopes)
+
+    def gradient(self, terms: Terms) -> Array:
+        """Return the gradient of `log_density` in z."""
+        sides = zip(self.input_gradient(terms.z), terms.in_z, strict=True)
+        return np.array([own + terms.pull(column) for own, column in sides])
+
+    def shifted(self, terms: Terms, steps: dict[int, float]) -> tuple[Terms, Array]:
+        """Move some log noise levels. Return the terms there, and all of the density that moves."""
+        other = self
+        if steps:
+            coordinates = self.coordinates.copy()
+            for index, step in steps.items():
+                coordinates[index] += step
+            other = self.model.at(coordinates)
+            terms = terms.under(other.outputs)
+        density = terms.log_density + other.log_remainder
+        if any(channel.level for channel in self.model.inputs):
+            density = density + other.measurement_density(terms.z)
+        return terms, density
+
+    def level_derivatives(self, terms: Terms) -> Iterator[tuple[Array, Array, Terms, Terms]]:
+        """Yield each log level's score and curvature at every point, and the terms either side.
+
+        They are central differences over `LEVEL_STEP`, so that any law will do.
+        """
+        centre = 2 * self.shifted(terms, {})[1]
+        for index in map(self.model.layout.index.__getitem__, self.levels):
+            (above, high), (below, low) = (
+                self.shifted(terms, {index: step}) for step in (LEVEL_STEP, -LEVEL_STEP)
+            )
+            yield (
+                (high - low) / (2 * LEVEL_STEP),
+                (centre - high - low) / LEVEL_STEP**2,
+                above,
+                below,
+            )
+
     def output_sample(self, z: Vector) -> tuple[Array, Mask | None]:
         """Return `output_density`, and for one continuous output whether the curve is above y."""
         locations = self.outputs.locate(self.model.curve.value(z, self.theta), z)
         channels = self.model.outputs.channels
-        single = len(channels) == 1 and not channels[0].discrete
+        single = len(channels) == 1 and not channels[0].family.discrete
         above = locations[0] > channels[0].observed if single else None
         return self.outputs.log_density(locations), above
 
@@ -234,28 +320,22 @@ class Conditional:
         `base` stands for the envelope, or for one of its parts. Returned are the Gaussian that
         the step leads to, the log density at z, and the direction in which y says most about z.
         """
-        f, slopes = self.model.curve.slopes(z, self.theta)
-        locations = self.outputs.locate(f, z)
-        columns = self.outputs.slopes(finite_or(slopes, 0.0))
-        laws = list(zip(self.outputs.laws, locations, strict=True))
-        scores = [law.score(location) for law, location in laws]
-        weights = [law.weight(location) for law, location in laws]
-        weighted = [[w * s for w, s in zip(weights, column, strict=True)] for column in columns]
+        terms = self.terms(z, in_z=True)
         precision = [
-            [dot(base.root[i], base.root[j]) + dot(weighted[i], columns[j]) for j in range(i + 1)]
-            for i in range(len(columns))
+            [dot(base.root[i], base.root[j]) + entry for j, entry in enumerate(row)]
+            for i, row in enumerate(terms.z_information())
         ]
         standard = base.whiten([m - value for m, value in zip(base.mean, z, strict=True)])
-        pull = [dot(row, standard) + dot(scores, columns[i]) for i, row in enumerate(base.root)]
+        pull = [dot(row, standard) + terms.pull(terms.in_z[i]) for i, row in enumerate(base.root)]
         for i, law in enumerate(self.input_laws):
             if not self.model.inputs[i].gaussian:
                 pull[i] = pull[i] + law.score(z[i]) + law.least_precision * z[i]
                 precision[i][i] = precision[i][i] + law.weight(z[i]) - law.least_precision
         step = Gaussian.centred(precision, pull)
         mean = tuple(value + move for value, move in zip(z, step.mean, strict=True))
-        density = self.outputs.log_density(locations) + self.envelope_excess(z)
+        density = terms.log_density + self.envelope_excess(z)
         density = density - 0.5 * dot(standard, standard)
-        return Gaussian(mean, step.root), density, _steepest(columns, weights)
+        return Gaussian(mean, step.root), density, _steepest(terms.in_z, terms.weights)
 
 
 def _envelope(population: Population, laws: Sequence[Law], parameters: Array) -> GaussianSum:

@@ -33,9 +33,8 @@ def measure(
     undefined = ~np.isfinite(f)
     drawn = model.outputs.at(values, model.inputs).simulate(np.where(undefined, 0, f), errors, rng)
     for j, channel in enumerate(model.outputs.channels):
-        measured = drawn[j] / channel.replicates if channel.discrete else drawn[j]
         missing = undefined[j] if channel.present is None else undefined[j] | ~channel.present
-        columns[channel.name] = np.where(missing, np.nan, channel.from_working(measured))
+        columns[channel.name] = np.where(missing, np.nan, channel.per_measurement(drawn[j]))
     return columns
 
 
@@ -48,9 +47,9 @@ def simulate(model: Model, coordinates: Array, rng: np.random.Generator) -> dict
     curve, population = model.curve, model.population
     centres = list(curve.centres)
     if population.inputs:
-        drawn = population.simulate(coordinates[len(model.names) :], model.rows, rng)
+        drawn = population.simulate(coordinates[model.layout.population], model.rows, rng)
         for i, true in zip(population.inputs, drawn, strict=True):
             centres[curve.noisy[i]] = true
     berkson = [i not in population.inputs for i in range(len(model.inputs))]
     redrawn = replace(model, curve=replace(curve, centres=tuple(centres)))
-    return measure(redrawn, model.natural(coordinates), berkson, rng)
+    return measure(redrawn, model.layout.natural(coordinates), berkson, rng)

@@ -4,7 +4,7 @@ A Jacobian is (batch, parameters, points) and belongs to the fitted values, so t
 changes the residuals (batch, points) by −δ·J.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -199,3 +199,12 @@ def standard_axes(jacobian: Array, curvature: Array | None = None) -> tuple[Arra
     square[: len(triangle)] = triangle
     _, singular, directions = np.linalg.svd(square)
     return directions.T / norms[:, None] / np.where(singular > SINGULAR, singular, 1.0), singular
+
+
+def stack_outputs(residuals: Sequence[Array], jacobians: Sequence[Array]) -> tuple[Array, Array]:
+    """Join each output's residuals (batch, ...) and Jacobian (parameters, batch, ...)."""
+    flat = [r.reshape(len(r), -1) for r in residuals]
+    turned = [j.reshape(*j.shape[:2], -1).swapaxes(0, 1) for j in jacobians]
+    if len(flat) == 1:
+        return flat[0], turned[0]
+    return np.concatenate(flat, axis=-1), np.concatenate(turned, axis=-1)

@@ -14,8 +14,8 @@ from pytensor.graph.basic import equal_computations
 from pytensor.graph.replace import graph_replace
 
 from eivppl.errors import InputError
-from eivppl.inference.choice.resolve import resolve
-from eivppl.inference.choice.resolved import Resolved
+from eivppl.inference.estimator import posterior_mode
+from eivppl.inference.mode import Mode
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.reference.model import build_model, pymc_model
@@ -41,7 +41,7 @@ _kept: deque[_Kept] = deque(maxlen=32)
 
 def nutpie_model(problem: Problem) -> Compiled:
     """Return the problem compiled with its data as constants, ready for `nutpie.sample`."""
-    stored = Stored.of(resolve(problem).model).coordinates
+    stored = Stored.of(posterior_mode(problem).model).coordinates
     return compile_model(pymc_model(problem), stored, fast_math=True)
 
 
@@ -52,12 +52,12 @@ def compile_model(model: pm.Model, stored: Sequence[str], fast_math: bool = Fals
 
 
 @pytensor_turn()
-def compile_posterior(problem: Problem, resolved: Resolved) -> Compiled:
+def compile_posterior(problem: Problem, peak: Mode) -> Compiled:
     """Compile the posterior, or put its data into an earlier model that differs in nothing else."""
-    model = resolved.model
+    model = peak.model
     stored = Stored.of(model).all
     space = Workspace(problem, model, swappable=model.rows * len(model.inputs) <= MOST_SWAPPED)
-    built = build_model(space, resolved)
+    built = build_model(space, peak)
     if not space.swappable:
         return compile_model(built, stored)
     graph = [built.logp(), *built.replace_rvs_by_values([built[name] for name in stored])]
@@ -96,7 +96,7 @@ def _unpacked(packed: Array, data: Sequence[Array]) -> Iterator[Tensor]:
 @pytensor_turn()
 def compile_extension(problem: Problem, extension: Any) -> tuple[Compiled, list[str]]:
     """Compile a user's model, or ours as their function extends it. Name the unknowns added."""
-    ours, model = pymc_model(problem), resolve(problem).model
+    ours, model = pymc_model(problem), posterior_mode(problem).model
     known = set(ours.named_vars)
     if not isinstance(extension, pm.Model):
         with ours:

@@ -64,7 +64,7 @@ class Measurements:
         count = np.bincount(self.unit, minlength=rows)
         working = np.log(self.values) if described.logarithmic else self.values
         observed, sd = each(working, 0.0), each(self.sd, 1.0)
-        if described.discrete:
+        if described.family.discrete:
             observed = total(working)
         elif count.max() > 1:
             precision = np.where(count > 0, total(self.sd**-2), 1.0)
@@ -76,10 +76,10 @@ class Measurements:
             compact(sd),
             family=described.family,
             logarithmic=described.logarithmic,
-            upper_sd=compact(each(self.upper_sd, 1.0)),
+            upper_sd=None if described.upper_sd is None else compact(each(self.upper_sd, 1.0)),
             level=described.level,
             scatter=described.scatter,
-            nu=described.nu,
+            shapes=described.shapes,
             side=each(self.side, 0.0),
             present=None if count.all() else count > 0,
             replicates=np.maximum(count, 1) if count.max() > 1 else 1.0,

@@ -8,8 +8,8 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from eivppl.errors import InputError
-from eivppl.inference.choice.resolve import resolve
-from eivppl.inference.choice.resolved import Resolved
+from eivppl.inference.estimator import posterior_mode
+from eivppl.inference.mode import Mode
 from eivppl.model.noise.channel import Channel
 from eivppl.model.problem import Problem
 from eivppl.model.rows import Model
@@ -46,8 +46,8 @@ def pymc_model(problem: Problem) -> pm.Model:
     """
     if not isinstance(problem, Problem):
         raise InputError(f"pymc_model takes a Problem, not a {type(problem).__name__}")
-    resolved = resolve(problem)
-    return build_model(Workspace(problem, resolved.model), resolved)
+    mode = posterior_mode(problem)
+    return build_model(Workspace(problem, mode.model), mode)
 
 
 def coordinates_of(model: Model, draws: Mapping[str, Array]) -> Array:
@@ -62,14 +62,14 @@ def coordinates_of(model: Model, draws: Mapping[str, Array]) -> Array:
 
 # Folding a few constants is not worth the seconds that PyTensor would spend in a C++ compiler.
 @pytensor_turn(cxx="")
-def build_model(space: Workspace, resolved: Resolved) -> pm.Model:
+def build_model(space: Workspace, mode: Mode) -> pm.Model:
     """State the resolved posterior, with its numbers held as `space` says."""
-    model, curve = resolved.model, resolved.model.curve
+    model, curve = mode.model, mode.model.curve
     # The transforms keep every value in its support, so checks would only cost time.
     with pm.Model(model=None, check_bounds=False) as built:
-        variables = add_parameters(space, resolved)
-        learned = add_population_parameters(space, resolved) if model.population.size else None
-        z, errors = _add_offsets(space, resolved, variables)
+        variables = add_parameters(space, mode)
+        learned = add_population_parameters(space, mode) if model.population.size else None
+        z, errors = _add_offsets(space, mode, variables)
         if model.population.inputs:
             add_population_density(space, learned, z)
         x = [_true_input(space, name, z) for name in curve.curve.inputs]
@@ -96,17 +96,17 @@ def _true_input(space: Workspace, name: str, z: list[Tensor]) -> Tensor:
 
 
 def _add_offsets(
-    space: Workspace, resolved: Resolved, levels: noise.Variables
+    space: Workspace, mode: Mode, levels: noise.Variables
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Add each noisy input's z. Return them, and the inputs' errors in standard deviations."""
     offsets, errors = [], []
-    for i, (mean, spread) in enumerate(zip(*_conditional_moments(resolved), strict=True)):
+    for i, (mean, spread) in enumerate(zip(*_conditional_moments(mode), strict=True)):
         z, channel = space.unknown(space.stored.offsets[i], mean, spread), _in_units_of_z(space, i)
         sd = noise.noise_sd(space, channel, levels)
         noise.observe(space, channel, z, sd, levels)
         if channel.side is not None and channel.side.any():
             # A density of z holds dx*/dz, and the probability of a limit does not.
-            unit = np.broadcast_to(resolved.model.curve.scales[i], len(channel.side))
+            unit = np.broadcast_to(mode.model.curve.scales[i], len(channel.side))
             jacobian = pt.log(space.hold(unit[channel.side != 0])).sum()
             pm.Potential(space.name(f"{channel.name}_limit_units"), jacobian)
         offsets.append(z)
@@ -118,7 +118,6 @@ def _in_units_of_z(space: Workspace, i: int) -> Channel:
     """Return a noisy input's measurements, whatever origin and unit the engines chose for z."""
     curve, channel = space.model.curve, space.channels[space.problem.noisy_inputs[i]]
     unit = np.where(curve.scales[i] > 0, curve.scales[i], 1.0)
-    asymmetric = channel.family == "asymmetric"
     return replace(
         channel,
         name=f"{channel.name}_standardised",
@@ -126,12 +125,12 @@ def _in_units_of_z(space: Workspace, i: int) -> Channel:
         observed=(channel.observed - curve.centres[curve.noisy[i]]) / unit,
         # The z of an exact value moves nothing, and integrates to 1.
         sd=compact(np.where(channel.sd > 0, channel.sd / unit, 1.0)),
-        upper_sd=compact(channel.upper_sd / unit) if asymmetric else None,
+        upper_sd=None if channel.upper_sd is None else compact(channel.upper_sd / unit),
     )
 
 
 @np.errstate(all="ignore")
-def _conditional_moments(resolved: Resolved) -> Array:
+def _conditional_moments(mode: Mode) -> Array:
     """Return where each z starts and how widely, (2, noisy inputs, rows). No density uses it."""
-    mean, sd = resolved.likelihood().moments(resolved.mode)
+    mean, sd = mode.likelihood().moments(mode.coordinates)
     return np.array([np.nan_to_num(mean), np.where(sd > 0, sd, 1.0)])

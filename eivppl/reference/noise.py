@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -49,7 +48,7 @@ def add_outputs(
 ) -> None:
     """Observe the outputs about f, given the inputs' errors (x − x*) in standard deviations."""
     noise, channels = space.model.outputs, space.outputs
-    sds = [None if c.discrete else noise_sd(space, c, levels) for c in channels]
+    sds = [None if c.family.discrete else noise_sd(space, c, levels) for c in channels]
     if not noise.with_inputs:
         for channel, location, sd in zip(channels, f, sds, strict=True):
             observe(space, channel, location, sd, levels)
@@ -100,7 +99,7 @@ def observe(
 ) -> None:
     """Add one variable's measurements about their true values, leaving out the missing ones."""
     present = np.ones(space.model.rows, dtype=bool) if channel.present is None else channel.present
-    if channel.discrete:
+    if channel.family.discrete:
         _observe_counts(Rows(space, present), channel, location, levels)
         return
     label = f"log_{channel.name}" if channel.logarithmic else channel.name
@@ -110,15 +109,17 @@ def observe(
             name = space.name(label + suffix)
             observed = rows.observed(channel.observed)
             mean, spread = rows.of(location), _widened(rows.of(sd), channel, levels)
-            if channel.family == "asymmetric":
+            if channel.upper_sd is not None:
                 upper = _widened(rows.numbers(channel.upper_sd), channel, levels)
                 logp = partial(_split_normal, side=own)
                 pm.CustomDist(name, mean, spread, upper, logp=logp, observed=observed)
                 continue
-            kind, arguments = pm.Normal, {"mu": mean, "sigma": spread}
-            if channel.family == "student-t":
-                nu = levels[channel.nu] if isinstance(channel.nu, str) else np.float64(channel.nu)
-                kind, arguments = pm.StudentT, arguments | {"nu": nu}
+            shapes = {shape: levels[level] for shape, level in channel.shapes.items()}
+            kind, arguments = channel.family.bind(**shapes).pymc(pm, mean, spread)
+            # PyTensor would round a plain number to single precision.
+            arguments = {
+                k: np.float64(v) if isinstance(v, int | float) else v for k, v in arguments.items()
+            }
             if own:
                 bounds = (observed, None) if own < 0 else (None, observed)
                 pm.Censored(name, kind.dist(**arguments), *bounds, observed=observed)
@@ -138,19 +139,14 @@ def _split_normal(value: Tensor, true: Tensor, lower: Tensor, upper: Tensor, sid
 
 
 def _observe_counts(rows: Rows, channel: Channel, location: Tensor, levels: Variables) -> None:
-    name, location = rows.space.name(channel.name), rows.of(location)
-    options: dict[str, Any] = {"observed": rows.observed(channel.observed, "int64")}
-    repeated = np.ndim(channel.replicates) > 0
-    if channel.family == "binary" and repeated:
-        pm.Binomial(name, rows.observed(channel.replicates, "int64"), logit_p=location, **options)
-    elif channel.family == "binary":
-        pm.Bernoulli(name, logit_p=location, **options)
-    else:
-        mean = pt.exp(location) * rows.numbers(channel.replicates)
-        if channel.scatter:
-            pm.NegativeBinomial(name, mu=mean, alpha=levels[channel.scatter] ** -2, **options)
-        else:
-            pm.Poisson(name, mean, **options)
+    trials = rows.observed(channel.replicates, "int64") if np.ndim(channel.replicates) else None
+    law = channel.scattered_family.bind(trials=trials, scatter=levels.get(channel.scatter or ""))
+    kind, arguments = law.pymc(pm, rows.of(location), None)
+    kind(
+        rows.space.name(channel.name),
+        **arguments,
+        observed=rows.observed(channel.observed, "int64"),
+    )
 
 
 def add_remainder(space: Workspace, channel: Channel, levels: Variables) -> None:
@@ -165,7 +161,7 @@ def add_remainder(space: Workspace, channel: Channel, levels: Variables) -> None
     if not (replicated or channel.logarithmic) or not measured.any():
         return
     hold, unit = space.hold, raw.unit[measured]
-    if channel.discrete:
+    if channel.family.discrete:
         pm.Potential(space.name(f"{channel.name}_remainder"), _given_totals(space, channel, raw))
         return
     sd = mean_sd = np.float64(1)  # With single measurements, any sd cancels.
@@ -186,7 +182,9 @@ def _given_totals(space: Workspace, channel: Channel, raw: Measurements) -> Tens
         space.hold(values, "int64")
         for values in (raw.values, channel.observed[units], channel.replicates[units])
     )
-    one, whole = pm.Poisson.dist(np.float64(1)), pm.Poisson.dist(counts.astype("float64"))
-    if channel.family == "binary":
-        one, whole = pm.Bernoulli.dist(np.float64(0.5)), pm.Binomial.dist(counts, np.float64(0.5))
-    return pm.logp(one, each).sum() - pm.logp(whole, totals).sum()
+
+    def log_probability(values: Tensor, trials: Tensor) -> Tensor:
+        kind, arguments = channel.family.bind(trials=trials).pymc(pm, np.float64(0), None)
+        return pm.logp(kind.dist(**arguments), values).sum()
+
+    return log_probability(each, None) - log_probability(totals, counts)

@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import IntervalTransform
 
-from eivppl.inference.choice.resolved import Resolved
+from eivppl.inference.mode import Mode
 from eivppl.model.parameters import priors
 from eivppl.numerics.arrays import Array
 from eivppl.reference.tracing import Tensor
@@ -26,11 +26,11 @@ COUNTERPARTS: dict[type, tuple[Any, tuple[str, ...]]] = {
 }
 
 
-def add_parameters(space: Workspace, resolved: Resolved) -> dict[str, Tensor]:
+def add_parameters(space: Workspace, peak: Mode) -> dict[str, Tensor]:
     """Add θ and the noise levels to the model in context, and return them by name."""
-    model, posterior = resolved.model, resolved.posterior
+    model, posterior = peak.model, peak.posterior
     count = len(model.curve.parameters)
-    values, errors = model.natural(resolved.mode), np.linalg.norm(resolved.root, axis=1)
+    values, errors = model.layout.natural(peak.coordinates), np.linalg.norm(peak.root, axis=1)
     variables: dict[str, Tensor] = {}
     for i, name in enumerate(model.names):
         prior = posterior.priors.get(name)
@@ -45,24 +45,22 @@ def add_parameters(space: Workspace, resolved: Resolved) -> dict[str, Tensor]:
             if prior is None and i >= count:
                 pm.Potential(space.name(f"{name}_prior"), -pt.log(variables[name]))
     if len(variables) < len(model.names):
-        variables |= _unbounded(space, resolved, variables)
+        variables |= _unbounded(space, peak, variables)
     return variables
 
 
-def _unbounded(
-    space: Workspace, resolved: Resolved, others: dict[str, Tensor]
-) -> dict[str, Tensor]:
+def _unbounded(space: Workspace, peak: Mode, others: dict[str, Tensor]) -> dict[str, Tensor]:
     """Add the parameters with normal or flat priors, which are sampled decorrelated.
 
     No adapted mass matrix could undo the correlation of a line's intercept and slope when x is
     a Unix time. So what is sampled is their whitened departure from a linear prediction by the
     bounded parameters.
     """
-    names, stated = resolved.model.curve.parameters, resolved.posterior.priors
+    names, stated = peak.model.curve.parameters, peak.posterior.priors
     bounded = [name for name in names if name in others]
     free = [name for name in names if name not in others]
     order = [names.index(name) for name in (*bounded, *free)]
-    mode, root = resolved.mode[order], _triangular_root(resolved, order)
+    mode, root = peak.coordinates[order], _triangular_root(peak, order)
     before, own = slice(len(bounded)), slice(len(bounded), None)
     hold = space.hold
     steps = space.steps("theta", (len(free),))
@@ -81,10 +79,10 @@ def _unbounded(
     }
 
 
-def _triangular_root(resolved: Resolved, order: list[int]) -> Array:
+def _triangular_root(peak: Mode, order: list[int]) -> Array:
     """Return a Cholesky factor of θ's covariance, without forming that matrix."""
-    root = resolved.root[order]
-    if resolved.model.curve.flexible_features:
+    root = peak.root[order]
+    if peak.model.curve.flexible_features:
         # A network's weights wander far from where their correlations were measured.
         return np.diag(1 / np.linalg.norm(np.linalg.pinv(root), axis=0))
     upper = np.linalg.qr(root.T, mode="r")

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pymc.distributions import transforms
 from scipy.special import softmax
 
-from eivppl.inference.choice.resolved import Resolved
+from eivppl.inference.mode import Mode
 from eivppl.model.options import FixedPopulation
 from eivppl.model.population.mixture import WEIGHT_CONCENTRATION, Population
 from eivppl.model.rows import Model
@@ -31,15 +31,13 @@ def population_coordinates(model: Model, draws: Mapping[str, Array]) -> Array:
     return np.concatenate([parts.reshape(*batch, -1), *ratios], axis=-1)
 
 
-def add_population_parameters(
-    space: Workspace, resolved: Resolved
-) -> tuple[Tensor, Tensor, Tensor]:
+def add_population_parameters(space: Workspace, mode: Mode) -> tuple[Tensor, Tensor, Tensor]:
     """Return the parts' locations, shapes and weights."""
-    model, population = resolved.model, resolved.model.population
+    model, population = mode.model, mode.model.population
     own = slice(len(model.names), None)
-    table, weights = _split(population, population.ordered(resolved.mode[own]))
+    table, weights = _split(population, population.ordered(mode.coordinates[own]))
     names = space.stored.population
-    errors, _ = _split(population, np.linalg.norm(resolved.root[own], axis=1))
+    errors, _ = _split(population, np.linalg.norm(mode.root[own], axis=1))
     scales = np.minimum(START_SPREAD * errors, WIDEST_START)
     means, sds = (values.reshape(table.shape) for values in population.normal_priors)
 

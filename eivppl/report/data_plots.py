@@ -61,12 +61,12 @@ def curve_images(
     for x, y in pairs:
         axes = new_axes(TALL if len(pairs) == 1 else HALF, xlabel=x, ylabel=y)
         values, j = problem.columns[y], problem.curve.outputs.index(y)
-        rows = np.arange(problem.rows) if problem.response == "binary" else shown_rows(problem)
+        rows = np.arange(problem.rows) if not problem.response.has_spread else shown_rows(problem)
         values = values[rows]
         if main is not None and len(problem.curve.inputs) > 1:
             values = _moved_to_medians(fits[main], x, j, rows)
         outliers = np.zeros(problem.rows, bool) if main is None else fits[main].restored["outlier"]
-        if problem.response == "binary":
+        if not problem.response.has_spread:
             variances = None if main is None else _binary_variances(fits[main], y)
             _binned(axes, problem.columns[x], values, "share of ones", variances)
         else:
@@ -104,7 +104,7 @@ def _moved_to_medians(fit: Fit, x: str, j: int, rows: Indices) -> Array:
     here, y = curve_band(fit, inputs)[0, j], problem.curve.outputs[j]
     values = problem.columns[y][rows]
     with np.errstate(all="ignore"):
-        if problem.channels[y].logarithmic or problem.response == "count":
+        if problem.channels[y].logarithmic or problem.response.discrete:
             return np.asarray(values * there / here)
         return np.asarray(values + there - here)
 
@@ -171,7 +171,7 @@ def _ring(axes: Axes, x: Array, y: Array) -> None:
 
 def _binary_variances(fit: Fit, y: str) -> Array | None:
     """Return each row's variance if y is binary: a bin of all ones would otherwise seem exact."""
-    if fit.problem.response != "binary":
+    if fit.problem.response.has_spread:
         return None
     chance = fit.restored["fitted"].sel(output=y).values
     return np.asarray(chance * (1 - chance) / fit.problem.channels[y].replicates)
@@ -203,15 +203,15 @@ def residual_images(fit: Fit) -> list[Image]:
         label = f"restored {x}" if x in problem.noisy_inputs else x
         axes = new_axes(size, xlabel=label, ylabel=f"residual in {y}")
         axes.axhline(0, color=GREY, linewidth=1)
-        if problem.response != "binary":
+        if problem.response.has_spread:
             axes.axhspan(-2, 2, color=GREY, alpha=0.12, linewidth=0)
             alpha = 1.0 if len(rows) <= MOST_BARS else 0.35
             axes.plot(true[rows], residual[rows], "o", ms=3.2, mew=0, alpha=alpha)
             _ring(axes, true[outliers], residual[outliers])
-        if np.isfinite(residual).sum() >= (1 if problem.response == "binary" else 40):
+        if np.isfinite(residual).sum() >= (1 if not problem.response.has_spread else 40):
             _binned(axes, true, residual, "mean", _binary_variances(fit, y))
         images.append(embed(axes, f"Residuals in {y} against {x}"))
-    if problem.response != "binary":
+    if problem.response.has_spread:
         pooled = np.concatenate([_residuals(fit, y) for y in problem.curve.outputs])
         images += _histogram(pooled[np.isfinite(pooled)], size)
     return images
@@ -219,7 +219,7 @@ def residual_images(fit: Fit) -> list[Image]:
 
 def _residuals(fit: Fit, y: str) -> Array:
     problem = fit.problem
-    if problem.response == "binary":
+    if not problem.response.has_spread:
         return np.asarray(problem.columns[y] - fit.restored["fitted"].sel(output=y).values)
     measured = np.isfinite(problem.columns[y]) & (problem.limits.get(y, 0) == 0)
     return np.where(measured, fit.restored["residual"].sel(output=y).values, np.nan)

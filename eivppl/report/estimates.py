@@ -8,7 +8,7 @@ from scipy.special import chdtrc
 
 from eivppl.comparison.methods import AGREEMENT, Comparison
 from eivppl.errors import InputError
-from eivppl.methods.registry import Auto
+from eivppl.methods.auto import Auto
 from eivppl.model.problem import Problem
 from eivppl.report.page import MISSING, Cell, Table, Tone, number, number_beside, plus_minus
 from eivppl.results.fit import Fit
@@ -69,7 +69,7 @@ def answer(comparison: Comparison) -> list[str]:
     text = f"The fit by {reference} gives {join_words(stated)}."
     if not comparison.problem.curve.identified:
         text += " These are points on the curve, whose weights mean nothing one by one."
-    if comparison.fits[reference].method == "naive" and comparison.problem.noisy_inputs:
+    if comparison.fits[reference].ignores_input_noise and comparison.problem.noisy_inputs:
         text += " It ignores the input noise, so it may well be biased."
     return [text]
 
@@ -79,13 +79,13 @@ def noise_effect(comparison: Comparison) -> list[str]:
     noisy = comparison.problem.noisy_inputs
     if not noisy:
         return ["Every input is exact, so there is no input noise to allow for."]
-    naive = next((name for name, fit in comparison.fits.items() if fit.method == "naive"), None)
+    naive = next((name for name, fit in comparison.fits.items() if fit.ignores_input_noise), None)
     if naive is None or comparison.reference in (None, naive):
         return []
     name, distance = comparison.farthest(naive)
     ours, theirs = comparison.quantities[comparison.reference], comparison.quantities[naive]
     ignored = f"the noise in {join_words(noisy)}"
-    if comparison.fits[comparison.reference].model.has_scatter:
+    if comparison.fits[comparison.reference].model.scattered:
         ignored += ", and the intrinsic scatter,"
     if abs(distance) <= AGREEMENT:
         text = f"Ignoring {ignored} would move no estimate by more than {_errors(distance)}."
@@ -151,7 +151,7 @@ def _troubles(comparison: Comparison) -> list[str]:
 def remarks(fit: Fit) -> list[str]:
     """Say what the reader should know of the data: how they were read, scatter and outliers."""
     found = list(fit.problem.notes)
-    if fit.model.has_scatter and fit.problem.scatter is None:
+    if any(fit.problem.scatter[output] is None for output in fit.model.scattered):
         found.append(
             "The data scatter more than their stated errors allow, so intrinsic scatter was "
             "estimated too."
@@ -164,9 +164,9 @@ def remarks(fit: Fit) -> list[str]:
 
 
 def _outlier_treatment(problem: Problem) -> str:
-    if problem.response == "student-t":
-        return " Student-t noise gives such rows less weight."
-    if problem.response == "normal" and _default_accepts(problem, response="student-t"):
+    if problem.response.heavy_tailed:
+        return f" {problem.response.name} noise gives such rows less weight."
+    if problem.response.quadratic and _default_accepts(problem, response="student-t"):
         advice = 'the default method with response="student-t" would give them less weight'
         return f" Such rows count in full; {advice}."
     return " Such rows count in full."

@@ -39,7 +39,7 @@ def fit_page(
         ]
     else:
         outcomes = {name: Outcome("converged", fit=fit)}
-        if problem.noisy_inputs and name != "naive":
+        if problem.noisy_inputs and not fit.ignores_input_noise:
             outcomes["naive"] = attempt(Naive(), problem, None)
         pair = Comparison(problem, outcomes, fit.seed)
         extra = {

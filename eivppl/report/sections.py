@@ -33,11 +33,11 @@ def curve_gallery(
 ) -> Gallery:
     """Show the data with each fit's curve."""
     curve, caption = problem.curve, []
-    if problem.response == "binary":
+    if not problem.response.has_spread:
         caption.append("Squares are the share of ones among neighbouring rows, ± a standard error.")
     elif problem.rows > data_plots.MOST_POINTS:
         caption.append(f"{data_plots.MOST_POINTS:,} of the rows, chosen at random, are shown.")
-    if problem.response != "binary" and any(map(np.any, problem.sds.values())):
+    if problem.response.has_spread and any(map(np.any, problem.sds.values())):
         some = "Bars" if problem.rows <= data_plots.MOST_BARS else "Bars, on a few rows,"
         caption.append(f"{some} are one stated standard deviation.")
     if problem.limits:
@@ -61,7 +61,7 @@ def curve_gallery(
 
 def residual_section(name: str, fit: Fit) -> Section:
     """Show how the rows lie around one fit's curve."""
-    if fit.problem.response == "binary":
+    if not fit.problem.response.has_spread:
         caption = f"The response less its probability under {name}, averaged over nearby rows."
     else:
         caption = (
@@ -77,7 +77,7 @@ def residual_section(name: str, fit: Fit) -> Section:
 def population_section(fits: Mapping[str, Fit], main: str, colours: Mapping[str, str]) -> Section:
     """Show what was learned about the true inputs."""
     fit = fits[main]
-    if not fit.problem.noisy_inputs or fit.method == "naive":
+    if not fit.problem.noisy_inputs or fit.ignores_input_noise:
         return Section("True inputs", [])
     caption = f"Each row's true input as {main} restores it, from its own x and y."
     if fit.population is not None:

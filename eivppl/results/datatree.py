@@ -1,18 +1,15 @@
 """A fit in the form that ArviZ's functions take."""
 
 from collections.abc import Container, Iterable, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
 from eivppl.errors import InputError
 from eivppl.numerics.arrays import Array
+from eivppl.results.estimate import Estimate
 from eivppl.results.pointwise import pointwise_log_likelihood
-
-if TYPE_CHECKING:
-    from eivppl.results.fit import Fit
-
+from eivppl.results.restored import restored
 
 # The dimensions of our trees, and the one into which ArviZ stacks chains and draws.
 DIMENSIONS = ("chain", "draw", "row", "sample")
@@ -41,7 +38,7 @@ def _dataset(values: Mapping[str, Array], coords: Mapping[str, Array]) -> xr.Dat
     return xr.Dataset({names[n]: (tuple(coords), v) for n, v in values.items()}, coords=coords)
 
 
-def as_datatree(fit: "Fit", log_likelihood: bool = False) -> xr.DataTree:
+def as_datatree(fit: Estimate, log_likelihood: bool = False) -> xr.DataTree:
     """Return the groups `estimates`, `observed_data`, `constant_data` and `restored`.
 
     Posterior draws add `posterior`. SEM adds `iterates`, without its warm-up: their R-hat and MCSE
@@ -62,7 +59,7 @@ def as_datatree(fit: "Fit", log_likelihood: bool = False) -> xr.DataTree:
         "estimates": _dataset(estimates, {"parameter": np.array(list(fit.estimates))}),
         "observed_data": _dataset({name: columns[name] for name in curve.outputs}, rows),
         "constant_data": _dataset({name: columns[name] for name in curve.inputs}, rows),
-        "restored": fit.restored,
+        "restored": restored(fit),
     }
     if fit.chains is not None and fit.draws is not None:
         kept = {name: values[:, fit.warmup :] for name, values in fit.chains.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,21 +13,19 @@ from eivppl.curves.function import Function
 from eivppl.curves.parser import parse
 from eivppl.curves.signature import Call, argument_names, function_name
 from eivppl.errors import InputError
-from eivppl.inference.extremes import ellipsoid_extreme, highest_between, profile_extreme
+from eivppl.inference.extremes import highest_between
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
+from eivppl.results.estimate import Estimate
 from eivppl.results.predictions.band import COLUMNS, Band
-from eivppl.results.uncertainty import check_level, multiplier, profile_depth
-
-if TYPE_CHECKING:
-    from eivppl.results.fit import Fit
+from eivppl.results.uncertainty import Draws, check_level
 
 
 @dataclass(frozen=True)
 class Quantity:
     """A function of the coordinates, held as a curve whose inputs are the estimates it names."""
 
-    fit: "Fit"
+    fit: Estimate
     curve: Curve
     sign: float = 1.0
 
@@ -36,7 +34,7 @@ class Quantity:
         return np.zeros(len(self.curve.parameters))
 
     def _arguments(self, coordinates: Array) -> list[Array]:
-        values = self.fit.problem.fixed | self.fit.model.natural(coordinates)
+        values = self.fit.problem.fixed | self.fit.model.layout.natural(coordinates)
         return [np.zeros(coordinates.shape[1:]) + values[name] for name in self.curve.inputs]
 
     def value(self, coordinates: Array) -> Array:
@@ -53,19 +51,17 @@ class Quantity:
         slopes = self.curve.slopes(arguments, self._unused, tuple(range(len(arguments))))[1][
             0, :, 0
         ]
-        gradient = np.zeros(model.size)
-        for name, value, slope in zip(self.curve.inputs, arguments, slopes, strict=True):
-            if name in model.names:
-                gradient[model.names.index(name)] = slope * (
-                    value[0] if name in model.levels else 1
-                )
+        gradient, index = np.zeros(model.size), model.layout.index
+        for name, slope in zip(self.curve.inputs, slopes, strict=True):
+            if name in index:
+                gradient[index[name]] = slope
+        gradient[model.layout.named] *= model.layout.gains(coordinates)
         return self.sign * gradient
 
 
-def _bind(fit: "Fit", given: Any) -> tuple[str, Quantity]:
-    known = fit.problem.fixed | fit.estimates
-    if not fit.problem.curve.identified:
-        known = {name: value for name, value in known.items() if name in fit.model.levels}
+def _bind(fit: Estimate, given: Any) -> tuple[str, Quantity]:
+    known = {name: fit.estimates[name] for name in (*fit.model.meaningful, *fit.model.levels)}
+    known = (fit.problem.fixed if fit.model.meaningful else {}) | known
     choices = f"this fit has {', '.join(known) or 'only weights, so use predict'}"
     curve: Curve
     if isinstance(given, str):
@@ -99,22 +95,16 @@ def _end(quantity: Quantity, level: float) -> float:
     fit, model = quantity.fit, quantity.fit.model
     free = [name for name in quantity.curve.inputs if name in model.names]
     if len(free) == 1:
-        index, ends = model.names.index(free[0]), np.array(fit.interval(level)[free[0]])
+        index, ends = model.layout.index[free[0]], np.array(fit.interval(level)[free[0]])
         corners = np.tile(fit.coordinates, (2, 1))
-        corners[:, index] = np.log(ends.clip(1e-300)) if free[0] in model.levels else ends
+        corners[:, index] = [model.layout.coordinate(free[0], end or 1e-300) for end in ends]
         corners = corners.clip(-1e150, 1e150)
         return max(highest_between(quantity.value, fit.coordinates, end) for end in corners)
-    far = ellipsoid_extreme(quantity, fit.coordinates, multiplier(level, fit.freedom) * fit.root)
-    if fit.interval_kind == "profile" and fit.resolved is not None:
-        resolved, depth = fit.resolved, profile_depth(level, fit.freedom, len(fit.parameters))
-        far = profile_extreme(
-            quantity, resolved.posterior, resolved.likelihood(), resolved.point, far, depth
-        )
-    return highest_between(quantity.value, fit.coordinates, far)
+    return fit.uncertainty.highest(quantity, level)
 
 
 @engine_conditions()
-def derive(fit: "Fit", given: Any, level: float) -> xr.Dataset:
+def derive(fit: Estimate, given: Any, level: float) -> xr.Dataset:
     level, several = check_level(level), isinstance(given, Mapping | list | tuple)
     if several and not given:
         raise InputError("derive needs at least one quantity")
@@ -126,9 +116,8 @@ def derive(fit: "Fit", given: Any, level: float) -> xr.Dataset:
         if not np.isfinite(estimate):
             raise InputError(f"{label} is undefined at the estimates")
     notes = []
-    if fit.is_posterior and fit.draws is not None:
-        flat = fit.draws.reshape(-1, fit.model.size).T
-        draws = np.array([[q.value(flat) for q in quantities]])
+    if isinstance(fit.uncertainty, Draws):
+        draws = np.array([[q.value(fit.uncertainty.flat) for q in quantities]])
         defined = np.isfinite(draws[0]).all(axis=0)
         if not defined.all():
             notes.append(f"Left out as undefined: {np.sum(~defined):,} of {len(defined):,} draws.")

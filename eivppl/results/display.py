@@ -2,12 +2,10 @@
 
 from html import escape
 from math import floor, isfinite, log10
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from eivppl.files import json_ready
-
-if TYPE_CHECKING:
-    from eivppl.results.fit import Fit
+from eivppl.results.estimate import Estimate
 
 HEADINGS = ("", "estimate", "std. error", "2.5%", "97.5%")
 
@@ -22,14 +20,14 @@ def rounded(value: float, error: float) -> str:
     return f"{value:.{min(max(decimals + floor(log10(abs(value))) + 1, 2), 16)}g}"
 
 
-def _heading(fit: "Fit") -> list[str]:
+def _heading(fit: Estimate) -> list[str]:
     problem = fit.problem
     inputs = [
         name if name in problem.noisy_inputs else f"{name} (exact)" for name in problem.curve.inputs
     ]
     held = [f"{name} = {value:g} (fixed)" for name, value in problem.fixed.items()]
     free = ", ".join([*fit.parameters, *held])
-    if not problem.curve.identified:
+    if not fit.model.meaningful:
         free = f"{len(fit.parameters)} weights, which have meaning only through the curve"
     return [
         f"{problem.curve.label}, fitted by {fit.method} to {problem.rows:,} rows",
@@ -37,8 +35,8 @@ def _heading(fit: "Fit") -> list[str]:
     ]
 
 
-def _table(fit: "Fit") -> list[tuple[str, ...]]:
-    names = fit.model.names if fit.problem.curve.identified else fit.model.levels
+def _table(fit: Estimate) -> list[tuple[str, ...]]:
+    names = (*fit.model.meaningful, *fit.model.levels)
     ends = fit.interval(0.95) if names else {}
     return [
         (name, *(rounded(v, error) for v in (fit.estimates[name], error, *ends[name])))
@@ -47,7 +45,7 @@ def _table(fit: "Fit") -> list[tuple[str, ...]]:
     ]
 
 
-def facts(fit: "Fit") -> list[str]:
+def facts(fit: Estimate) -> list[str]:
     """Say what kind the intervals are, and how well the curve fits."""
     found = [f"{fit.interval_kind.capitalize()} intervals"]
     if fit.log_likelihood is not None:
@@ -57,14 +55,14 @@ def facts(fit: "Fit") -> list[str]:
     return found
 
 
-def _remarks(fit: "Fit") -> list[str]:
+def _remarks(fit: Estimate) -> list[str]:
     remarks, stated = [f"FAILED: {fit.failure}"] if fit.failure else [], facts(fit)
     if fit.diagnostics:
         stated.append(f"R-hat at most {max(row['r_hat'] for row in fit.diagnostics.values()):.3f}")
     return [*remarks, "; ".join(stated) + ".", *fit.notes]
 
 
-def as_text(fit: "Fit") -> str:
+def as_text(fit: Estimate) -> str:
     rows = [HEADINGS, *_table(fit)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
@@ -74,7 +72,7 @@ def as_text(fit: "Fit") -> str:
     return "\n".join([*_heading(fit), *table, "", *_remarks(fit)])
 
 
-def as_html(fit: "Fit") -> str:
+def as_html(fit: Estimate) -> str:
     def cells(tag: str, texts: tuple[str, ...]) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) + "</tr>"
 
@@ -85,7 +83,7 @@ def as_html(fit: "Fit") -> str:
     return f"<div>{paragraph(_heading(fit))}<table>{table}</table>{paragraph(_remarks(fit))}</div>"
 
 
-def as_dict(fit: "Fit") -> dict[str, Any]:
+def as_dict(fit: Estimate) -> dict[str, Any]:
     problem, population = fit.problem, fit.population
     plain = {
         "method": fit.method,

@@ -1,147 +1,26 @@
-"""The result of a method."""
+"""The result of a method, and all that can be asked of it."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from eivppl.errors import InputError
-from eivppl.inference.choice.resolved import Resolved
-from eivppl.inference.diagnostics import watched
-from eivppl.model.problem import Problem
-from eivppl.model.rows import Model
-from eivppl.numerics.arrays import Array
 from eivppl.results import display
-from eivppl.results import uncertainty as intervals
-from eivppl.results.population import FittedPopulation
+from eivppl.results.estimate import Estimate
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Fit:
-    """Estimates with their uncertainty, and how they were reached.
+class Fit(Estimate):
+    """Estimates with their uncertainty, and how they were reached. `Estimate` lists the numbers."""
 
-    Attributes
-    ----------
-    model : Model
-        What `coordinates`, `root` and `draws` refer to.
-    coordinates : array
-        The estimate: θ, the logs of the noise levels, then the population's parameters.
-    root : array
-        A square root of their covariance, of shape (size, any).
-    resolved : Resolved or None
-        The posterior, for the methods that have one.
-    draws : array or None
-        Of shape (chain, draw, size): posterior draws if `is_posterior`, else SEM's iterates, of
-        which the first `warmup` were not averaged.
-    interval_kind : {"profile", "posterior", "wald"}
-    offsets : array or None
-        The mean and sd of each row's z, (2, noisy inputs, rows), if the method worked them out.
-    acceptance : array or None
-        The share of proposals that each row accepted.
-    failure : str or None
-        Why the result is not to be trusted. Such a fit is found only in `FitError.partial`.
-    seconds, evaluations
-        The time taken, automatic choices included, and the points that the curve was evaluated at.
-    """
-
-    problem: Problem
-    model: Model
-    coordinates: Array
-    root: Array
-    resolved: Resolved | None = None
-    draws: Array | None = None
-    warmup: int = 0
-    interval_kind: str = "wald"
-    offsets: Array | None = None
-    acceptance: Array | None = None
-    log_likelihood: float | None = None
-    statistics: dict[str, float] = field(default_factory=dict)
-    diagnostics: dict[str, dict[str, float]] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-    failure: str | None = None
-    method: str = ""
-    seed: int | None = None
-    seconds: float = 0.0
-    evaluations: int = 0
-    known_intervals: dict[float, intervals.Intervals] = field(default_factory=dict)
+    # What needs xarray is imported when it is asked for, which keeps a plain fit quick to start.
 
     @property
-    def converged(self) -> bool:
-        return self.failure is None
-
-    @property
-    def is_posterior(self) -> bool:
-        return self.interval_kind == "posterior"
-
-    @property
-    def parameters(self) -> tuple[str, ...]:
-        """The curve's free parameters. `estimates` also holds the estimated noise levels."""
-        return self.model.curve.parameters
-
-    @cached_property
-    def estimates(self) -> dict[str, float]:
-        """The mode, or the median where there are posterior draws."""
-        return {name: float(value) for name, value in self.model.natural(self.coordinates).items()}
-
-    @cached_property
-    def covariance(self) -> Array:
-        """The covariance of `estimates`, in their order."""
-        if self.is_posterior and self.draws is not None:
-            values = self.model.natural(self.draws.reshape(-1, self.model.size).T)
-            return np.atleast_2d(np.cov(list(values.values())))
-        gains = [1.0 if name in self.parameters else v for name, v in self.estimates.items()]
-        root = self.root[: len(gains)] * np.array(gains)[:, None]
-        return np.asarray(root @ root.T)
-
-    @cached_property
-    def stderr(self) -> dict[str, float]:
-        """Standard errors from the observed information, or posterior sds."""
-        errors = np.sqrt(self.covariance.diagonal()).tolist()
-        return dict(zip(self.estimates, errors, strict=True))
-
-    @property
-    def stderr_scaled_by_chi_square(self) -> dict[str, float]:
-        """For `naive` and `odr`: the errors if the stated sds are only relative weights."""
-        if "reduced_chi_square" not in self.statistics:
-            raise InputError(f"{self.method} has no chi-square here; naive and odr do")
-        scale = self.statistics["reduced_chi_square"] ** 0.5
-        return {name: self.stderr[name] * scale for name in self.parameters}
-
-    @property
-    def freedom(self) -> float:
-        """Degrees of freedom for the output noise if it was estimated, otherwise infinity."""
-        return intervals.freedom(self.problem, self.model)
-
-    def interval(self, level: float = 0.95) -> intervals.Intervals:
-        """Return (lower, upper) for each estimate, of the kind that `interval_kind` names."""
-        level = intervals.check_level(level)
-        if level not in self.known_intervals:
-            self.known_intervals[level] = intervals.compute(self, level)
-        return dict(self.known_intervals[level])
-
-    @cached_property
-    def chains(self) -> dict[str, Array] | None:
-        """What convergence is judged on, each (chain, draw), with SEM's warm-up included."""
-        return None if self.draws is None else watched(self.model, self.draws)
-
-    @cached_property
-    def population(self) -> FittedPopulation | None:
-        """The law of the true inputs, or None where it is flat."""
-        if not self.model.population.inputs:
-            return None
-        return FittedPopulation.of(self.model, self.coordinates)
-
-    @cached_property
     def restored(self) -> "xr.Dataset":
         """For each row: the true inputs, the weighted deviations, and whether it is an outlier."""
-        from eivppl.results.restored import restore
+        from eivppl.results.restored import restored
 
-        return restore(self)
+        return restored(self)
 
     def predict(self, x: Any, *, level: float = 0.95, covariance: bool = False) -> "xr.Dataset":
         """Return the curve at true inputs: for a binary or count response, its mean.
@@ -251,7 +130,7 @@ class Fit:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit, with the columns that it used, to a netCDF file for `eivppl.load`."""
-        from eivppl.results.saving import save
+        from eivppl.results.saving.write import save
 
         save(self, path)
 

@@ -1,18 +1,23 @@
-"""Notes on a fit that converged, but does not mean quite what its table suggests."""
+"""The notes on a fit: what was chosen for it, and where its table could mislead."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import chdtrc
 
 from eivppl.model.parameters.priors import Normal
-from eivppl.results.fit import Fit
+from eivppl.model.parameters.valley import Valley
+from eivppl.results.estimate import Estimate
 
 # The priors' share of the precision along some direction in θ. Data that fix θ leave them 1e-3.
 # A small logistic regression leaves them 0.01, and one with no maximum about 0.3.
 TELLING_PRIOR = 0.03
 MISFIT_LEVEL = 0.01
+# As a share of the parameter's value.
+SHARP_BEND = 0.25
 
 
-def misfit(fit: Fit) -> list[str]:
+def misfit(fit: Estimate) -> list[str]:
     """Say that the rows scatter more than their stated sds allow, and what to do about it."""
     reduced = fit.statistics.get("reduced_chi_square", 0.0)
     if fit.failure or reduced <= 1:
@@ -29,11 +34,50 @@ def misfit(fit: Fit) -> list[str]:
     ]
 
 
-def cautions(fit: Fit) -> list[str]:
+def choices(fit: Estimate) -> list[str]:
+    """Name what was chosen from the data for a fit that has a posterior."""
+    if fit.resolved is None:
+        return []
+    problem, model, population = fit.problem, fit.model, fit.model.population
+    notes = _curved_valley(fit.resolved.posterior.valley, model.meaningful) if fit.converged else []
+    notes += [
+        f"{output} scatters more than its noise explains (likelihood-ratio test, p < 0.05), so "
+        f"intrinsic scatter was estimated: {fit.estimates[name]:.3g}."
+        for output, name in model.scattered.items()
+        if problem.scatter[output] is None
+    ]
+    if population.is_learned_mixture:
+        notes.append(f"The true inputs were modelled as a mixture of {population.parts} Gaussians.")
+    if problem.population is None and len(problem.covariates) < len(problem.curve.inputs):
+        notes.append("A flat population keeps most of the bias that input noise causes.")
+    for i, position in enumerate(population.inputs if population.size else ()):
+        if np.median(np.square(population.gains[i])) > 0.9 * population.offsets[i].var():
+            notes.append(
+                f"The noise on {model.inputs[position].name} is as large as its whole spread, so "
+                "the data say little about the curve's slope and the priors matter."
+            )
+    return notes
+
+
+def _curved_valley(valley: Valley, names: Sequence[str]) -> list[str]:
+    """Name the linear parameters that one standard error in another multiplies severalfold."""
+    if not (names and valley.curved):
+        return []
+    steps = valley.error_steps
+    bends = np.abs(valley.project(valley.theta, steps)[0] - steps).max(axis=0)
+    return [
+        f"{name} trades off against the others along a sharply curved valley, so use its interval "
+        "and not its standard error. If an input is far from zero, subtract an origin from it."
+        for name, bend, value in zip(names, bends, valley.theta, strict=True)
+        if bend > SHARP_BEND * abs(value)
+    ]
+
+
+def cautions(fit: Estimate) -> list[str]:
     return [*_active_bounds(fit), *_telling_priors(fit), *_one_sided(fit), *_idle_options(fit)]
 
 
-def _active_bounds(fit: Fit) -> list[str]:
+def _active_bounds(fit: Estimate) -> list[str]:
     return [
         f"{name} is at its {side} bound, {bound:g}: the bound is active, so use the interval "
         "rather than the standard error."
@@ -45,14 +89,14 @@ def _active_bounds(fit: Fit) -> list[str]:
     ]
 
 
-def _telling_priors(fit: Fit) -> list[str]:
+def _telling_priors(fit: Estimate) -> list[str]:
     """Name the parameters that the default priors hold, as when a threshold splits 0s from 1s."""
-    if fit.resolved is None or fit.failure or not fit.problem.curve.identified:
+    if fit.resolved is None or fit.failure:
         return []
     priors, stated = fit.resolved.priors, fit.problem.constraints.priors
     scaled = {
         name: fit.root[i] / prior.sd
-        for i, name in enumerate(fit.parameters)
+        for i, name in enumerate(fit.model.meaningful)
         if name not in stated and isinstance(prior := priors.get(name), Normal)
     }
     root = np.array(list(scaled.values()))
@@ -69,7 +113,7 @@ def _telling_priors(fit: Fit) -> list[str]:
     ]
 
 
-def _one_sided(fit: Fit) -> list[str]:
+def _one_sided(fit: Estimate) -> list[str]:
     return [
         f"Every {name} is a limit on the same side, so the data bound the curve and do not fix it."
         for name, sides in fit.problem.limits.items()
@@ -77,7 +121,7 @@ def _one_sided(fit: Fit) -> list[str]:
     ]
 
 
-def _idle_options(fit: Fit) -> list[str]:
+def _idle_options(fit: Estimate) -> list[str]:
     """Name what the user stated and the chosen model has no place for."""
     if fit.resolved is None:
         return []

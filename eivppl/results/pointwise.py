@@ -1,20 +1,18 @@
 """Each row's log p(y | x), with the true inputs integrated out: what cross-validation needs."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from eivppl.errors import InputError
-from eivppl.inference.choice.resolved import Resolved
-from eivppl.inference.marginal.likelihood import Likelihood, choose_effort
+from eivppl.inference.estimator import posterior_mode
+from eivppl.inference.marginal.likelihood import Likelihood
+from eivppl.inference.mode import Mode
 from eivppl.inference.sampling.fixed_rules import POINTS_PER_BATCH, NearbyLikelihood
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array, total
 from eivppl.numerics.conditions import engine_conditions
-
-if TYPE_CHECKING:
-    from eivppl.results.fit import Fit
+from eivppl.results.estimate import Estimate
 
 MOST_VALUES = 250_000_000
 TRIALS = 8
@@ -23,7 +21,7 @@ TOLERANCE = 0.03
 
 
 @engine_conditions()
-def pointwise_log_likelihood(fit: "Fit", most_draws: int | None = None) -> Array:
+def pointwise_log_likelihood(fit: Estimate, most_draws: int | None = None) -> Array:
     """Return log p(y | x) for each row, or each group of rows.
 
     Parameters
@@ -36,11 +34,11 @@ def pointwise_log_likelihood(fit: "Fit", most_draws: int | None = None) -> Array
     array
         Of shape (chain, draw, row) for a posterior, and otherwise (row,), at the estimate.
     """
-    model, resolved = fit.model, fit.resolved
+    model = fit.model
     if fit.problem.covariances:
         raise InputError("rows whose errors are correlated have no likelihoods of their own")
-    if not fit.is_posterior or fit.draws is None or resolved is None:
-        effort = resolved.effort if resolved else choose_effort(model, fit.coordinates)[0]
+    if not fit.is_posterior or fit.draws is None:
+        effort = fit.likelihood().effort
         joint = Likelihood(model, effort).by_row(fit.coordinates)
         if model.normal_inputs:
             return joint - _normal_inputs(model, fit.coordinates)
@@ -53,7 +51,8 @@ def pointwise_log_likelihood(fit: "Fit", most_draws: int | None = None) -> Array
             f"{draws.shape[1]:,} draws of {model.rows:,} rows pass the limit of {MOST_VALUES:,} "
             "log-likelihoods; use fewer draws"
         )
-    values = _by_draw(resolved, model, draws)
+    mode = posterior_mode(fit.problem)
+    values = _by_draw(mode, model, draws)
     if model.normal_inputs:
         run = max(POINTS_PER_BATCH // model.rows, 1)
         for start in range(0, len(values), run):
@@ -61,19 +60,21 @@ def pointwise_log_likelihood(fit: "Fit", most_draws: int | None = None) -> Array
                 model, draws[:, start : start + run, None]
             )
     else:
-        values -= _by_draw(resolved, _unseen(model), draws)
+        values -= _by_draw(mode, _unseen(model), draws)
     return values.reshape(*kept.shape[:2], model.rows)
 
 
-def _by_draw(resolved: Resolved, model: Model, draws: Array) -> Array:
+def _by_draw(mode: Mode, model: Model, draws: Array) -> Array:
     posterior, likelihood = (
-        replace(resolved.posterior, model=model),
-        Likelihood(model, resolved.effort),
+        replace(mode.posterior, model=model),
+        Likelihood(model, mode.effort),
     )
     # Leaving a row out leans on the posterior's tails, so the quick rules are tried there too.
     spaced = np.linspace(0, draws.shape[1] - 1, TRIALS).astype(int)
     trials = draws[:, np.unique([*spaced, *draws.argmin(axis=1), *draws.argmax(axis=1)])]
-    return NearbyLikelihood(posterior, likelihood, resolved.mode, trials, TOLERANCE).by_row(draws)
+    return NearbyLikelihood(posterior, likelihood, mode.coordinates, trials, TOLERANCE).by_row(
+        draws
+    )
 
 
 def _normal_inputs(model: Model, coordinates: Array) -> Array:

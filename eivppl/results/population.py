@@ -32,7 +32,7 @@ class FittedPopulation:
         return cls(
             tuple(channel.name for channel in channels),
             tuple(channel.logarithmic for channel in channels),
-            *model.population.marginals(coordinates[len(model.names) :]),
+            *model.population.marginals(coordinates[model.layout.population]),
         )
 
     def density(self, x: Array, input: int | str = 0) -> Array:

@@ -1,7 +1,5 @@
 """Each row's true inputs and deviations."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import xarray as xr
 from scipy.special import ndtri
@@ -9,24 +7,20 @@ from scipy.special import ndtri
 from eivppl.model.rows import Conditional
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
-
-if TYPE_CHECKING:
-    from eivppl.results.fit import Fit
+from eivppl.results.estimate import Estimate
 
 OUTLIER_DEVIATION = 3.0
 
 
 def _at_nodes(conditional: Conditional, z: Array) -> Array:
     """Stack z, the noisy inputs in the data's units, and the outputs' deviations."""
-    model, outputs = conditional.model, conditional.outputs
-    locations = outputs.locate(model.curve.value(z, conditional.theta), z)
-    deviations = [law.deviation(locations[j]) for j, law in enumerate(outputs.laws)]
+    model, deviations = conditional.model, conditional.terms(z).deviations
     x = model.curve.inputs(z)
     shifts = [x[i] - model.curve.inputs(0 * z)[i] for i in model.curve.noisy]
     return np.array(np.broadcast_arrays(*z, *shifts, *deviations))
 
 
-def _summaries(fit: "Fit") -> tuple[Array, Array]:
+def _summaries(fit: Estimate) -> tuple[Array, Array]:
     """Return the means and sds, for each row, of what `_at_nodes` stacks."""
     count = len(fit.model.inputs)
     if fit.resolved is None:
@@ -35,7 +29,7 @@ def _summaries(fit: "Fit") -> tuple[Array, Array]:
         above, below = _at_nodes(conditional, z + sd), _at_nodes(conditional, z - sd)
         return _at_nodes(conditional, z), np.abs(above - below) / 2
     means, sds = [], []
-    for conditional, rule in fit.resolved.likelihood().blocks(fit.coordinates, fine=False):
+    for conditional, rule in fit.likelihood().blocks(fit.coordinates, fine=False):
         values = _at_nodes(rule.spread(conditional), rule.sound_nodes)
         values = values.reshape(-1, *rule.log_density.shape)
         means.append(rule.expect(values))
@@ -49,8 +43,15 @@ def _summaries(fit: "Fit") -> tuple[Array, Array]:
     return mean, sd
 
 
+def restored(fit: Estimate) -> xr.Dataset:
+    if "restored" not in fit.known:
+        fit.known["restored"] = _restore(fit)
+    dataset: xr.Dataset = fit.known["restored"]
+    return dataset
+
+
 @engine_conditions()
-def restore(fit: "Fit") -> xr.Dataset:
+def _restore(fit: Estimate) -> xr.Dataset:
     """Return the Dataset that `Fit.restored` holds.
 
     A deviation is (measured − true) / sd. `residual` joins a row's deviations in all inputs and
@@ -70,11 +71,11 @@ def restore(fit: "Fit") -> xr.Dataset:
     f = model.curve.value(z, conditional.theta)
     fitted = [channel.response(f[j]) for j, channel in enumerate(model.outputs.channels)]
     residuals = np.copysign(np.sqrt(deviations**2 + (input_deviations**2).sum(axis=0)), deviations)
-    # Under Student's t a far row is expected, and flagged. Otherwise it must beat chance.
+    # Under heavy tails a far row is expected, and flagged. Otherwise it must beat chance.
     threshold = OUTLIER_DEVIATION
-    if fit.problem.response != "student-t":
+    if not fit.problem.response.heavy_tailed:
         threshold = max(threshold, -ndtri(0.005 / residuals.size))
-    flagged = (np.abs(residuals) > threshold).any(axis=0) & (fit.problem.response != "binary")
+    flagged = (np.abs(residuals) > threshold).any(axis=0) & fit.problem.response.has_spread
     by_input, by_output = ("row", "input"), ("row", "output")
     return xr.Dataset(
         {

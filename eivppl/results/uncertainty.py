@@ -1,24 +1,19 @@
-"""Intervals for a fit's estimates."""
+"""The three kinds of uncertainty: all that intervals and predictions need to know about a fit."""
 
-from functools import partial
+from dataclasses import dataclass
 from math import inf, log1p, sqrt
-from typing import TYPE_CHECKING
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
 
 from eivppl.data.values import real
 from eivppl.errors import InputError
-from eivppl.inference.profile import profile_limit
-from eivppl.model.problem import Problem
+from eivppl.inference.extremes import Smooth, ellipsoid_extreme, highest_between
+from eivppl.inference.mode import Mode
+from eivppl.inference.profile import coordinate_limit, profile_limit
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
-from eivppl.numerics.conditions import engine_conditions
-
-if TYPE_CHECKING:
-    from eivppl.results.fit import Fit
-
-type Intervals = dict[str, tuple[float, float]]
 
 
 def check_level(level: float) -> float:
@@ -27,54 +22,105 @@ def check_level(level: float) -> float:
     return float(level)
 
 
-def freedom(problem: Problem, model: Model) -> float:
-    channels = model.outputs.channels
-    if not any(channel.level or channel.scatter for channel in channels):
-        return inf
-    spare = sum(float(np.sum(c.replicates - 1)) for c in channels if c.level and not c.scatter)
-    fitted = len(model.curve.parameters) if problem.curve.identified else 1
-    return max(problem.observations - fitted + spare, 1.0)
-
-
 def multiplier(level: float, degrees: float) -> float:
     """Return how many standard errors an interval reaches to either side."""
     tail = (1 + level) / 2
     return float(special.ndtri(tail) if degrees == inf else special.stdtrit(degrees, tail))
 
 
-def profile_depth(level: float, degrees: float, parameters: int) -> float:
-    """Return the signed root of the deviance at an interval's end.
+@dataclass(frozen=True, eq=False)
+class Wald:
+    """A normal law about the estimate, widened to Student's t if output noise was estimated.
 
-    With estimated noise, this is the depth at which a linear model gives Student's interval.
+    Attributes
+    ----------
+    coordinates : array
+        The estimate, as `model.layout` arranges it.
+    root : array
+        A square root of its covariance, of shape (size, any).
     """
-    reach = multiplier(level, degrees)
-    if degrees == inf:
-        return reach
-    return sqrt((degrees + parameters - 1) * log1p(reach**2 / degrees))
+
+    model: Model
+    coordinates: Array
+    root: Array
+    kind: ClassVar[str] = "wald"
+
+    def covariance(self) -> Array:
+        """Return the covariance of θ and the noise levels, in their own units."""
+        layout = self.model.layout
+        root = self.root[layout.named] * layout.gains(self.coordinates)[:, None]
+        return np.asarray(root @ root.T)
+
+    def limits(self, level: float) -> Array:
+        """Return the ends of each named coordinate's interval, (named, 2)."""
+        named = self.model.layout.named
+        reach = multiplier(level, self.model.freedom) * np.linalg.norm(self.root[named], axis=1)
+        return np.asarray(self.coordinates[named, None] + reach[:, None] * [-1, 1])
+
+    def highest(self, function: Smooth, level: float) -> float:
+        """Return the upper end of the interval of a function of the coordinates."""
+        axes = multiplier(level, self.model.freedom) * self.root
+        far = ellipsoid_extreme(function, self.coordinates, axes)
+        return highest_between(function.value, self.coordinates, far)
 
 
-def compute(fit: "Fit", level: float) -> Intervals:
-    names = fit.model.names
-    with engine_conditions():
-        if fit.is_posterior and fit.draws is not None:
-            tails = [(1 - level) / 2, (1 + level) / 2]
-            ends = np.quantile(fit.draws[..., : len(names)], tails, axis=(0, 1)).T
-        else:
-            reach = multiplier(level, fit.freedom) * np.linalg.norm(fit.root[: len(names)], axis=1)
-            ends = fit.coordinates[: len(names), None] + reach[:, None] * [-1, 1]
-            if fit.interval_kind == "profile":
-                _profile(fit, level, ends)
-        natural = fit.model.natural(ends)
-    bounds = fit.problem.constraints.bounds
-    clipped = {name: natural[name].clip(*bounds.get(name, (-inf, inf))) for name in names}
-    return {name: (float(lower), float(upper)) for name, (lower, upper) in clipped.items()}
+@dataclass(frozen=True, eq=False)
+class Profile(Wald):
+    """Intervals that follow the profile of the log posterior outward from its mode."""
+
+    mode: Mode
+    kind = "profile"
+
+    def _depth(self, level: float) -> float:
+        """With estimated noise, this is the depth at which a linear model gives Student's."""
+        degrees = self.model.freedom
+        reach = multiplier(level, degrees)
+        if degrees == inf:
+            return reach
+        return sqrt((degrees + len(self.model.layout.parameters) - 1) * log1p(reach**2 / degrees))
+
+    def limits(self, level: float) -> Array:
+        marginal, depth = self.mode.marginal(), self._depth(level)
+        return np.array(
+            [
+                [coordinate_limit(self.mode, marginal, index, side * depth) for side in (-1, 1)]
+                for index in self.model.layout.index.values()
+            ]
+        )
+
+    def highest(self, function: Smooth, level: float) -> float:
+        # A function that can rise by a million standard errors has a pole.
+        wall = 1e6 * float(np.linalg.norm(function.gradient(self.coordinates) @ self.root))
+        marginal, depth = self.mode.marginal(), self._depth(level)
+        limit, found = profile_limit(self.mode, marginal, function, depth, [wall])
+        if found:
+            return limit
+        centre = function.value(self.coordinates[:, None])[0]
+        return inf if limit - centre > wall / 2 else max(limit, super().highest(function, level))
 
 
-def _profile(fit: "Fit", level: float, ends: Array) -> None:
-    resolved = fit.resolved
-    assert resolved is not None
-    posterior, likelihood = resolved.posterior, resolved.likelihood()
-    depth = profile_depth(level, fit.freedom, len(fit.parameters))
-    for index in range(len(ends)):
-        limit = partial(profile_limit, posterior, likelihood, resolved.point, fit.root, index)
-        ends[index] = limit(-depth), limit(depth)
+@dataclass(frozen=True, eq=False)
+class Draws(Wald):
+    """Posterior draws, of shape (chain, draw, size)."""
+
+    draws: Array
+    kind = "posterior"
+
+    @classmethod
+    def of(cls, model: Model, draws: Array) -> "Draws":
+        flat = draws.reshape(-1, draws.shape[-1])
+        centred = (flat - flat.mean(axis=0)) / np.sqrt(len(flat) - 1)
+        centre = model.centre_of(flat, np.median(flat, axis=0))
+        return cls(model, centre, np.linalg.qr(centred, mode="r").T, draws)
+
+    @property
+    def flat(self) -> Array:
+        """All the draws, (size, count)."""
+        return self.draws.reshape(-1, self.model.size).T
+
+    def covariance(self) -> Array:
+        return np.atleast_2d(np.cov(list(self.model.layout.natural(self.flat).values())))
+
+    def limits(self, level: float) -> Array:
+        tails = [(1 - level) / 2, (1 + level) / 2]
+        return np.asarray(np.quantile(self.flat[self.model.layout.named], tails, axis=1).T)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from eivppl.inference.marginal.louis import LEVEL_STEP
-from eivppl.model.rows import Conditional
+from eivppl.model.rows import LEVEL_STEP, Conditional
 from eivppl.numerics.arrays import Array, total
 from eivppl.sem.samplers.target import Target
 from eivppl.sem.survey import Steadying

@@ -3,17 +3,18 @@
 import numpy as np
 
 from eivppl.errors import FitError
-from eivppl.methods.least_squares.weighted import whitened
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.population.derivatives import scoring_step
 from eivppl.model.rows import Conditional
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.gaussian import dot
 from eivppl.numerics.least_squares import (
     Linearisation,
     Penalty,
     gauss_newton_step,
     normal_equations,
     pressed,
+    stack_outputs,
 )
 from eivppl.sem.levels import PriorTerms, level_steps, steadied_steps
 from eivppl.sem.samplers.target import Target
@@ -100,9 +101,12 @@ def _theta_step(
 ) -> tuple[Array, Array | float]:
     """Return the Gauss-Newton step, and the least that the outputs' log density may come to."""
     basis, draws = posterior.basis, z.shape[2]
-    density, residual, jacobian = whitened(
-        at, z, 1 / draws, None if motion is None else motion.shift[:, :, None, None]
-    )
+    terms = at.terms(z, in_theta=True, in_z=motion is not None)
+    slopes, density = terms.in_theta, terms.log_density
+    if motion is not None:
+        shift = motion.shift[:, :, None, None]
+        slopes = [own + dot(shift, [c[j] for c in terms.in_z]) for j, own in enumerate(slopes)]
+    residual, jacobian = stack_outputs(*terms.least_squares(1 / draws, slopes))
     gram, pull = normal_equations(jacobian, residual, basis, penalty)
     if motion is not None:
         gram += motion.curvature

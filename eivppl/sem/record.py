@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from eivppl.arguments import Progress
-from eivppl.inference.choice.resolved import Resolved
+from eivppl.inference.choice.resolve import resolve
 from eivppl.inference.diagnostics import diagnose, watched
-from eivppl.inference.optimiser import Point, Quadratic, maximise
-from eivppl.methods.base import mode_fit, typical_draw
+from eivppl.inference.marginal.posterior import Point
+from eivppl.inference.mode import Mode
+from eivppl.inference.optimiser import Quadratic
+from eivppl.methods.posterior import mode_fit
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array, Indices
 from eivppl.results.fit import Fit
+from eivppl.results.uncertainty import Wald
 from eivppl.sem.samplers.base import Report
 from eivppl.sem.samplers.target import Target
 
@@ -51,11 +54,9 @@ class Record:
     standard errors at the means of two halves of the run agree within 5%.
     """
 
-    def __init__(
-        self, settings: "SEM", problem: Problem, resolved: Resolved, progress: Progress
-    ) -> None:
-        self.settings, self.problem, self.resolved = settings, problem, resolved
-        self.model, self.progress = resolved.model, progress
+    def __init__(self, settings: "SEM", problem: Problem, mode: Mode, progress: Progress) -> None:
+        self.settings, self.problem, self.mode = settings, problem, mode
+        self.model, self.progress = mode.model, progress
         self.counted = self.model.curve.tally.count
         self.iterates: list[Array] = []
         self.slow_inputs: list[Array] = []
@@ -68,9 +69,9 @@ class Record:
         self.diagnostics: dict[str, dict[str, float]] = {}
         self.statistics: dict[str, float] = {}
         self.point: Point | None = None
-        self.likelihood = resolved.likelihood()
+        self.likelihood = mode.likelihood()
         # Standard errors of everything watched, by the delta method.
-        steps = resolved.mode + 1e-3 * np.vstack([0 * resolved.mode, resolved.root.T])
+        steps = mode.coordinates + 1e-3 * np.vstack([0 * mode.coordinates, mode.root.T])
         self.errors = {
             name: 1e3 * float(np.linalg.norm(values[1:] - values[0]))
             for name, values in watched(self.model, steps).items()
@@ -158,7 +159,7 @@ class Record:
         errors["the curve"] = float(np.sqrt(np.mean([errors.pop(name) ** 2 for name in points])))
         if self.settings.start != "mode":
             # EM can crawl so slowly that chains which are far from the mode seem to be at rest.
-            mode = watched(self.model, self.resolved.mode)
+            mode = watched(self.model, self.mode.coordinates)
             gaps = [(series[n].mean() - mode[n]) / (self.errors[n] or np.inf) for n in points]
             errors["the curve, with the mode"] = float(np.sqrt(np.mean(np.square(gaps)))) / 4
         name = max(errors, key=lambda name: np.nan_to_num(errors[name], nan=np.inf))
@@ -188,25 +189,19 @@ class Record:
         """Return the observed information at the mean of these iterates."""
         flat, named = kept.reshape(-1, kept.shape[-1]).copy(), len(self.model.names)
         flat[:, named:] = self.model.population.ordered(flat[:, named:].T).T
-        mean = (
-            flat.mean(axis=0) if self.problem.curve.identified else typical_draw(self.model, flat)
-        )
-        # A mixture's parts wander, and their mean fits worse than any one iterate; refit them.
-        posterior = self.resolved.posterior
-        start = mean.clip(*posterior.box)
-        # Off the mode, a network's second derivatives add only noise to its information.
-        held, bent = range(named), self.problem.curve.identified
-        return maximise(posterior, self.likelihood, start, 0.1, fixed=held, fine=True, curved=bent)
+        mean = self.model.centre_of(flat, flat.mean(axis=0))
+        mean[named:] = self.mode.coordinates[named:]
+        return self.mode.marginal().at(mean, True, self.problem.curve.identified)
 
     def _errors(self, point: Point) -> Array:
-        root = Quadratic(self.resolved.posterior, point).root
+        root = Quadratic(self.mode.posterior, point).root
         return np.asarray(np.linalg.norm(root[: len(self.model.names)], axis=1))
 
     def result(self, failure: str | None = None) -> Fit:
         if not failure and self.complaint:
             failure = f"not converged after {len(self.iterates):,} iterations: {self.complaint}"
         if not self.iterates:
-            return replace(mode_fit(self.problem, self.resolved), failure=failure)
+            return replace(mode_fit(self.problem, self.mode), failure=failure)
         (draws, warmup), evaluations = self._draws(), self.evaluations
         point = self.point or self._at_mean(draws[:, warmup:])
         offsets = None
@@ -217,10 +212,8 @@ class Record:
             offsets = np.array([mean, np.sqrt(np.maximum(square - mean**2, 0))])
         return Fit(
             self.problem,
-            self.model,
-            point.coordinates,
-            Quadratic(self.resolved.posterior, point).root,
-            self.resolved,
+            Wald(self.model, point.coordinates, Quadratic(self.mode.posterior, point).root),
+            resolve(self.problem),
             draws,
             warmup,
             offsets=offsets,

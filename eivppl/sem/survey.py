@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.marginal.louis import centred_scores
 from eivppl.inference.marginal.rule import Rule
+from eivppl.inference.mode import Mode
 from eivppl.model.rows import Conditional
 from eivppl.numerics.arrays import Array, Mask, finite_or
 from eivppl.numerics.gaussian import Gaussian, dot
@@ -68,10 +68,10 @@ class Motion:
     steadying: Steadying | None
 
 
-def survey(resolved: Resolved, moving: bool) -> tuple[Landmarks, Motion | None]:
-    basis, model = resolved.posterior.basis, resolved.model
+def survey(mode: Mode, moving: bool) -> tuple[Landmarks, Motion | None]:
+    basis, model = mode.posterior.basis, mode.model
     moments, shifts, fits, curvature = [], [], [], np.zeros_like(basis)
-    for conditional, rule in resolved.likelihood().blocks(resolved.mode, fine=False):
+    for conditional, rule in mode.likelihood().blocks(mode.coordinates, fine=False):
         moments.append(rule.moments())
         if not moving:
             continue
@@ -82,13 +82,13 @@ def survey(resolved: Resolved, moving: bool) -> tuple[Landmarks, Motion | None]:
         curvature += added
         if model.levels:
             fits.append(_best_multiples(conditional, rule, basis, fades))
-    landmarks = _landmarks(model.at(resolved.mode), np.concatenate(moments, axis=-1))
+    landmarks = _landmarks(model.at(mode.coordinates), np.concatenate(moments, axis=-1))
     if not moving:
         return landmarks, None
     steadying = None
     if fits:
         coefficients, left = (np.concatenate(part, axis=-1) for part in zip(*fits, strict=True))
-        observed = resolved.point.derivatives.information.diagonal()[len(basis) : len(model.names)]
+        observed = mode.point.derivatives.information.diagonal()[len(basis) : len(model.names)]
         steadying = Steadying(coefficients, np.abs(observed) + left.sum(axis=1))
     shift = np.ascontiguousarray(np.concatenate(shifts).transpose(1, 2, 0))
     return landmarks, Motion(shift, curvature, steadying)

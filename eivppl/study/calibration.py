@@ -62,7 +62,7 @@ class CalibrationTrial(Trial):
 
     def truth(self, repeat: int) -> dict[str, float]:
         coordinates = self._resolved.draw_prior(self.simulator.stream("data", repeat))
-        return dict(self._resolved.values(coordinates))
+        return self._resolved.model.layout.natural(coordinates)
 
     def extras(self, fit: Fit, repeat: int) -> dict[str, Any]:
         """Return each rank, spread evenly over its share of (0, 1) so that it is continuous."""

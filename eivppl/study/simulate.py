@@ -58,7 +58,7 @@ class Simulator:
         self._values = dict(self._world.values)
         if design.scatter is not None:
             outputs = template.with_options(scatter=True).model.outputs.channels
-            self._values |= {scatter_name(c, len(outputs)): design.scatter for c in outputs}
+            self._values |= {scatter_name(c.name, len(outputs)): design.scatter for c in outputs}
         self._check(template)
         self.truth = {name: self._values[name] for name in self.curve.parameters}
         if not np.isfinite(self.true_curve(template.columns)).all():
@@ -149,6 +149,6 @@ class Simulator:
             # An sy that is estimated takes in the scatter, so the stated one is not its truth.
             if sd and reading.upper_sd is None and not (option == "sy" and scattered):
                 levels |= dict.fromkeys([option, f"{option}_{name}"], sd)
-            if isinstance(nu := template.channels[name].nu, float):
-                levels |= dict.fromkeys(["nu", f"nu_{name}"], nu)
+            if nu := getattr(template.channels[name].family, "nu", None):
+                levels |= dict.fromkeys(["nu", f"nu_{name}"], float(nu))
         return levels

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 import eivppl as ev
-from eivppl.inference.choice.resolve import resolve
+from eivppl.inference.estimator import posterior_mode
 from eivppl.inference.sampling.binned import BinnedPosterior
 from eivppl.inference.sampling.bins import binnings
 from eivppl.inference.sampling.mixture import mixture_routes
 from eivppl.inference.sampling.standardisation import Chart
 
 
-def resolved_with(second, rows=600):
+def mode_with(second, rows=600):
     rng = np.random.default_rng(0)
     true, v = rng.normal(rng.choice([0.3, 1.0], rows), 0.15), rng.normal(0, 1, rows)
     v = np.sign(v) if second == "binary covariate" else v
@@ -18,21 +18,21 @@ def resolved_with(second, rows=600):
     data = {"x": rng.normal(true, 0.05), "v": rng.normal(v, sv), "y": rng.normal(y, 0.1)}
     curve, sx = ("y ~ a*exp(-b*x) + c*v", {"x": 0.05, "v": sv})
     curve, sx = (curve, sx) if second else ("y ~ a*exp(-b*x)", 0.05)
-    return resolve(ev.Problem(curve, data, sx=sx, population=ev.Mixture(2)))
+    return posterior_mode(ev.Problem(curve, data, sx=sx, population=ev.Mixture(2)))
 
 
 @pytest.mark.parametrize("second", [None, "binary covariate", "covariate", "noisy input"])
 @np.errstate(all="ignore")
 def test_every_binning_follows_the_true_posterior(second):
-    resolved, rng = resolved_with(second), np.random.default_rng(1)
-    posterior, named = resolved.posterior, len(resolved.model.names)
-    steps = resolved.root[named:] @ rng.standard_normal((resolved.model.size, 12))
-    mixtures = resolved.mode[named:, None] + steps
-    for bins in binnings(posterior, resolved.likelihood(), resolved.mode):
-        binned = BinnedPosterior(posterior, resolved.point, resolved.root, bins)
+    mode, rng = mode_with(second), np.random.default_rng(1)
+    posterior, named = mode.posterior, len(mode.model.names)
+    steps = mode.root[named:] @ rng.standard_normal((mode.model.size, 12))
+    mixtures = mode.coordinates[named:, None] + steps
+    for bins in binnings(posterior, mode.likelihood(), mode.coordinates):
+        binned = BinnedPosterior(posterior, mode.point, mode.root, bins)
         values, shifts = binned.values(mixtures)
-        points = np.vstack([resolved.mode[:named, None] + binned.root @ shifts, mixtures])
-        exact = [resolved.likelihood().by_row(p).sum() + posterior.log_prior(p) for p in points.T]
+        points = np.vstack([mode.coordinates[:named, None] + binned.root @ shifts, mixtures])
+        exact = [mode.likelihood().by_row(p).sum() + posterior.log_prior(p) for p in points.T]
         assert np.std(values - exact) < 0.15 * np.std(exact)
         above, below = (binned.values(mixtures + sign * 1e-4 * steps)[0] for sign in (1, -1))
         slopes = (binned.with_gradient(mixtures)[1] * steps).sum(axis=0)
@@ -42,7 +42,7 @@ def test_every_binning_follows_the_true_posterior(second):
 @np.errstate(all="ignore")
 def test_a_wrong_stand_in_fails_its_check():
     rng = np.random.default_rng(0)
-    route = next(mixture_routes(resolved_with(None, 3000), 4000, rng))
+    route = next(mixture_routes(mode_with(None, 3000), 4000, rng))
     density = route.density
     trials = density.trials(route.typical)
     density.tune(trials, 0.01)
@@ -57,8 +57,8 @@ def test_the_chart_of_a_small_sd_reaches_zero_with_the_right_jacobian():
     rng = np.random.default_rng(0)
     true = rng.normal(0, 3, 200)
     data = {"x": rng.normal(true, 1), "y": rng.normal(2 * true, 1)}
-    resolved = resolve(ev.Problem("y ~ a + b*x", data, sx=1, population="normal"))
-    chart = Chart(resolved.posterior, resolved.point, np.eye(5))
+    mode = posterior_mode(ev.Problem("y ~ a + b*x", data, sx=1, population="normal"))
+    chart = Chart(mode.posterior, mode.point, np.eye(5))
     assert list(chart.noise_shares) == [2]
     steps = np.linspace(-3, 1, 40_001)
     with np.errstate(all="ignore"):

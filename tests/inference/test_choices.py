@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 import eivppl as ev
-from eivppl.inference.choice import resolve as steps
-from eivppl.inference.choice.resolve import resolve
+from eivppl.inference.estimator import posterior_mode
 
 LINE = "y ~ a + b*x"
 
@@ -65,10 +64,10 @@ def test_choosing_on_a_sample_of_rows_still_fits_them_all(monkeypatch):
     problem = ev.Problem(
         LINE, line(rng.normal(0, 2, 1500), rng, 0.5), sx=0.3, sy=0.2, population="normal"
     )
-    whole = resolve(problem)
-    monkeypatch.setattr(steps, "CHOICE_ROWS", 200)
-    sampled = resolve(problem.with_options())
-    np.testing.assert_allclose(sampled.mode, whole.mode, atol=1e-3)
+    whole = posterior_mode(problem)
+    monkeypatch.setattr("eivppl.inference.mode.SAMPLE_ROWS", 200)
+    sampled = posterior_mode(problem.with_options())
+    np.testing.assert_allclose(sampled.coordinates, whole.coordinates, atol=1e-3)
 
 
 AWKWARD = [
@@ -104,3 +103,17 @@ def test_an_alias_does_not_beat_the_slow_wave():
     for method in ("auto", "odr"):
         fit = ev.fit("y ~ a*sin(b*x)", {"x": x, "y": y}, sx=0.02, sy=0.1, method=method)
         assert list(fit.estimates.values()) == pytest.approx([2, 0.7], rel=0.05)
+
+
+def test_each_output_is_tested_for_scatter_by_itself(tmp_path):
+    rng = np.random.default_rng(0)
+    true = rng.normal(0, 1, 200)
+    data = {"x": rng.normal(true, 0.1), "u": rng.normal(true, 0.5), "v": rng.normal(-true, 0.1)}
+    problem = ev.Problem("u ~ a*x; v ~ b*x", data, sx=0.1, sy=0.1, population="normal")
+    fit = ev.Quadrature().fit(problem)
+    assert list(fit.estimates) == ["a", "b", "scatter_u"]
+    assert fit.estimates["scatter_u"] == pytest.approx(0.24**0.5, abs=3 * fit.stderr["scatter_u"])
+    assert [note.split()[0] for note in fit.notes if "scatters" in note] == ["u"]
+    stated = ev.Quadrature().fit(problem.with_options(**fit.resolved.options))
+    stated.save(tmp_path / "fit.nc")
+    assert ev.load(tmp_path / "fit.nc").estimates == pytest.approx(fit.estimates, rel=1e-3)

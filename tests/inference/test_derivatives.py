@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import eivppl as ev
-from eivppl.inference.choice.resolve import resolve
-from eivppl.inference.optimiser import evaluate
+from eivppl.inference.estimator import posterior_mode
 
 RNG = np.random.default_rng(5)
 TRUE, COVARIATE = RNG.uniform(0, 2, 40), RNG.normal(size=40)
@@ -39,18 +38,18 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 def test_gradient_and_information(case):
-    resolved = resolve(ev.Problem(CASES[case][0], DATA, **CASES[case][1]))
-    posterior, likelihood, size = resolved.posterior, resolved.likelihood(), resolved.model.size
-    assert resolved.point.converged
+    mode = posterior_mode(ev.Problem(CASES[case][0], DATA, **CASES[case][1]))
+    posterior, likelihood, size = mode.posterior, mode.likelihood(), mode.model.size
+    assert mode.point.converged
     rng = np.random.default_rng(0)
-    here = resolved.mode + 0.3 * resolved.root @ rng.normal(size=size)
-    derivatives = evaluate(posterior, likelihood, here, fine=True).derivatives
+    here = mode.coordinates + 0.3 * mode.root @ rng.normal(size=size)
+    derivatives = mode.marginal().at(here, fine=True, curved=True).derivatives
 
     def value(coordinates):
         return likelihood.by_row(coordinates).sum() + posterior.log_prior(coordinates)
 
     for _ in range(4):
-        direction = resolved.root @ rng.normal(size=size) / np.sqrt(size)
+        direction = mode.root @ rng.normal(size=size) / np.sqrt(size)
         along, step = np.linalg.solve(posterior.directions, direction), 0.03
         above, centre, below = (value(here + sign * step * direction) for sign in (1, 0, -1))
         assert derivatives.gradient @ along == pytest.approx((above - below) / (2 * step), abs=2e-3)

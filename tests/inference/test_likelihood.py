@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, stats
 
 import eivppl as ev
-from eivppl.inference.choice.resolve import resolve
+from eivppl.inference.estimator import posterior_mode
 from eivppl.inference.marginal.likelihood import Likelihood, choose_effort
 from eivppl.inference.sampling.fixed_rules import NearbyLikelihood
 from eivppl.inference.sampling.surrogate import QuickPosterior
@@ -186,13 +186,13 @@ def test_no_crossing_of_a_wiggly_curve_is_missed():
 )
 def test_the_quick_rules_match_the_adaptive_one_near_the_mode(options):
     data = "studies/data/decay.csv"
-    resolved = resolve(ev.Problem("y ~ a*exp(-b*x)", data, **{"sx": 0.05, "sy": 0.1} | options))
-    rng, likelihood = np.random.default_rng(0), resolved.likelihood()
-    trials, others = resolved.mode[:, None] + resolved.root @ rng.normal(
-        0, 0.7, (2, len(resolved.mode), 30)
+    mode = posterior_mode(ev.Problem("y ~ a*exp(-b*x)", data, **{"sx": 0.05, "sy": 0.1} | options))
+    rng, likelihood = np.random.default_rng(0), mode.likelihood()
+    trials, others = mode.coordinates[:, None] + mode.root @ rng.normal(
+        0, 0.7, (2, len(mode.coordinates), 30)
     )
     with np.errstate(all="ignore"):
-        nearby = NearbyLikelihood(resolved.posterior, likelihood, resolved.mode, trials, 0.005)
+        nearby = NearbyLikelihood(mode.posterior, likelihood, mode.coordinates, trials, 0.005)
         errors = nearby.total(others) - [likelihood.by_row(point).sum() for point in others.T]
     assert np.median(np.abs(errors)) < 0.005
 
@@ -202,12 +202,10 @@ def test_a_false_peak_fails_the_error_check():
     rng = np.random.default_rng(0)
     true = rng.uniform(0, 1, 300)
     data = {"x": rng.normal(true, 0.1), "y": rng.normal(2 * np.exp(-3 * true), 0.03)}
-    resolved = resolve(ev.Problem("y ~ a*exp(-b*x)", data, sx=0.1, population="normal"))
-    density = QuickPosterior(
-        resolved.posterior, resolved.likelihood(), resolved.point, resolved.root
-    )
-    density.tune(rng.standard_normal((8, resolved.model.size)), 0.01)
-    far = 6 + 0.01 * rng.standard_normal((8, resolved.model.size))
+    mode = posterior_mode(ev.Problem("y ~ a*exp(-b*x)", data, sx=0.1, population="normal"))
+    density = QuickPosterior(mode.posterior, mode.likelihood(), mode.point, mode.root)
+    density.tune(rng.standard_normal((8, mode.model.size)), 0.01)
+    far = 6 + 0.01 * rng.standard_normal((8, mode.model.size))
     assert density(far).max() < density(0 * far[:1])[0] - 40
     # Level, and as high as the true peak, however improbable the point.
     density.stand_in = lambda points: np.full(len(points), density.nearby.peak)
@@ -220,11 +218,9 @@ def test_rules_for_two_inputs_and_a_mixture_match_adaptive_lines():
     data = {"u": rng.normal(u, 0.05), "v": rng.normal(v, 0.2)}
     data["y"] = rng.normal(2 * np.exp(-3 * u) + 0.3 * v, 0.1)
     noise = {"sx": {"u": 0.05, "v": 0.2}, "sy": 0.1, "population": ev.Mixture(3)}
-    resolved = resolve(ev.Problem("y ~ a*exp(-b*u) + c*v", data, **noise))
-    steps = 0.7 * resolved.root @ rng.standard_normal((resolved.model.size, 10))
-    points = resolved.mode[:, None] + steps
-    nearby = NearbyLikelihood(
-        resolved.posterior, resolved.likelihood(), resolved.mode, points, 0.002
-    )
-    thorough = [Likelihood(resolved.model, 4).by_row(point).sum() for point in points.T]
+    mode = posterior_mode(ev.Problem("y ~ a*exp(-b*u) + c*v", data, **noise))
+    steps = 0.7 * mode.root @ rng.standard_normal((mode.model.size, 10))
+    points = mode.coordinates[:, None] + steps
+    nearby = NearbyLikelihood(mode.posterior, mode.likelihood(), mode.coordinates, points, 0.002)
+    thorough = [Likelihood(mode.model, 4).by_row(point).sum() for point in points.T]
     assert np.std(nearby.total(points) - thorough) < 0.003

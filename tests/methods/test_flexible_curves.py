@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import eivppl as ev
-from eivppl.inference.choice.resolve import resolve
-from eivppl.inference.optimiser import evaluate
+from eivppl.inference.estimator import posterior_mode
 from eivppl.sem.record import error_of_mean
 
 SHAPES = [ev.Network(hidden=6), ev.Kernel(), ev.Spline()]
@@ -73,11 +72,11 @@ def test_units_and_origin_do_not_change_a_network():
 )
 def test_a_networks_information_is_the_derivative_of_its_gradient(options):
     data = sample(30) | {"u": sample(30, 1)["x"], "v": sample(30, 1)["y"]}
-    resolved = resolve(ev.Problem(ev.Network(2), data, population="normal", **options))
-    posterior, centre = resolved.posterior, resolved.mode + 0.02
+    mode = posterior_mode(ev.Problem(ev.Network(2), data, population="normal", **options))
+    posterior, centre = mode.posterior, mode.coordinates + 0.02
 
     def derivatives(coordinates):
-        return evaluate(posterior, resolved.likelihood(), coordinates, fine=True).derivatives
+        return mode.marginal().at(coordinates, fine=True, curved=True).derivatives
 
     differences = [
         (derivatives(centre - 1e-4 * way).gradient - derivatives(centre + 1e-4 * way).gradient)

@@ -136,8 +136,8 @@ def test_replicates_and_a_joint_population_match_scipy_on_the_raw_table():
     problem, data = case.problem(), case.data
     model = resolve(problem).model
     for density, coordinates, z in random_points(problem):
-        values, (x, v) = model.natural(coordinates), model.curve.inputs(z)
-        first, log_first, second, slope, log_second = coordinates[len(model.names) :]
+        values, (x, v) = model.layout.natural(coordinates), model.curve.inputs(z)
+        first, log_first, second, slope, log_second = coordinates[model.layout.population]
         loadings = np.array([[1, 0], [slope, 1]]) * np.exp([log_first, log_second])
         centre, spread = np.array(model.population.centre), np.array(model.population.spread)
         mean, root = centre + spread * [first, second + slope * first], spread[:, None] * loadings

@@ -11,7 +11,7 @@ import eivppl as ev
 from eivppl.methods import nuts
 from eivppl.reference import compiling
 
-DECAY = Path(__file__).parents[3] / "studies" / "data" / "decay.csv"
+DECAY = Path(__file__).parents[2] / "studies" / "data" / "decay.csv"
 ROWS, SX, SY = 40, 0.5, 0.3
 
 

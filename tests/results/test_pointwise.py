@@ -10,7 +10,7 @@ from eivppl.results.population import FittedPopulation
 
 
 def by_grid(fit, coordinates, table, lower=0.2, upper=0.2):
-    values, true = fit.model.natural(coordinates), np.linspace(-1, 7, 8001)[:, None]
+    values, true = fit.model.layout.natural(coordinates), np.linspace(-1, 7, 8001)[:, None]
     gap = true - table["x"]
     weights = stats.norm.pdf(gap / np.where(gap > 0, upper, lower))
     if fit.population:

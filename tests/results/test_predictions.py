@@ -234,3 +234,14 @@ def test_memory_is_linear_in_the_points(fitted):
 def test_refusals_say_what_to_supply(fitted, name, call, message):
     with pytest.raises(ev.InputError, match=message):
         call(fitted(name))
+
+
+def test_a_subclass_of_a_method_predicts_as_that_method_does():
+    class OLS(ev.Naive):
+        pass
+
+    rng = np.random.default_rng(0)
+    true = rng.normal(0, 1, 200)
+    x, y = rng.normal(true, 0.8), rng.normal(2 * true, 0.3)
+    fit = OLS().fit(ev.Problem("y ~ a + b*x", {"x": x, "y": y}, sx=0.8))
+    assert fit.predict_new_y(2).estimate == pytest.approx(np.polyval(np.polyfit(x, y, 1), 2), 1e-3)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import eivppl as ev
-from eivppl.inference.choice.resolve import resolve
+from eivppl.inference.estimator import posterior_mode
 
 CURVE = "y ~ a*exp(-b*x)"
 POPULATIONS = ["flat", ev.FixedPopulation(0.5, 0.3)]
@@ -28,7 +28,7 @@ def distances(fit, mode):
 
 def test_likelihood_and_mode_match_dense_integration(decay):
     problem, answer = decay
-    at_truth = resolve(problem).likelihood().by_row(np.array([2.0, 3.0])).sum()
+    at_truth = posterior_mode(problem).likelihood().by_row(np.array([2.0, 3.0])).sum()
     assert at_truth == pytest.approx(answer["log_likelihood_at_a2_b3"], abs=1e-4)
     fit = ev.Quadrature().fit(problem)
     assert fit.log_likelihood == pytest.approx(answer["log_likelihood_at_estimates"], abs=1e-4)

@@ -142,7 +142,7 @@ def _adaptive_columns(
     return z, weights + share, integral.log_density - share, row
 
 
-def several_inputs_rule(conditional: Conditional, effort: int, tolerance: float) -> Rule:
+def cubature_rule(conditional: Conditional, effort: int, tolerance: float) -> Rule:
     """Build the rule at one of the `EFFORTS`. Its error is judged by comparing efforts."""
     along, across = EFFORTS[effort]
     columns = [

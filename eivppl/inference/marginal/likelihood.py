@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from eivppl.inference.marginal import cubature as several
+from eivppl.inference.marginal import cubature
 from eivppl.inference.marginal.rule import Rule, exact_inputs_rule, one_input_rule
 from eivppl.model.rows import Conditional, Model
 from eivppl.numerics.adaptive import ORDER, Panels
@@ -30,7 +30,7 @@ class Likelihood:
         inputs = len(model.inputs)
         nodes = ORDER if inputs else 1
         if inputs > 1:
-            nodes = several.node_count(inputs, effort) * model.population.parts // 2
+            nodes = cubature.node_count(inputs, effort) * model.population.parts // 2
         self.block_rows = max(NODES_PER_BLOCK // nodes, 4)
         self.memory: dict[int, Panels | None] = {}
 
@@ -42,7 +42,7 @@ class Likelihood:
 
     def finer(self) -> "Likelihood":
         """Return the next effort's likelihood, or this one if its rule controls its own error."""
-        if len(self.model.inputs) < 2 or several.EFFORTS[self.effort][1] is None:
+        if len(self.model.inputs) < 2 or cubature.EFFORTS[self.effort][1] is None:
             return self
         return Likelihood(self.model, self.effort + 1)
 
@@ -51,7 +51,7 @@ class Likelihood:
         # No rule can be more exact than the curve is.
         tolerance = max(tolerance, 30 * self.model.curve.curve.noise)
         if inputs > 1:
-            return several.several_inputs_rule(conditional, self.effort, max(tolerance, 1e-4))
+            return cubature.cubature_rule(conditional, self.effort, max(tolerance, 1e-4))
         return (
             one_input_rule(conditional, tolerance, warm)
             if inputs
@@ -65,7 +65,7 @@ class Likelihood:
         for start in range(0, rows, size):
             block = self.model if size == rows else self.model.take(slice(start, start + size))
             conditional = block.at(coordinates)
-            warm = None if fine else self.memory.get(start)
+            warm = self.memory.get(start) if self.model.policy.keeps_panels and not fine else None
             rule = self.rule(conditional, FINE if fine else COARSE, warm)
             self.memory[start] = rule.panels
             yield conditional, rule
@@ -118,8 +118,8 @@ def choose_effort(model: Model, coordinates: Array, least: int = 0) -> tuple[int
 
     # Three points misjudge a limit's step by little, but always to one side, which moves θ.
     least = max(least, any(channel.side is not None for channel in model.outputs.channels))
-    last = len(several.EFFORTS) - 1
-    first_adaptive = [across for _, across in several.EFFORTS].index(None)
+    last = len(cubature.EFFORTS) - 1
+    first_adaptive = [across for _, across in cubature.EFFORTS].index(None)
     for effort in range(min(least, last - 1), last):
         gaps = at(effort) - at(max(effort + 1, first_adaptive))
         if np.sqrt(np.mean(gaps**2)) < 3 * allowed and abs(gaps.mean()) < allowed:

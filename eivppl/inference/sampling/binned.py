@@ -7,7 +7,7 @@ and the noise levels the log posterior is taken to be quadratic, so that they in
 
 import numpy as np
 
-from eivppl.inference.optimiser import Point
+from eivppl.inference.marginal.posterior import Point
 from eivppl.inference.sampling.bins import Bins
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.population.derivatives import prior_gradient

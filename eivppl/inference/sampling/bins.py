@@ -67,7 +67,7 @@ class Bins:
 def binnings(posterior: Posterior, likelihood: Likelihood, mode: Array) -> Iterator[Bins]:
     """Yield bins for a learned mixture: first quick ones, then surer ones for each row."""
     model = posterior.model
-    mixture = _Mixture(model.population, mode[len(model.names) :])
+    mixture = _Mixture(model.population, mode[model.layout.population])
     blocks = partial(_blocks, posterior, likelihood, mode)
     covariates = np.reshape(model.population.covariates, (-1, model.rows)).T
     strata = _groups(covariates / STRATUM) if covariates.size else np.zeros(model.rows, np.intp)

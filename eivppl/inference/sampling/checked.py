@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from eivppl.arguments import Progress
-from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.diagnostics import is_of_population
+from eivppl.inference.mode import Mode
 from eivppl.inference.sampling.direct import Direct
 from eivppl.inference.sampling.mixture import MixtureFirst, mixture_routes
-from eivppl.methods.base import posterior_fit
+from eivppl.methods.posterior import posterior_fit
 from eivppl.model.problem import Problem
 from eivppl.model.rows import Model
 from eivppl.results.fit import Fit
@@ -20,21 +20,21 @@ LEAST_ESS, LEAST_POPULATION_ESS, FAILING_R_HAT = 400, 120, 1.05
 
 
 def sample_posterior(
-    problem: Problem, resolved: Resolved, draws: int, rng: np.random.Generator, progress: Progress
+    problem: Problem, mode: Mode, draws: int, rng: np.random.Generator, progress: Progress
 ) -> Fit:
     """Return a fit with this many draws, by the quickest route that proves reliable."""
-    for route in mixture_routes(resolved, draws, rng):
-        fit = _checked(problem, resolved, route, rng, progress)
+    for route in mixture_routes(mode, draws, rng):
+        fit = _checked(problem, mode, route, rng, progress)
         if fit and fit.converged and _ample(fit, draws):
             return fit
-    fit = _checked(problem, resolved, Direct(resolved, draws, rng), rng, progress)
+    fit = _checked(problem, mode, Direct(mode, draws, rng), rng, progress)
     assert fit is not None
     if fit.failure or "thinning" not in fit.statistics:
         return fit
     note = "Importance sampling was not reliable here, so the draws were made by MCMC."
     r_hat = fit.statistics["r_hat"]
     failure = None if r_hat < FAILING_R_HAT else f"MCMC did not converge: R-hat is {r_hat:.2f}"
-    if failure and resolved.model.curve.flexible_features:
+    if failure and mode.model.curve.flexible_features:
         failure += "; nuts copes better with a network's weights"
     elif failure:
         failure += '; use nuts, or a simpler population such as "normal"'
@@ -62,14 +62,14 @@ def _tolerances(model: Model) -> tuple[float, ...]:
 
 def _checked(
     problem: Problem,
-    resolved: Resolved,
+    mode: Mode,
     route: Direct | MixtureFirst,
     rng: np.random.Generator,
     progress: Progress,
 ) -> Fit | None:
     density = route.density
     trials = density.trials(route.typical)
-    for attempt, tolerance in enumerate(_tolerances(resolved.model)):
+    for attempt, tolerance in enumerate(_tolerances(mode.model)):
         density.tune(trials, tolerance)
         if not attempt:
             density.interpolate(route.draws, RULE_ERROR, rng)
@@ -89,4 +89,4 @@ def _checked(
         None if error < WORST_ERROR else "the integrals did not meet their error check; use nuts"
     )
     coordinates = density.coordinates(points)
-    return posterior_fit(problem, resolved, coordinates, statistics=statistics, failure=failure)
+    return posterior_fit(problem, mode, coordinates, statistics=statistics, failure=failure)

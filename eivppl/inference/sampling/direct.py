@@ -3,8 +3,8 @@
 import numpy as np
 
 from eivppl.arguments import Progress
-from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.diagnostics import diagnose, watched, worst
+from eivppl.inference.mode import Mode
 from eivppl.inference.sampling import weighing
 from eivppl.inference.sampling.surrogate import QuickPosterior
 from eivppl.inference.sampling.weighing import TYPICAL_POINTS, Drawn
@@ -29,11 +29,9 @@ class Direct:
         Points that are typical of it, as far as is known before drawing.
     """
 
-    def __init__(self, resolved: Resolved, draws: int, rng: np.random.Generator) -> None:
-        model, self.draws = resolved.model, draws
-        self.density = QuickPosterior(
-            resolved.posterior, resolved.likelihood(), resolved.point, resolved.root
-        )
+    def __init__(self, mode: Mode, draws: int, rng: np.random.Generator) -> None:
+        model, self.draws = mode.model, draws
+        self.density = QuickPosterior(mode.posterior, mode.likelihood(), mode.point, mode.root)
         self.proposal = weighing.standard_proposal(model.rows, model.size)
         self.typical = 1.1 * rng.standard_normal((TYPICAL_POINTS, model.size))
         if model.population.is_learned_mixture:

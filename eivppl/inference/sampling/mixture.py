@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from eivppl.arguments import Progress
-from eivppl.inference.choice.resolved import Resolved
+from eivppl.inference.mode import Mode
 from eivppl.inference.sampling import weighing
 from eivppl.inference.sampling.binned import BinnedPosterior
 from eivppl.inference.sampling.bins import binnings
@@ -25,21 +25,21 @@ CHAINS, FEWEST_MOVES, THINNINGS = 64, 16, (1, 4)
 WORST_BINS = 2.0
 
 
-def mixture_routes(
-    resolved: Resolved, draws: int, rng: np.random.Generator
-) -> Iterator["MixtureFirst"]:
+def mixture_routes(mode: Mode, draws: int, rng: np.random.Generator) -> Iterator["MixtureFirst"]:
     """Yield routes for a learned mixture, each slower and surer than the last."""
-    posterior, likelihood, model = resolved.posterior, resolved.likelihood(), resolved.model
+    posterior, likelihood, model = mode.posterior, mode.likelihood(), mode.model
     if not model.population.is_learned_mixture:
         return
     named = len(model.names)
-    root = np.linalg.qr(resolved.root[named:].T, mode="r").T
-    for bins in binnings(posterior, likelihood, resolved.mode):
-        binned = BinnedPosterior(posterior, resolved.point, resolved.root, bins)
+    root = np.linalg.qr(mode.root[named:].T, mode="r").T
+    for bins in binnings(posterior, likelihood, mode.coordinates):
+        binned = BinnedPosterior(posterior, mode.point, mode.root, bins)
         if not binned.error < WORST_BINS:
             continue
-        density = BinnedQuickPosterior(posterior, likelihood, resolved.point, binned)
-        start = resolved.mode[named:, None] + 0.1 * root @ rng.standard_normal((len(root), CHAINS))
+        density = BinnedQuickPosterior(posterior, likelihood, mode.point, binned)
+        start = mode.coordinates[named:, None] + 0.1 * root @ rng.standard_normal(
+            (len(root), CHAINS)
+        )
         chains = Hamiltonian(binned.with_gradient, start, root)
         chains.warm_up(rng)
         for thinning in THINNINGS:

@@ -2,14 +2,11 @@
 
 import numpy as np
 
-from eivppl.inference.optimiser import Point
+from eivppl.inference.marginal.posterior import Point
 from eivppl.model.parameters.posterior import Posterior
-from eivppl.model.parameters.valley import error_steps, levelled
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
 
-# How far a straight step of two standard errors may end from the valley, in standard errors.
-MOST_STRAY = 0.8
 # Shares of the residuals' variance, and of an sd's own variance at the mode.
 SMALL_SHARE, LEVEL_BELOW = 0.5, 0.25
 
@@ -25,10 +22,7 @@ class Chart:
         self.posterior, self.model = posterior, posterior.model
         self.mode, self.root = peak.coordinates, root
         self.noise_shares = _noise_shares(self.model, peak)
-        steps = 2 * error_steps(self.model, root)
-        bends = (levelled(self.model, self.mode, steps)[0] - steps).T
-        strays = np.linalg.norm(np.linalg.solve(root, bends), axis=0)
-        self.bent = self.model.curve.curve.identified and bool(strays.max() > MOST_STRAY)
+        self.bent = bool(self.model.meaningful) and posterior.valley.curved
 
     def coordinates(self, points: Array) -> Array:
         return self.charted(points.reshape(-1, self.model.size))[0].reshape(points.shape)
@@ -37,7 +31,7 @@ class Chart:
         """Return the coordinates of points, and the log Jacobian of that map."""
         steps, log_jacobian = points @ self.root.T, np.zeros(len(points))
         if self.bent:
-            steps, determinants = levelled(self.model, self.mode, steps)
+            steps, determinants = self.posterior.valley.project(self.mode, steps)
             log_jacobian += np.log(np.fmax(determinants, 0.0))
         for index, share in self.noise_shares.items():
             steps[:, index], log_slope = _through_total_variance(steps[:, index], share)

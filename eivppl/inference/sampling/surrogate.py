@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from eivppl.inference.marginal.likelihood import Likelihood
-from eivppl.inference.optimiser import Point
+from eivppl.inference.marginal.posterior import Point
 from eivppl.inference.sampling.binned import BinnedPosterior
 from eivppl.inference.sampling.fixed_rules import NearbyLikelihood
 from eivppl.inference.sampling.standardisation import Chart

@@ -1,11 +1,13 @@
-"""The curve expanded at the measured inputs, which sets the scales of priors and steps."""
+"""The curve expanded at the measured inputs, which sets the scales of priors, steps and starts."""
 
 from collections.abc import Collection, Mapping
+from functools import cached_property
 
 import numpy as np
 
-from eivppl.inference.start.least_squares import output_spread
+from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.parameters.priors import Prior
+from eivppl.model.parameters.valley import Valley
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array, finite_or
 from eivppl.numerics.least_squares import standard_axes
@@ -22,18 +24,17 @@ class Expansion:
     """
 
     def __init__(self, model: Model, theta: Array) -> None:
-        self.model, channels = model, model.outputs.channels
+        self.model, self.theta, channels = model, theta, model.outputs.channels
         z = np.zeros((len(model.inputs), model.rows))
         f, jacobian = model.curve.jacobian(z, theta)
         self.jacobian = finite_or(jacobian, 0.0)
         self.carried = (finite_or(model.curve.slopes(z, theta)[1], 0.0) ** 2).sum(axis=1)
-        self.spreads = np.array([output_spread(channel) for channel in channels])
+        self.spreads = np.array([channel.spread for channel in channels])
         self.usable = np.isfinite(f)
         self.residuals, self.stated = np.empty((2, *f.shape))
         for j, channel in enumerate(channels):
-            self.residuals[j], self.stated[j] = channel.rough_location() - f[j], channel.sd**2
-            if channel.discrete:
-                self.stated[j] = 1 / channel.law({}).weight(channel.rough_location())
+            location, self.stated[j] = channel.rough_location()
+            self.residuals[j] = location - f[j]
             if channel.present is not None:
                 self.usable[j] &= channel.present
         self.residuals[~self.usable] = 0.0
@@ -46,8 +47,9 @@ class Expansion:
         squares = max(squares, (1e-9 * self.spreads[output]) ** 2)
         return squares, squares - float(self.carried[output] @ usable) / max(usable.sum(), 1)
 
+    @cached_property
     def variances(self) -> Array:
-        """Return each residual's variance, with an unknown sy taken from the residuals."""
+        """Each residual's variance, with an unknown sy taken from the residuals."""
         variances = self.carried + self.stated
         for j, channel in enumerate(self.model.outputs.channels):
             if channel.level:
@@ -55,48 +57,68 @@ class Expansion:
                 variances[j] = self.carried[j] + max(left, 0.1 * squares)
         return np.asarray(variances)
 
-    def misfit(self) -> float:
-        """Return how many standard errors the residuals' size is above what was stated."""
-        ratios = (self.residuals**2 / self.variances())[self.usable]
-        return float((ratios.mean() - 1) * np.sqrt(ratios.size / 2)) if ratios.size else 0.0
+    def misfits(self) -> Array:
+        """Return how many standard errors each output's chi-square is too large, if it has one."""
+        counts = np.maximum(self.usable.sum(axis=1), 1)
+        excess = (self.residuals**2 / self.variances).sum(axis=1) / counts - 1
+        quadratic = [channel.family.quadratic for channel in self.model.outputs.channels]
+        return np.where(quadratic, excess * np.sqrt(counts / 2), 0.0)
+
+    def levels(self, model: Model) -> dict[str, float]:
+        """Return a start for each noise level of a model of these rows."""
+        starts = model.input_levels
+        for j, channel in enumerate(model.outputs.channels):
+            squares, left = self.excess(j)
+            pooled = channel.pooled_level if channel.level else 1.0
+            if channel.level:
+                starts[channel.level] = pooled or np.sqrt(max(left, 0.15 * squares))
+            if channel.scatter:
+                stated = float(np.mean(self.stated[j])) * (pooled or 0.0) ** 2
+                starts[channel.scatter] = np.sqrt(max(left - stated, 0.1 * squares))
+            starts |= {name: prior.typical for name, prior in channel.shape_priors.items()}
+        return starts
 
     def _weighted(self, variances: Array) -> Array:
         weighted = self.jacobian * (self.usable / np.sqrt(variances))[:, None]
         return np.asarray(weighted.transpose(1, 0, 2).reshape(weighted.shape[1], -1))
 
-    def basis(self, priors: Mapping[int, Prior], theta: Array, rows: int) -> Array:
-        """Return a root of θ's approximate covariance in a data set of `rows` such rows."""
-        curvature = np.zeros(len(theta))
-        for i, prior in priors.items():
-            curvature[i] = abs(prior.derivatives(theta[i])[1])
-        variances = np.maximum(
-            self.variances(), (self.residuals**2).mean(axis=1, keepdims=True) / 4
-        )
-        weighted = self._weighted(variances * self.model.rows / rows)
-        return standard_axes(weighted, finite_or(curvature, 0.0))[0]
+    def valley(self, priors: Mapping[str, Prior]) -> Valley:
+        """Return the valley through θ, with θ's approximate covariance under these priors."""
+        curvature = [
+            abs(priors[name].derivatives(value)[1]) if name in priors else 0.0
+            for name, value in zip(self.model.layout.parameters, self.theta, strict=True)
+        ]
+        variances = np.maximum(self.variances, (self.residuals**2).mean(axis=1, keepdims=True) / 4)
+        root = standard_axes(self._weighted(variances), finite_or(np.array(curvature), 0.0))[0]
+        return Valley(self.model, self.theta, root)
+
+    def posterior(
+        self, model: Model, priors: Mapping[str, Prior], bounds: Mapping[str, tuple[float, float]]
+    ) -> Posterior:
+        return Posterior(model, priors, bounds, self.valley(priors))
 
     def reach(self) -> Array:
         """Return how far each parameter goes, the others following, as f moves by y's sd."""
         spreads = self.spreads[:, None] ** 2 * self.model.rows
         return np.asarray(np.linalg.norm(standard_axes(self._weighted(spreads))[0], axis=1))
 
-    def tangled(self, pinned: Collection[int]) -> list[str]:
-        """Return the parameters that can change together without changing the curve."""
-        return tangled_parameters(self.model, self._weighted(self.spreads[:, None] ** 2), pinned)
+    def unidentified(self, pinned: Collection[int]) -> list[str]:
+        return unidentified(self.model, self._weighted(self.spreads[:, None] ** 2), pinned)
 
 
-def tangled_parameters(model: Model, jacobian: Array, pinned: Collection[int]) -> list[str]:
-    """Name the parameters in the null space of a Jacobian of shape (parameters, points).
+def unidentified(model: Model, jacobian: Array, pinned: Collection[int]) -> list[str]:
+    """Name the parameters that can change together without changing the curve.
 
-    Those in `pinned` have a prior from the user, which identifies them.
+    They span the null space of a Jacobian of shape (parameters, points). Those in `pinned` have a
+    prior from the user, which identifies them.
     """
-    curve = model.curve.curve
-    free = [i for i in range(len(jacobian)) if i not in pinned]
-    if not (curve.identified and free):
+    free = [i for i in map(model.layout.index.__getitem__, model.meaningful) if i not in pinned]
+    if not free:
         return []
     jacobian = jacobian[free] if pinned else jacobian
     root, singular = standard_axes(jacobian)
     norms = np.linalg.norm(jacobian, axis=1)
-    null = root[:, singular < 100 * curve.derivative_error] * np.where(norms > 0, norms, 1)[:, None]
+    null = root[:, singular < 100 * model.curve.curve.derivative_error]
+    null = null * np.where(norms > 0, norms, 1)[:, None]
     involved = (np.abs(null) > 0.05 * np.linalg.norm(null, axis=0)).any(axis=1)
-    return [model.curve.parameters[i] for i, flag in zip(free, involved, strict=True) if flag]
+    return [model.names[i] for i, flag in zip(free, involved, strict=True) if flag]

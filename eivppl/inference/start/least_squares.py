@@ -5,21 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from eivppl.model.noise.channel import Channel
 from eivppl.model.parameters.priors import Prior
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array, finite_or
 from eivppl.numerics.least_squares import Linearisation, Penalty, gauss_newton_step
 
 POINTS_PER_BATCH = 60_000
-
-
-def output_spread(channel: Channel) -> float:
-    """Return the scale of an output on its working scale. It is never zero."""
-    values = channel.rough_location()
-    values = values if channel.present is None else values[channel.present]
-    noise = 1.0 if channel.discrete else 0.0 if channel.level else float(np.mean(channel.sd))
-    return max(float(values.std()), noise) or abs(float(values[0])) or 1.0
 
 
 def prior_penalty(
@@ -53,12 +44,12 @@ class Trial:
         self.z = np.zeros((len(model.inputs), 1, 1))
         self.target, self.weight, self.misfit = np.empty((3, len(channels), 1, self.model.rows))
         for j, channel in enumerate(channels):
-            spread = output_spread(channel)
+            spread = channel.spread
             # Stated noise is never trusted to be tiny, since input noise has been left out.
-            stated = 0.0 if channel.level or channel.discrete else channel.sd
+            stated = 0.0 if channel.level or channel.family.discrete else channel.sd
             sd = np.hypot(stated, (0.3 if np.all(stated == 0) else 0.05) * spread)
             sd = sd if channel.side is None else sd * np.where(channel.side, 3.0, 1.0)
-            self.target[j] = channel.from_working(channel.rough_location())
+            self.target[j] = channel.from_working(channel.rough_location()[0])
             self.misfit[j] = 3 * spread / sd
             self.weight[j] = (True if channel.present is None else channel.present) / sd
             if channel.logarithmic:

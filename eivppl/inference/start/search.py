@@ -6,15 +6,13 @@ import numpy as np
 
 from eivppl.curves.function import Function
 from eivppl.errors import InputError
-from eivppl.inference.start import guesses as candidates
+from eivppl.inference.start import guesses
 from eivppl.inference.start.least_squares import Trial
 from eivppl.model.parameters.priors import Normal, Prior
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array, finite_or
 from eivppl.numerics.least_squares import minimise
 
-SEARCH_ROWS = 160
-FLEXIBLE_ROWS = 1000
 POLISH_ROWS = 4000
 # Optima within this deviance of the best could overtake it once input noise is allowed for.
 RIVAL_DEVIANCE = 12.0
@@ -22,9 +20,9 @@ MOST_RIVALS = 3
 
 
 def theta_box(problem: Problem) -> tuple[Array, Array]:
-    names = problem.model.curve.parameters
-    lower, upper = np.array([problem.constraints.bounds.get(name, (-inf, inf)) for name in names]).T
-    return lower, upper
+    layout = problem.model.layout
+    lower, upper = layout.box(problem.constraints.bounds)
+    return lower[layout.theta], upper[layout.theta]
 
 
 def stated_priors(problem: Problem) -> dict[int, Prior]:
@@ -50,13 +48,21 @@ class Search:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.curve = problem, problem.model.curve
-        rows = SEARCH_ROWS if problem.curve.identified else FLEXIBLE_ROWS
-        rows = max(rows, 10 * len(self.curve.parameters))
+        rows = max(problem.model.policy.search_rows, 10 * len(self.curve.parameters))
         self.trial = Trial(problem.model, rows, stated_priors(problem))
         self.box, self.given = theta_box(problem), given_start(problem)
         self.linear = [i for i, at in enumerate(self.curve.free) if at in problem.curve.linear]
         self.others = [i for i in range(len(self.given)) if i not in self.linear]
         self.rng = np.random.default_rng(0)
+
+    def starts(self) -> list[Array]:
+        """Return the optima and, under heavy tails, a fit that outliers do not pull."""
+        starts, model = list(self.optima()), self.problem.model
+        if model.meaningful and any(c.family.heavy_tailed for c in model.outputs.channels):
+            fits = self.subset_fits(starts[0], 40)
+            spread = np.median(np.abs(self.trial.linearise(fits).residual), axis=1)
+            starts.append(fits[np.argmin(np.nan_to_num(spread, nan=np.inf))])
+        return starts
 
     @np.errstate(all="ignore")
     def optima(self) -> Array:
@@ -112,12 +118,12 @@ class Search:
 
     def _candidates(self, count: int, periodic: bool) -> Array:
         size = len(self.others)
-        guessed = candidates.guesses(self.trial, count, size, self.rng)
+        guessed = guesses.guesses(self.trial, count, size, self.rng)
         if periodic:
-            grid = candidates.frequencies(self.trial, self.problem.rows, has_phase=size > 1)
+            grid = guesses.frequencies(self.trial, self.problem.rows, has_phase=size > 1)
             for position in range(size):
                 tuned = np.tile(grid, min(size, 2))
-                block = candidates.guesses(self.trial, len(tuned), size, self.rng)
+                block = guesses.guesses(self.trial, len(tuned), size, self.rng)
                 # What goes with a frequency is most often a phase.
                 phases = self.rng.uniform(-1.6, 1.6, block.shape)
                 block = np.where(self.rng.random(block.shape) < 0.5, phases, block)

@@ -131,7 +131,7 @@ class Record:
         correction = _rms(curves.mean(axis=0) - _mean_curve(self.first, points))
         steps = np.diff(curves, axis=0)
         wander = CHANCE_DRIFT * _rms(steps - steps.mean(axis=0))
-        levels = model.natural(np.concatenate(self.iterates, axis=1))
+        levels = model.layout.natural(np.concatenate(self.iterates, axis=1))
         last = self.iterates[-1][:, 0]
         return LearnerFit(
             problem,

@@ -7,7 +7,6 @@ import numpy as np
 
 from eivppl.arguments import Progress, check_count, no_progress, settled_seed
 from eivppl.errors import InputError
-from eivppl.inference.choice.priors import with_parts
 from eivppl.methods.learner.curve import Regressor, Regressors
 from eivppl.methods.learner.result import LearnerFit, Record
 from eivppl.methods.learner.training import Trainer
@@ -88,7 +87,7 @@ def fit_learner(
     check_count(folds, "folds", 1, min(problem.rows, 100))
     stated = problem.population.parts if isinstance(problem.population, Mixture) else 1
     parts = stated or min(DEFAULT_PARTS, most_parts(problem.model.population, problem.rows))
-    model, rng = with_parts(problem.model, parts, flat=False), np.random.default_rng(seed)
+    model, rng = problem.model.with_parts(parts), np.random.default_rng(seed)
 
     with np.errstate(all="ignore"):
         trainer = Trainer(regressor, problem, model, (chains, folds), rng)

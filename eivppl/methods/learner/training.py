@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from eivppl.errors import FitError, InputError
-from eivppl.inference.start.least_squares import output_spread
 from eivppl.methods.learner.curve import Regressor, Regressors
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.parameters.priors import HalfNormal
+from eivppl.model.parameters.valley import Valley
 from eivppl.model.population.start import population_of_measurements
 from eivppl.model.problem import Problem
 from eivppl.model.rows import Model
@@ -44,11 +44,13 @@ class Trainer:
         self.folds = order.argsort() % self.fold_count
         self.weights = _row_weights(regressor, np.broadcast_to(self.output.sd, model.rows))
         self.steps = [float(np.mean(_noise(problem, name))) for name in problem.curve.inputs]
-        priors = {self.output.level: HalfNormal(2 * output_spread(self.output))}
+        priors = {self.output.level: HalfNormal(2 * self.output.spread)}
         stated = {
             name: prior for name, prior in priors.items() if name
         } | problem.constraints.priors
-        self.posterior = Posterior(model, stated, problem.constraints.bounds, np.eye(1))
+        self.posterior = Posterior(
+            model, stated, problem.constraints.bounds, Valley(model, np.zeros(1), np.eye(1))
+        )
 
     def first_target(self, draws: int) -> Target:
         """Fit to the measured inputs."""
@@ -59,9 +61,9 @@ class Trainer:
         if self.output.level:
             f = fitted.curve.value(z[:, :1], np.zeros(1))
             residual = np.sqrt(np.mean(((self.output.observed - f) / self.output.sd) ** 2))
-            levels[self.output.level] = max(residual, 1e-3 * output_spread(self.output))
+            levels[self.output.level] = max(residual, 1e-3 * self.output.spread)
         population = population_of_measurements(model)
-        first = np.concatenate([[0.0], np.log([levels[n] for n in model.levels]), population])
+        first = model.layout.coordinates(levels | {"chain": 0.0}, population)
         coordinates = np.repeat(first[:, None, None, None], chains, axis=1)
         coordinates[0, :, 0, 0] = np.arange(chains)
         return Target(fitted.at(coordinates), (chains, draws, model.rows))

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eivppl.methods.least_squares.weighted import Textbook, stack_outputs
+from eivppl.methods.least_squares.weighted import LeastSquares
 from eivppl.model.laplace import conditional_mode
 from eivppl.model.rows import Conditional, Model
 from eivppl.numerics.arrays import Array, Indices, Mask, finite_or, total
 from eivppl.numerics.gaussian import Gaussian, cholesky, dot, solve_lower
-from eivppl.numerics.least_squares import Linearisation
+from eivppl.numerics.least_squares import Linearisation, stack_outputs
 
 INNER_ITERATIONS = 30
 STUCK = 1e-4
@@ -61,8 +61,8 @@ class JointCost:
     Only if that leaves z behind are the rows solved for one by one, which cannot raise the cost.
     """
 
-    def __init__(self, book: Textbook, model: Model) -> None:
-        self.book, self.model = book, model
+    def __init__(self, squares: LeastSquares, model: Model) -> None:
+        self.squares, self.model = squares, model
         self.best: dict[int, tuple[float, Array, Projection, int]] = {}
 
     def restart(self) -> "JointCost":
@@ -70,7 +70,7 @@ class JointCost:
         return self
 
     def __call__(self, theta: Array, members: Indices) -> Linearisation:
-        conditional, starts = self.book.at(theta, self.model), members.tolist()
+        conditional, starts = self.squares.at(theta, self.model), members.tolist()
         before = np.array([self.best[m][0] if m in self.best else np.inf for m in starts])
         z = np.stack([self.predicted(m, t) for m, t in zip(starts, theta, strict=True)], axis=1)
         projection = self.project(conditional, z)
@@ -88,7 +88,7 @@ class JointCost:
         return point
 
     def linearisation(self, theta: Array, projection: Projection) -> Linearisation:
-        point = self.book.penalised(
+        point = self.squares.penalised(
             theta, projection.cost, projection.residual, projection.jacobian
         )
         point.slack = projection.slack
@@ -115,14 +115,11 @@ class JointCost:
         return conditional_mode(conditional, base, z, 1e-9, INNER_ITERATIONS)[0]
 
     def project(self, conditional: Conditional, z: Array, solved: Mask | None = None) -> Projection:
-        curve, outputs = self.model.curve, conditional.outputs
-        f, slopes = curve.slopes(z, conditional.theta)
-        locations, columns = outputs.locate(f, z), outputs.slopes(finite_or(slopes, 0.0))
-        jacobians = outputs.propagate(finite_or(curve.jacobian(z, conditional.theta)[1], 0.0))
+        terms = conditional.terms(z, in_theta=True, in_z=True)
+        columns, jacobians = terms.in_z, terms.in_theta
         spreads = [law.weight(z[i]) ** -0.5 for i, law in enumerate(conditional.input_laws)]
         inputs = [z[i] / spread for i, spread in enumerate(spreads)]
-        roots = [np.sqrt(law.weight(locations[j])) for j, law in enumerate(outputs.laws)]
-        misses = [(law.observed - locations[j]) * roots[j] for j, law in enumerate(outputs.laws)]
+        roots, misses = [np.sqrt(weight) for weight in terms.weights], terms.deviations
         cost = _squares([*inputs, *misses])
         # Eliminating z leaves each row's residuals with the covariance I + G Gᵀ.
         gains = [
@@ -157,7 +154,7 @@ class JointCost:
     def at_solution(self, theta: Array) -> tuple[Linearisation, Array]:
         """Return the linearisation at θ, (1, parameters), and z with its sd given θ."""
         nearest = min(self.best, key=lambda m: np.abs(self.best[m][1] - theta[0]).sum(), default=0)
-        conditional = self.book.at(theta)
+        conditional = self.squares.at(theta)
         projection = self.project(conditional, self.predicted(nearest, theta[0])[:, None])
         if nearest in self.best and not projection.cost[0] <= self.best[nearest][0] * (1 + 1e-9):
             _, _, last, i = self.best[nearest]
@@ -176,12 +173,12 @@ class JointCost:
 class CorrelatedRowsCost(JointCost):
     """The same with dense matrices, for errors that are correlated between rows."""
 
-    def __init__(self, book: Textbook, model: Model) -> None:
-        super().__init__(book, model)
+    def __init__(self, squares: LeastSquares, model: Model) -> None:
+        super().__init__(squares, model)
         used = np.ix_(model.labels, model.labels)
 
         def covariance(name: str, sd: Array) -> Array:
-            stated = book.problem.covariances.get(name)
+            stated = squares.problem.covariances.get(name)
             return np.diag(sd**2 + np.zeros(model.rows)) if stated is None else stated[used]
 
         output = model.outputs.channels[0]

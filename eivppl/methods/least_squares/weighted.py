@@ -6,19 +6,25 @@ from dataclasses import replace
 import numpy as np
 
 from eivppl.errors import FitError
-from eivppl.inference.start.expansion import tangled_parameters
-from eivppl.inference.start.least_squares import output_spread, prior_penalty
+from eivppl.inference.start.expansion import unidentified
+from eivppl.inference.start.least_squares import prior_penalty
 from eivppl.inference.start.search import Search, given_start, stated_priors, theta_box
 from eivppl.methods.base import not_identified
-from eivppl.model.noise.readings import pooled_level
 from eivppl.model.parameters.priors import Uniform
 from eivppl.model.population.mixture import Population
 from eivppl.model.problem import Problem
 from eivppl.model.rows import Conditional, Model
+from eivppl.model.terms import Terms
 from eivppl.numerics.arrays import Array, Indices, finite_or
-from eivppl.numerics.gaussian import Vector, dot
-from eivppl.numerics.least_squares import Linearisation, Solution, minimise, standard_axes
+from eivppl.numerics.least_squares import (
+    Linearisation,
+    Solution,
+    minimise,
+    stack_outputs,
+    standard_axes,
+)
 from eivppl.results.fit import Fit
+from eivppl.results.uncertainty import Wald
 
 ITERATIONS = 500
 # With this many rows, a good fit from the user's start is taken without a search for a better.
@@ -27,42 +33,7 @@ CONVINCING_ROWS = 300
 type Evaluate = Callable[[Array, Indices], Linearisation]
 
 
-def stack_outputs(residuals: Vector, jacobians: Vector) -> tuple[Array, Array]:
-    """Join each output's residuals (batch, ...) and Jacobian (parameters, batch, ...)."""
-    flat = [r.reshape(len(r), -1) for r in residuals]
-    turned = [j.reshape(*j.shape[:2], -1).swapaxes(0, 1) for j in jacobians]
-    if len(flat) == 1:
-        return flat[0], turned[0]
-    return np.concatenate(flat, axis=-1), np.concatenate(turned, axis=-1)
-
-
-def whitened(
-    conditional: Conditional, z: Vector, emphasis: Array | float = 1.0, shift: Array | None = None
-) -> tuple[Array, Array, Array]:
-    """Return the outputs' log density at known z, and its Fisher scoring as least squares.
-
-    The coordinates' first axis after their own is the batch. `emphasis` reweights the rows.
-    With `shift`, indexed [input][parameter], z moves by that much as θ does.
-    """
-    outputs = conditional.outputs
-    f, jacobian = conditional.model.curve.jacobian(z, conditional.theta)
-    locations, slopes = outputs.locate(f, z), outputs.propagate(finite_or(jacobian, 0.0))
-    if shift is not None:
-        columns = outputs.slopes(
-            finite_or(conditional.model.curve.slopes(z, conditional.theta)[1], 0.0)
-        )
-        slopes = [
-            own + dot(shift, [column[j] for column in columns]) for j, own in enumerate(slopes)
-        ]
-    residuals, jacobians = [], []
-    for j, law in enumerate(outputs.laws):
-        root = np.sqrt(law.weight(locations[j]) * emphasis + 1e-300)
-        residuals.append(law.score(locations[j]) * (emphasis / root))
-        jacobians.append(slopes[j] * root)
-    return outputs.log_density(locations), *stack_outputs(residuals, jacobians)
-
-
-class Textbook:
+class LeastSquares:
     """A problem as least squares sees it.
 
     Attributes
@@ -81,13 +52,14 @@ class Textbook:
                 _refuse_exact_rows(problem, channel.name)
             outputs = outputs.apart_from_inputs()
         # An sx that only a prior speaks of is not estimated here.
-        inputs = tuple(c if pooled_level(c) else c.as_stated() for c in problem.model.inputs)
+        inputs = tuple(c if c.pooled_level else c.as_stated() for c in problem.model.inputs)
         self.model = replace(problem.model, population=Population(), inputs=inputs, outputs=outputs)
         self.levels = self.model.input_levels
-        self.from_residuals = [c for c in outputs.channels if c.level and not pooled_level(c)]
+        self.from_residuals = [c for c in outputs.channels if c.level and not c.pooled_level]
         for channel in outputs.channels:
             if channel.level:
-                self.levels[channel.level] = pooled_level(channel) or output_spread(channel) / 10
+                self.levels[channel.level] = channel.pooled_level or channel.spread / 10
+        self.has_chi_square = all(channel.quadratic for channel in outputs.channels)
         # A prior from the user counts as one more measurement, unless it is only a pair of bounds.
         self.measurements = {
             i: prior
@@ -100,11 +72,16 @@ class Textbook:
 
     def at(self, theta: Array, model: Model | None = None) -> Conditional:
         """Return the conditional for θ of shape (batch, parameters)."""
-        coordinates = np.empty((self.model.size, len(theta), 1))
-        coordinates[: theta.shape[1], :, 0] = theta.T
-        for i, name in enumerate(self.model.levels, theta.shape[1]):
-            coordinates[i] = np.log(self.levels[name])
+        layout = self.model.layout
+        coordinates = np.empty((layout.size, len(theta), 1))
+        coordinates[layout.theta, :, 0] = theta.T
+        for name, level in self.levels.items():
+            coordinates[layout.index[name]] = np.log(level)
         return (model or self.model).at(coordinates)
+
+    def terms(self, theta: Array, z: Array | None, in_theta: bool = False) -> Terms:
+        """Return the outputs' terms with the true inputs at z, or as measured."""
+        return self.at(theta).terms(np.zeros(len(self.model.inputs)) if z is None else z, in_theta)
 
     def penalised(
         self, theta: Array, cost: Array, residual: Array, jacobian: Array
@@ -116,14 +93,13 @@ class Textbook:
         """Return least squares with the true inputs at z (inputs, batch, rows), or as measured."""
 
         def evaluate(theta: Array, members: Indices) -> Linearisation:
-            conditional = self.at(theta)
             weights = 1.0 if emphasis is None else emphasis[members]
-            chosen = np.zeros(len(self.model.inputs)) if z is None else z[:, members]
-            density, residual, jacobian = whitened(conditional, chosen, weights)
-            if self.problem.response == "normal" and not self.problem.limits:
+            terms = self.terms(theta, None if z is None else z[:, members], in_theta=True)
+            residual, jacobian = stack_outputs(*terms.least_squares(weights))
+            if self.has_chi_square:
                 cost = np.einsum("bn,bn->b", residual, residual)
             else:
-                cost = 2 * ((conditional.outputs.bound - density) * weights).sum(axis=1)
+                cost = (terms.deviance() * weights).sum(axis=1)
             return self.penalised(theta, cost, residual, jacobian)
 
         return evaluate
@@ -169,8 +145,7 @@ class Textbook:
 
     def _update_levels(self, theta: Array, z: Array | None) -> float:
         """Set each unknown sy to its residual sd, and return the largest relative change."""
-        offsets = np.zeros(len(self.model.inputs)) if z is None else z
-        f = self.model.curve.value(offsets, theta.T[..., None])[:, 0]
+        f = self.terms(theta, z).f[:, 0]
         channels, change = self.model.outputs.channels, 0.0
         for channel in self.from_residuals:
             assert channel.level is not None
@@ -178,11 +153,11 @@ class Textbook:
             residual = residual if channel.present is None else residual[channel.present]
             left = len(residual) - self._fitted(theta, z) / len(channels)
             level = float(np.sqrt(residual @ residual / max(left, 1)))
-            if left < 1 and not self.problem.curve.identified:
+            if left < 1 and self.model.policy.interpolates:
                 # The curve all but passes through the rows, and a lower sy would only help it to.
                 level = max(level, self.levels[channel.level])
             if np.isfinite(level):
-                level = max(level, 1e-16 * output_spread(channel))
+                level = max(level, 1e-16 * channel.spread)
                 change = max(change, abs(level / self.levels[channel.level] - 1))
                 self.levels[channel.level] = level
         return change
@@ -207,19 +182,16 @@ class Textbook:
 
     def curvature_shares(self, theta: Array, z: Array | None) -> Array:
         """Return each residual's curvature over its weight, (batch, points)."""
-        at = self.at(theta)
-        offsets = np.zeros(len(self.model.inputs)) if z is None else z
-        locations = at.outputs.locate(self.model.curve.value(offsets, at.theta), offsets)
-        shares = [
-            law.curvature(location) / law.weight(location) + 0 * location
-            for law, location in zip(at.outputs.laws, locations, strict=True)
-        ]
+        terms = self.terms(theta, z)
+        each = zip(terms.curvatures, terms.weights, terms.locations, strict=True)
+        shares = [curvature / weight + 0 * location for curvature, weight, location in each]
         return finite_or(np.concatenate(shares, axis=-1), 1.0)
 
     def known_inputs_result(self, solution: Solution, z: Array | None = None) -> Fit:
         fit = self.result(solution, self.known_inputs(z)(solution.theta, np.arange(1)))
-        count = solution.theta.shape[1]
-        fit.root[:count, :count] = self.observed_root(solution.theta, z)
+        fit.root[self.model.layout.theta, self.model.layout.theta] = self.observed_root(
+            solution.theta, z
+        )
         return fit
 
     def result(self, solution: Solution, point: Linearisation) -> Fit:
@@ -228,37 +200,36 @@ class Textbook:
         if not np.isfinite(point.cost[0]):
             raise FitError(self._undefined(point))
         root = standard_axes(jacobian, point.penalty and point.penalty[1][0])[0]
-        size, count = self.model.size, len(theta)
-        whole = np.zeros((size, size))
-        whole[:count, :count] = root
+        layout = self.model.layout
+        whole = np.zeros((layout.size, layout.size))
+        whole[layout.theta, layout.theta] = root
         for channel in self.model.channels:
             if channel.level:
                 degrees = np.sum(channel.replicates - 1) or max(self.freedom, 1)
-                index = self.model.names.index(channel.level)
+                index = layout.index[channel.level]
                 whole[index, index] = (2 * degrees) ** -0.5
         statistics = {"iterations": float(solution.iterations)}
-        if self.problem.response == "normal" and not self.problem.limits:
+        if self.has_chi_square:
             chi_square = float(point.cost[0] - np.sum(prior_penalty(self.priors, theta[None])[0]))
             chi_square += sum(
                 prior.deviation(theta[i]) ** 2 for i, prior in self.measurements.items()
             )
             freedom = float(self.freedom)
-            if not self.problem.curve.identified:
+            if not self.model.meaningful:
                 freedom = self.problem.observations - _effective_parameters(point)
             statistics |= {"chi_square": chi_square, "degrees_of_freedom": freedom}
             if freedom > 0:
                 statistics["reduced_chi_square"] = chi_square / freedom
-        failure = not_identified(tangled_parameters(self.model, jacobian, self.priors))
-        if not (failure or solution.converged[0] or not self.problem.curve.identified):
+        failure = not_identified(unidentified(self.model, jacobian, self.priors))
+        if not (failure or solution.converged[0] or not self.model.meaningful):
             # Restored inputs can drift apart and hide that the measured ones do not fix θ.
             measured = finite_or(self.known_inputs()(theta[None], np.arange(1)).jacobian[0], 0.0)
-            failure = not_identified(tangled_parameters(self.model, measured, self.priors))
+            failure = not_identified(unidentified(self.model, measured, self.priors))
             failure = failure or "least squares did not converge; try start= or bounds="
         return Fit(
             self.problem,
-            self.model,
-            self.at(theta[None]).coordinates[:, 0, 0],
-            whole,
+            Wald(self.model, self.at(theta[None]).coordinates[:, 0, 0], whole),
+            absorbs_input_noise=self.model.outputs.residual_noise,
             statistics=statistics,
             notes=tuple(_unused(self.problem, self.levels)),
             failure=failure,
@@ -286,7 +257,10 @@ def corrected(fit: Fit, theta: Array, spread: Array) -> Fit:
     notes = ("Here sy is the residual sd, which includes what input noise adds.",)
     estimated = any(channel.level for channel in fit.model.outputs.channels)
     return replace(
-        fit, coordinates=coordinates, root=root, statistics={}, notes=fit.notes + notes * estimated
+        fit,
+        uncertainty=Wald(fit.model, coordinates, root),
+        statistics={},
+        notes=fit.notes + notes * estimated,
     )
 
 
@@ -302,7 +276,7 @@ def _refuse_exact_rows(problem: Problem, output: str) -> None:
 
 def _unused(problem: Problem, levels: Mapping[str, float]) -> list[str]:
     stated = {
-        "scatter=True": problem.scatter,
+        "scatter=True": any(problem.scatter.values()),
         "the population": problem.options["population"] != "auto" and problem.population,
         "priors and bounds on noise levels": any(n in problem.constraints.bounds for n in levels),
     }

@@ -1,18 +1,18 @@
 """One measured variable, input or output, and the noise on it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.special import expit
 
-from eivppl.model import laws
+from eivppl.model.laws.base import Law
+from eivppl.model.laws.continuous import NORMAL
+from eivppl.model.laws.incomplete import CensoredLaw, PartlyMissingLaw
+from eivppl.model.parameters.priors import Prior
 from eivppl.numerics.arrays import Array, Values
 from eivppl.numerics.rows import PerRow
 
 type Levels = Mapping[str, Values]
-type Family = Literal["normal", "asymmetric", "student-t", "binary", "count"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,14 +23,14 @@ class Channel(PerRow):
     ----------
     observed : array
         The weighted mean of the replicates (of their logarithms, if `logarithmic`), or the
-        total of binary or count responses.
+        total of discrete responses.
     sd, upper_sd : array or float
         The sd of `observed`, to be multiplied by the noise level named `level` if there is one.
         For asymmetric errors `sd` is the lower one.
     level, scatter : str or None
         Names of the estimated noise level and of the estimated intrinsic scatter.
-    nu : float, str or None
-        Student's degrees of freedom, or the name under which they are estimated.
+    shapes : dict
+        The name under which each of the family's unknowns, such as Student's ν, is estimated.
     side : array or None
         1 where the measurement lay above `observed`, −1 where it lay below, otherwise 0.
     present : array or None
@@ -44,12 +44,12 @@ class Channel(PerRow):
     name: str
     observed: Values
     sd: Values
-    family: Family = "normal"
+    family: Law = NORMAL
     logarithmic: bool = False
     upper_sd: Values = None
     level: str | None = None
     scatter: str | None = None
-    nu: float | str | None = None
+    shapes: Mapping[str, str] = field(default_factory=dict)
     side: Array | None = None
     present: Array | None = None
     replicates: Values = 1.0
@@ -57,12 +57,47 @@ class Channel(PerRow):
     log_constant: Values = 0.0
 
     @property
-    def discrete(self) -> bool:
-        return self.family in ("binary", "count")
+    def gaussian(self) -> bool:
+        return type(self.family) is type(NORMAL) and self.side is None
 
     @property
-    def gaussian(self) -> bool:
-        return self.family == "normal" and self.side is None
+    def quadratic(self) -> bool:
+        """Whether the log density is a sum of squares, so that there is a chi-square."""
+        return self.family.quadratic and self.side is None
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """The names of all that is estimated about this noise."""
+        return (*filter(None, (self.level, self.scatter)), *self.shapes.values())
+
+    @property
+    def shape_priors(self) -> dict[str, Prior]:
+        return {name: self.family.unknowns[shape] for shape, name in self.shapes.items()}
+
+    @property
+    def admits_scatter(self) -> bool:
+        """Whether the data could tell intrinsic scatter from this noise."""
+        told_apart = self.level is None or bool(np.any(self.replicates > 1))
+        return told_apart and self.family.with_scatter() is not None
+
+    @property
+    def scattered_family(self) -> Law:
+        """The family as any intrinsic scatter leaves it."""
+        return (self.family.with_scatter() if self.scatter else None) or self.family
+
+    @property
+    def pooled_level(self) -> float | None:
+        """The noise level that the replicates alone give, if there are any."""
+        freedom = np.sum(self.replicates - 1)
+        return float(np.sqrt(np.sum(self.within) / freedom)) if freedom else None
+
+    @property
+    def spread(self) -> float:
+        """The scale of the variable, on the scale of the curve. It is never zero."""
+        values = self.rough_location()[0]
+        values = values if self.present is None else values[self.present]
+        noise = 0.0 if self.level else float(np.mean(self.sd))
+        return max(float(values.std()), noise) or abs(float(values[0])) or 1.0
 
     def as_stated(self) -> "Channel":
         """Return an input's channel with any unknown sx held at the unit of z."""
@@ -72,39 +107,29 @@ class Channel(PerRow):
         """Return the sd of the measurement alone, without intrinsic scatter."""
         return self.sd if self.level is None else self.sd * levels[self.level]
 
-    def degrees(self, levels: Levels) -> Values:
-        """Return Student's degrees of freedom, stated or estimated."""
-        return levels[self.nu] if isinstance(self.nu, str) else self.nu
-
     def widened(self, sd: Values, levels: Levels) -> Values:
         """Add the intrinsic scatter, if there is any, to an sd."""
-        return sd if self.scatter is None else np.sqrt(sd**2 + levels[self.scatter] ** 2)
+        if self.scatter is None or sd is None:
+            return sd
+        return np.sqrt(sd**2 + levels[self.scatter] ** 2)
 
-    def law(self, levels: Levels, sd: Values = None) -> laws.Law:
-        """Return the noise law at these levels. `sd` overrides what they imply."""
-        law: laws.Law
-        if self.family == "binary":
-            law = laws.BinomialLaw(self.observed, self.replicates)
-        elif self.family == "count" and self.scatter is None:
-            law = laws.PoissonLaw(self.observed, self.replicates)
-        elif self.family == "count" and self.scatter is not None:
-            law = laws.NegativeBinomialLaw(self.observed, self.replicates, levels[self.scatter])
-        else:
-            law = self._continuous(levels, sd)
-            if self.side is not None:
-                law = laws.CensoredLaw(self.observed, law, self.side)
-        if self.present is None:
-            return law
-        return laws.PartlyMissingLaw(self.observed, law, self.present)
+    def complete_law(self, levels: Levels, sd: Values = None) -> Law:
+        """Return the law at these levels, as if every row were measured. `sd` overrides them."""
+        return self.scattered_family.bind(
+            observed=self.observed,
+            sd=self.widened(self.noise_sd(levels), levels) if sd is None else sd,
+            upper_sd=self.widened(self.upper_sd, levels),
+            trials=self.replicates,
+            scatter=levels[self.scatter] if self.scatter else 0.0,
+            **{shape: levels[name] for shape, name in self.shapes.items()},
+        )
 
-    def _continuous(self, levels: Levels, sd: Values) -> laws.ContinuousLaw:
-        if sd is None:
-            sd = self.widened(self.noise_sd(levels), levels)
-        if self.family == "asymmetric":
-            return laws.SplitNormalLaw(self.observed, sd, self.widened(self.upper_sd, levels))
-        if self.family == "student-t":
-            return laws.StudentLaw(self.observed, sd, self.degrees(levels))
-        return laws.NormalLaw(self.observed, sd)
+    def law(self, levels: Levels, sd: Values = None) -> Law:
+        """Return the law with its limits and missing values."""
+        law = self.complete_law(levels, sd)
+        if self.side is not None:
+            law = CensoredLaw(self.observed, law, self.side)
+        return law if self.present is None else PartlyMissingLaw(self.observed, law, self.present)
 
     def log_remainder(self, levels: Levels) -> Values:
         """Return the part of the log density that does not depend on the true value."""
@@ -120,16 +145,13 @@ class Channel(PerRow):
 
     def response(self, location: Array) -> Array:
         """Return what a location means for one measurement: a value, probability or mean count."""
-        if self.family == "binary":
-            return np.asarray(expit(location))
-        return np.exp(location) if self.family == "count" else self.from_working(location)
+        return self.from_working(self.family.mean(location))
 
-    def rough_location(self) -> Array:
-        """Return a location that suits each row's observation, for start values and scales."""
-        if self.family == "binary":
-            # A quarter of a trial on each side keeps the logit finite.
-            failures = self.replicates - self.observed
-            return np.asarray(np.log((self.observed + 0.25) / (failures + 0.25)))
-        if self.family == "count":
-            return np.asarray(np.log((self.observed + 0.5) / self.replicates))
-        return np.asarray(self.observed)
+    def per_measurement(self, observed: Array) -> Array:
+        """Return values such as `observed` in the data's units, as the mean of the replicates."""
+        return self.from_working(observed / self.replicates if self.family.discrete else observed)
+
+    def rough_location(self) -> tuple[Array, Values]:
+        """Return a location that suits each row, and its variance at a noise level of 1."""
+        law = self.family.bind(observed=self.observed, sd=self.sd, trials=self.replicates)
+        return law.rough_location()

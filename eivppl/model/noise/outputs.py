@@ -99,6 +99,11 @@ class OutputNoise(PerRow):
         """Whether any output's error is correlated with an input's."""
         return any(np.any(rho) for row in self.with_inputs for rho in row)
 
+    @property
+    def residual_noise(self) -> bool:
+        """Whether every output's noise is known only from its residuals."""
+        return all(channel.level and not channel.pooled_level for channel in self.channels)
+
     def apart_from_inputs(self) -> "OutputNoise":
         """Return the same noise without those correlations."""
         return replace(self, with_inputs=tuple((0.0,) * len(row) for row in self.with_inputs))

@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
 
 from eivppl.data.sources import Sources
 from eivppl.errors import InputError
-from eivppl.model.noise.channel import Channel, Family
+from eivppl.model.laws.base import Law
+from eivppl.model.laws.continuous import NORMAL, SPLIT_NORMAL
+from eivppl.model.laws.discrete import DiscreteLaw
+from eivppl.model.noise.channel import Channel
 from eivppl.model.options import Asymmetric, Berkson, Relative
 from eivppl.model.parameters.priors import Prior
 from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, Mask, Values
@@ -45,6 +47,10 @@ class Reading:
     def seen(self) -> Mask:
         return np.asarray(~np.isnan(self.values).all(axis=0))
 
+    def working(self, rows: Indices | slice = slice(None)) -> Array:
+        """Return the values on the scale that the noise acts on."""
+        return np.log(self.values[:, rows]) if self.logarithmic else self.values[:, rows]
+
     @property
     def exact(self) -> bool:
         return self.sd is not None and not np.any(self.sd > 0)
@@ -53,6 +59,20 @@ class Reading:
 def read_variable(sources: Sources, name: str, noise: Any, limit: Any, option: str) -> Reading:
     """Read one variable. `option` is "sx" for an input and "sy" for an output."""
     reading = Reading(name, sources.measurements(name))
+    if limit is not None and (side := sources.sides(limit, name)).any():
+        reading = replace(reading, side=side)
+    reading = read_noise(sources, reading, noise, option)
+    if reading.berkson and reading.side is not None:
+        raise InputError(f"{name} is a set point, so it cannot be a limit")
+    for sd in (reading.sd, reading.upper_sd):
+        if sd is not None and np.isnan(sd).any():
+            reading = replace(reading, values=np.where(np.isnan(sd), np.nan, reading.values))
+    return reading
+
+
+def read_noise(sources: Sources, reading: Reading, noise: Any, option: str) -> Reading:
+    """Add to a reading what `sx=` or `sy=` says of its noise, for a fit or for a prediction."""
+    name, side = reading.name, 0 if reading.side is None else reading.side
     if isinstance(noise, Berkson):
         if option == "sy":
             raise InputError("Berkson describes an input that is a set point; sy cannot be one")
@@ -60,12 +80,6 @@ def read_variable(sources: Sources, name: str, noise: Any, limit: Any, option: s
     if isinstance(noise, Relative):
         reading, noise = replace(reading, logarithmic=True), noise.sd
         sources.refuse(reading.values <= 0, f"{name} has relative errors but is not positive")
-
-    side = np.zeros(()) if limit is None else sources.sides(limit, name)
-    if side.any():
-        if reading.berkson:
-            raise InputError(f"{name} is a set point, so it cannot be a limit")
-        reading = replace(reading, side=side)
 
     def read_sd(given: Any) -> Array:
         what = f"{option} (the sd of {name})"
@@ -88,9 +102,6 @@ def read_variable(sources: Sources, name: str, noise: Any, limit: Any, option: s
         reading = replace(reading, prior=noise)
     elif noise is not None:
         reading = replace(reading, sd=read_sd(noise))
-    for sd in (reading.sd, reading.upper_sd):
-        if sd is not None and np.isnan(sd).any():
-            reading = replace(reading, values=np.where(np.isnan(sd), np.nan, reading.values))
     return reading
 
 
@@ -112,6 +123,10 @@ class Units:
     unit: Indices
     first: Indices
 
+    @classmethod
+    def of_rows(cls, rows: Indices) -> "Units":
+        return cls(rows, np.arange(len(rows)), rows)
+
     @property
     def grouped(self) -> bool:
         return len(self.first) < len(self.rows)
@@ -127,28 +142,29 @@ class Units:
         return values[self.first] if values.ndim else float(values)
 
 
-def reduce_reading(
-    sources: Sources, reading: Reading, units: Units, family: Family, level: str
-) -> Channel:
+def first_measurements(reading: Reading, units: Units, family: Law, level: str | None) -> Channel:
     """Return the channel of a variable on its working scale. `level` names its sd if unknown."""
-    values = reading.values[:, units.rows]
-    if reading.logarithmic:
-        values = np.log(values)
     if reading.upper_sd is not None:
-        if family != "normal":
-            raise InputError(f"{reading.name} cannot have both asymmetric and {family} errors")
-        family = "asymmetric"
-    discrete = family in ("binary", "count")
-    channel = Channel(
+        if family is not NORMAL:
+            raise InputError(f"{reading.name} cannot have both asymmetric and {family.name} errors")
+        family = SPLIT_NORMAL
+    return Channel(
         reading.name,
-        observed=values[0],
+        observed=reading.working(units.rows)[0],
         sd=1.0 if reading.sd is None else units.pick(reading.sd),
         family=family,
         logarithmic=reading.logarithmic,
         upper_sd=units.pick(reading.upper_sd),
-        level=level if reading.sd is None and not discrete else None,
+        level=level if reading.sd is None and not family.discrete else None,
         side=units.pick(reading.side),
     )
+
+
+def reduce_reading(
+    sources: Sources, reading: Reading, units: Units, family: Law, level: str
+) -> Channel:
+    """Return the same with its replicates pooled, and its missing values marked."""
+    channel, values = first_measurements(reading, units, family, level), reading.working(units.rows)
     if len(values) > 1 or units.grouped:
         channel = _pool(sources, reading, units, channel, values)
     if reading.logarithmic and not reading.berkson:
@@ -206,16 +222,12 @@ def _pool(
             side=own.pick(reading.side),
         )
     count = np.maximum(units.add(seen), 1)
-    if channel.discrete:
+    if isinstance(channel.family, DiscreteLaw):
         total = first * count + units.add(gaps)
-        # The law is that of the total, and this is the probability of the responses given it.
-        if channel.family == "binary":
-            split = gammaln(total + 1) + gammaln(count - total + 1) - gammaln(count + 1)
-        else:
-            each = units.add(gammaln(np.nan_to_num(values) + 1))
-            split = gammaln(total + 1) - each - total * np.log(count)
+        law = channel.family.bind(observed=np.nan_to_num(total), trials=count)
+        split = law.log_split(np.nan_to_num(values), units.add)
         return replace(channel, observed=total, replicates=count, log_constant=split)
-    if channel.family != "normal" or reading.side is not None:
+    if not channel.gaussian:
         raise InputError(
             f"the replicates of {reading.name} need normal or relative errors, and no limits"
         )
@@ -235,9 +247,3 @@ def _pool(
         within=units.add(weights * (gaps - shift[units.unit]) ** 2),
         log_constant=constant,
     )
-
-
-def pooled_level(channel: Channel) -> float | None:
-    """Return the noise level that the replicates alone give, if there are any."""
-    freedom = np.sum(channel.replicates - 1)
-    return float(np.sqrt(np.sum(channel.within) / freedom)) if freedom else None

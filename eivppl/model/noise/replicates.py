@@ -41,8 +41,7 @@ def check_replicates(inputs: Sequence[Reading], outputs: Sequence[Reading], unit
 
 def _deviations(reading: Reading, units: Units) -> tuple[Array, float]:
     """Return the measurements about their units' means, in sds, and their degrees of freedom."""
-    values = reading.values[:, units.rows]
-    values = np.log(values) if reading.logarithmic else values
+    values = reading.working(units.rows)
     sd = np.broadcast_to(1.0 if reading.sd is None else reading.sd, reading.seen.shape)[units.rows]
     seen = ~np.isnan(values) & (sd > 0)
     weights = np.divide(1, sd**2, out=np.zeros(seen.shape), where=seen)

@@ -40,8 +40,7 @@ def settle_sds(
 
 
 def _working(reading: Reading) -> Array:
-    values = reading.values[~np.isnan(reading.values)]
-    return np.log(values) if reading.logarithmic else values
+    return np.asarray(reading.working()[~np.isnan(reading.values)])
 
 
 def _spread(reading: Reading) -> float:

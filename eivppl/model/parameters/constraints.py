@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from math import inf, isfinite, isnan
 from typing import Any
 
+from eivppl.arguments import check_names
 from eivppl.errors import InputError
-from eivppl.model.assemble import check_names
 from eivppl.model.parameters.priors import Prior
 
 STATED_BY = {"sx": "sx as sx=", "sy": "sy as sy=", "nu": "nu as response=StudentT(nu)"}

@@ -7,7 +7,9 @@ from math import inf, log
 
 import numpy as np
 
+from eivppl.model.parameters.layout import Layout
 from eivppl.model.parameters.priors import Prior
+from eivppl.model.parameters.valley import Valley
 from eivppl.model.population.derivatives import prior_derivatives
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array, Values, total
@@ -21,34 +23,39 @@ class Posterior:
     ----------
     priors, bounds : mapping
         By name, in the quantity's own units. A quantity with no prior is flat in its coordinate.
-    basis : array
-        Directions in θ that move the curve in unrelated ways, by about one standard error.
-        Derivatives are taken along these, because θ as written can be correlated beyond what
-        floating point can hold: think of a line's intercept when x is a Unix time.
+    valley : Valley
+        The posterior's rough shape in θ.
     """
 
     model: Model
     priors: Mapping[str, Prior]
     bounds: Mapping[str, tuple[float, float]]
-    basis: Array
+    valley: Valley
+
+    @property
+    def layout(self) -> Layout:
+        return self.model.layout
+
+    @property
+    def basis(self) -> Array:
+        """Directions in θ that move the curve in unrelated ways, by about one standard error.
+
+        Derivatives are taken along these, because θ as written can be correlated beyond what
+        floating point can hold: think of a line's intercept when x is a Unix time.
+        """
+        return self.valley.root
 
     @cached_property
     def directions(self) -> Array:
         """The basis, extended to all coordinates."""
-        directions = np.eye(self.model.size)
-        directions[: len(self.basis), : len(self.basis)] = self.basis
+        directions = np.eye(self.layout.size)
+        directions[self.layout.theta, self.layout.theta] = self.basis
         return directions
 
     @cached_property
     def box(self) -> tuple[Array, Array]:
         """The lower and upper bounds of the coordinates."""
-        box = np.tile([[-inf], [inf]], self.model.size)
-        for i, name in enumerate(self.model.names):
-            if name in self.bounds:
-                box[:, i] = self.bounds[name]
-                if i >= len(self.basis):
-                    box[:, i] = [log(end) if end > 0 else -inf for end in box[:, i]]
-        return box[0], box[1]
+        return self.layout.box(self.bounds)
 
     @cached_property
     def bounded(self) -> bool:
@@ -58,8 +65,8 @@ class Posterior:
     def _indexed(self) -> list[tuple[int, Prior, bool]]:
         """Each prior with its coordinate, and whether that is a logarithm."""
         return [
-            (i, self.priors[name], i >= len(self.basis))
-            for i, name in enumerate(self.model.names)
+            (i, self.priors[name], name in self.layout.levels)
+            for name, i in self.layout.index.items()
             if name in self.priors
         ]
 
@@ -94,7 +101,7 @@ class Posterior:
             terms[self.model.names[i]] = term
         if self.model.population.size:
             key = "the population" if "population" in terms else "population"
-            terms[key] = self.model.population.log_prior(coordinates[len(self.model.names) :])
+            terms[key] = self.model.population.log_prior(coordinates[self.model.layout.population])
         return terms
 
     @property
@@ -117,15 +124,15 @@ class Posterior:
 
     def prior_derivatives(self, coordinates: Array) -> tuple[Array, Array]:
         """Return the log prior's gradient and minus its Hessian, along `directions`."""
-        named = len(self.model.names)
-        gradient, curvature = np.zeros(self.model.size), np.zeros((self.model.size,) * 2)
+        named, own, size = self.layout.named, self.layout.population, self.layout.size
+        gradient, curvature = np.zeros(size), np.zeros((size, size))
         slope, diagonal = self.named_prior_derivatives(coordinates)
-        directions = self.directions[:named, :named]
-        gradient[:named] = slope @ directions
-        curvature[:named, :named] = (directions.T * diagonal) @ directions
+        directions = self.directions[named, named]
+        gradient[named] = slope @ directions
+        curvature[named, named] = (directions.T * diagonal) @ directions
         if self.model.population.size:
-            gradient[named:], curvature[named:, named:] = prior_derivatives(
-                self.model.population, coordinates[named:]
+            gradient[own], curvature[own, own] = prior_derivatives(
+                self.model.population, coordinates[own]
             )
         return gradient, curvature
 

@@ -1,7 +1,7 @@
 """Populations: the law that the true inputs are drawn from."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import lgamma, log
 
@@ -73,6 +73,16 @@ class Population(PerRow):
     def log_unit(self) -> float:
         """The log density of a standard normal at 0, in the inputs' units."""
         return -sum(log(spread) + LOG_ROOT_2PI for spread in self.spread[: len(self.inputs)])
+
+    def of_rows(self, columns: Sequence[Array], scales: Sequence[Values]) -> "Population":
+        """Return the population for rows with these inputs, then covariates, and units of z."""
+        standard = [(v - c) / s for v, c, s in zip(columns, self.centre, self.spread, strict=False)]
+        return replace(
+            self,
+            offsets=tuple(standard[: len(self.inputs)]),
+            gains=tuple(scale / s for scale, s in zip(scales, self.spread, strict=False)),
+            covariates=tuple(standard[len(self.inputs) :]),
+        )
 
     def complete(self, parameters: Array) -> Array:
         return parameters if self.known is None else np.array(self.known)

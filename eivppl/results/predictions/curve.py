@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -10,12 +10,10 @@ import xarray as xr
 from eivppl.curves.base import Curve
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
+from eivppl.results.estimate import Estimate
 from eivppl.results.predictions.band import Band, in_blocks
 from eivppl.results.predictions.points import read_points
 from eivppl.results.uncertainty import check_level, multiplier
-
-if TYPE_CHECKING:
-    from eivppl.results.fit import Fit
 
 MOST_DRAWS, FEWEST_DRAWS, MOST_ITERATES = 8000, 1000, 200
 # Draws times points. Beyond it the draws are thinned, though never below the fewest.
@@ -38,14 +36,14 @@ class FittedCurve:
         Of shape (size, draws): the posterior's, or SEM's iterates if θ is not identified.
     """
 
-    fit: "Fit"
+    fit: Estimate
     curve: Curve
     draws: Array | None
 
     @classmethod
-    def of(cls, fit: "Fit", points: int, fewest: int = FEWEST_DRAWS) -> "FittedCurve":
+    def of(cls, fit: Estimate, points: int, fewest: int = FEWEST_DRAWS) -> "FittedCurve":
         curve = fit.problem.curve
-        if fit.draws is None or (curve.identified and not fit.is_posterior):
+        if fit.draws is None or (fit.model.meaningful and not fit.is_posterior):
             return cls(fit, curve, None)
         kept = fit.draws[:, fit.warmup :]
         most = min(max(BUDGET // points, fewest), MOST_DRAWS if fit.is_posterior else MOST_ITERATES)
@@ -89,21 +87,18 @@ class FittedCurve:
 
     def band(self, x: Sequence[Array], level: float) -> Band:
         if self.fit.is_posterior and self.draws is not None:
-            return Band.of_draws(self.by_draw(x), level, median=self.curve.identified)
+            return Band.of_draws(self.by_draw(x), level, median=bool(self.fit.model.meaningful))
         return Band.of_root(*self.spread(x), multiplier(level, self.fit.freedom))
 
 
-def on_response_scale(fit: "Fit", band: Band) -> Band:
+def on_response_scale(fit: Estimate, band: Band) -> Band:
     """Turn logits into probabilities, and the logarithms of mean counts into mean counts."""
-    channel = fit.model.outputs.channels[0]
-    if not channel.discrete:
-        return band
-    mean = channel.response(band.estimate)
-    return band.through(channel.response, mean * (1 - mean) if channel.family == "binary" else mean)
+    law = fit.problem.response
+    return band.through(law.mean, law.mean_slope(band.estimate)) if law.discrete else band
 
 
 @engine_conditions()
-def predict(fit: "Fit", x: Any, level: float, covariance: bool) -> xr.Dataset:
+def predict(fit: Estimate, x: Any, level: float, covariance: bool) -> xr.Dataset:
     level, points = check_level(level), read_points(fit, x, fit.problem.curve.inputs)
     fitted = FittedCurve.of(fit, points.rows)
 

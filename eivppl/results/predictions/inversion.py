@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 from scipy.optimize.elementwise import find_root
 
+from eivppl.model.laws.discrete import DiscreteLaw
 from eivppl.model.noise.channel import Channel
 from eivppl.numerics.arrays import Array, Indices
 from eivppl.numerics.gaussian import cholesky, dot, solve_lower, solve_upper
@@ -50,7 +51,14 @@ class Inversion:
     @cached_property
     def _targets(self) -> Array:
         observed = np.array([channel.observed for channel in self.channels])
-        return special.logit(observed) if self.channels[0].family == "binary" else observed
+        law = self.channels[0].family
+        return observed if law.has_spread else law.link(observed)
+
+    @cached_property
+    def _counted(self) -> list[DiscreteLaw]:
+        """The outputs' laws, if their noise depends on their mean."""
+        laws = [channel.complete_law(self.fitted.fit.estimates) for channel in self.channels]
+        return [law for law in laws if isinstance(law, DiscreteLaw) and law.has_spread]
 
     @cached_property
     def _sds(self) -> Array:
@@ -58,7 +66,7 @@ class Inversion:
         tails = np.array([[1 - self.level], [1 + self.level]]) / 2
         sds = np.zeros((2, *self._targets.shape))
         for j, channel in enumerate(self.channels):
-            if not channel.discrete:
+            if not channel.family.discrete:
                 ends = noise_quantile(channel, self.fitted.fit.estimates, tails)
                 sds[:, j] = np.abs(ends / special.ndtri(tails))
         return sds
@@ -68,9 +76,8 @@ class Inversion:
         fit = self.fitted.fit
         both = self._sds[:, :, rows]
         sds = np.where(f < self._targets[:, rows], *both) if sided else both.mean(axis=0)
-        if self.channels[0].family == "count":
-            scatters = [fit.estimates.get(channel.scatter or "", 0.0) for channel in self.channels]
-            sds = np.array([np.sqrt(m + (s * m) ** 2) for m, s in zip(f, scatters, strict=True)])
+        if self._counted:
+            sds = np.array([law.outcome_sd(m) for law, m in zip(self._counted, f, strict=True)])
         matrix = [[*[0 * sd] * j, sd**2] for j, sd in enumerate(sds)]
         if fit.model.outputs.with_outputs:
             errors = [channel.take(rows).noise_sd(fit.estimates) for channel in self.channels]
@@ -85,8 +92,8 @@ class Inversion:
     def _working(self, f: Array) -> tuple[Array, Array]:
         """Return the measured outputs' curves on the scale of their noise, and its slope."""
         f = f[self._outputs]
-        if self.channels[0].family == "count":
-            return np.exp(f), np.exp(f)
+        if self._counted:
+            return self._counted[0].mean(f), self._counted[0].mean_slope(f)
         logs = np.array([c.logarithmic for c in self.channels]).reshape(-1, *[1] * (f.ndim - 1))
         if not logs.any():
             return f, np.ones(f.shape)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +13,14 @@ from eivppl.model.noise.channel import Channel
 from eivppl.model.noise.outputs import OutputNoise
 from eivppl.model.noise.readings import Units
 from eivppl.model.options import Berkson
+from eivppl.model.parameters.layout import Layout
 from eivppl.model.population.mixture import Population
 from eivppl.model.population.moments import normal_population, true_covariance
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Values
+from eivppl.results.estimate import Estimate
 from eivppl.results.predictions.curve import FittedCurve
 from eivppl.results.predictions.points import Points, constant
-
-if TYPE_CHECKING:
-    from eivppl.results.fit import Fit
 
 # Stands for an sd of zero, which a chain of correlated errors would divide by.
 NO_NOISE = 1e-150
@@ -31,11 +30,11 @@ NO_NOISE = 1e-150
 class NewRows(Model):
     """A model in the fit's coordinates, even where a stated sd has replaced an estimated one."""
 
-    fitted_levels: tuple[str, ...] = ()
+    fitted: Layout
 
     @property
-    def levels(self) -> tuple[str, ...]:
-        return self.fitted_levels
+    def layout(self) -> Layout:
+        return self.fitted
 
 
 def new_rows(fitted: FittedCurve, points: Points, sx: Any, sy: Any, rho: Any) -> Model:
@@ -62,42 +61,30 @@ def new_rows(fitted: FittedCurve, points: Points, sx: Any, sy: Any, rho: Any) ->
     population = _population(fit)
     if population.inputs:
         names = [*(noisy[i] for i in population.inputs), *fit.problem.covariates]
-        standard = [
-            (read[name].observed - centre) / spread
-            for name, centre, spread in zip(
-                names, population.centre, population.spread, strict=False
-            )
+        # A set point says nothing about the population, which therefore does not pull it.
+        pulled = [
+            scales[i] * (not isinstance(_given(sx, noisy[i]), Berkson)) for i in population.inputs
         ]
-        gains = [
-            # A set point says nothing about the population, which therefore does not pull it.
-            scales[i] / spread * (not isinstance(_given(sx, noisy[i]), Berkson))
-            for i, spread in zip(population.inputs, population.spread, strict=False)
-        ]
-        population = replace(
-            population,
-            offsets=tuple(standard[: len(gains)]),
-            gains=tuple(gains),
-            covariates=tuple(standard[len(gains) :]),
-        )
+        population = population.of_rows([read[name].observed for name in names], pulled)
     noise = _correlated(points, rho, inputs, outputs)
-    return NewRows(latent, inputs, noise, population, np.arange(points.rows), fit.model.levels)
+    return NewRows(latent, inputs, noise, population, np.arange(points.rows), fit.model.layout)
 
 
 def _given(option: Any, name: str) -> Any:
     return option.get(name) if isinstance(option, Mapping) else option
 
 
-def _standardised(fit: "Fit", channel: Channel) -> tuple[Channel, Values]:
+def _standardised(fit: Estimate, channel: Channel) -> tuple[Channel, Values]:
     if channel.level is None:
         return assemble.standardised_input(channel, None)
     level = fit.estimates[channel.level]
     return replace(channel, observed=0.0, sd=1 / level), level
 
 
-def _population(fit: "Fit") -> Population:
+def _population(fit: Estimate) -> Population:
     """Return the fit's population or, for a correction that has none, one matched by moments."""
     stated = fit.problem.model.population
-    if fit.model.population.inputs or fit.resolved or fit.method == "naive":
+    if fit.model.population.inputs or fit.resolved or fit.ignores_input_noise:
         return fit.model.population
     if not stated.size:
         return stated
@@ -119,8 +106,8 @@ def _correlated(
         each = rho.values() if isinstance(rho, Mapping) else [rho]
         if not all(isinstance(value, str) and value in points.sources for value in each):
             rho = _constant_correlations(fit.model)
-    rows = np.arange(points.rows)
-    return assemble.output_noise(points.sources, Units(rows, rows, rows), rho, inputs, outputs)
+    units = Units.of_rows(np.arange(points.rows))
+    return assemble.output_noise(points.sources, units, rho, inputs, outputs)
 
 
 def _constant_correlations(model: Model) -> dict[tuple[str, str], float] | None:

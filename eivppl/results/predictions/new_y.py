@@ -2,27 +2,23 @@
 
 from dataclasses import dataclass, replace
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import expit, logit
 
 from eivppl.model.noise.channel import Channel
-from eivppl.model.noise.readings import pooled_level
 from eivppl.model.rows import Conditional, Model
 from eivppl.numerics.arrays import Array, total
 from eivppl.numerics.conditions import engine_conditions
 from eivppl.numerics.even import EvenGenerator
 from eivppl.numerics.gaussian import dot
+from eivppl.results.estimate import Estimate
 from eivppl.results.predictions.band import Band, correlations, in_blocks, quantiles
 from eivppl.results.predictions.curve import FittedCurve, on_response_scale, spaced
 from eivppl.results.predictions.new_rows import new_rows
 from eivppl.results.predictions.points import read_points
 from eivppl.results.uncertainty import check_level, multiplier
-
-if TYPE_CHECKING:
-    from eivppl.results.fit import Fit
 
 # Simulations for each point: as many as the budget allows, within these powers of two.
 FEWEST, MOST, BUDGET = 1024, 4096, 16_000_000
@@ -71,16 +67,6 @@ def _from_the_draws(model: Model, draws: Array) -> Array:
     for j, tilts in enumerate(conditional.outputs.tilts):
         f[j] += dot(tilts, z)
     return np.asarray(np.nan_to_num(f - f.mean(axis=1, keepdims=True)) / np.sqrt(f.shape[1]))
-
-
-def _absorbs_input_noise(fit: "Fit") -> bool:
-    """Say whether the fit's output noise is a residual sd, and so holds the inputs' noise too."""
-    if "linearised" in fit.method or fit.resolved is not None:
-        return False
-    channels = fit.model.outputs.channels
-    if channels[0].discrete:
-        return fit.method in ("naive", "regression-calibration")
-    return all(channel.level and not pooled_level(channel) for channel in channels)
 
 
 @dataclass(frozen=True)
@@ -137,7 +123,7 @@ def _simulate(
         shift, shared = _from_the_fit(fitted, model)
         f = f + shift[:, None]
         # A probability keeps the fit's uncertainty for its interval, and is not blurred by it.
-        if fit.problem.response != "binary":
+        if fit.problem.response.has_spread:
             errors = np.linalg.norm(shared, axis=1)[:, None]
             f += errors * rng.standard_normal((len(f), rng.count, 1))
     # As in the likelihood, no true input lies where the curve is undefined.
@@ -148,21 +134,21 @@ def _simulate(
     return _Simulations(conditional, z, np.where(defined, f, 0.0), weights / weights.sum(0), shared)
 
 
-def _probability(fit: "Fit", runs: _Simulations, level: float) -> Band:
-    chances = expit(runs.f)
-    chance = runs.mean(chances)
-    gain = np.nan_to_num(runs.mean(chances * (1 - chances)) / (chance * (1 - chance)), nan=1.0)
-    band = Band.of_root(logit(chance), runs.shared * gain[:, None], multiplier(level, inf))
+def _probability(fit: Estimate, runs: _Simulations, level: float) -> Band:
+    law = fit.problem.response
+    location = law.link(runs.mean(law.mean(runs.f)))
+    gain = np.nan_to_num(runs.mean(law.mean_slope(runs.f)) / law.mean_slope(location), nan=1.0)
+    band = Band.of_root(location, runs.shared * gain[:, None], multiplier(level, inf))
     return on_response_scale(fit, band)
 
 
-def _measurement(fit: "Fit", runs: _Simulations, level: float, rng: EvenGenerator) -> Band:
+def _measurement(fit: Estimate, runs: _Simulations, level: float, rng: EvenGenerator) -> Band:
     model = runs.conditional.model
     channels = model.outputs.channels
     y = np.array(runs.conditional.outputs.simulate(runs.f, runs.z, rng))
     lower, middle, upper = runs.quantiles(y, [(1 - level) / 2, 0.5, (1 + level) / 2])
-    if fit.problem.response == "count":
-        centre = gains = runs.mean(np.exp(runs.f))
+    if fit.problem.response.discrete:
+        centre = gains = runs.mean(fit.problem.response.mean(runs.f))
         lower, upper = np.floor(lower), np.ceil(upper)
     else:
         # The noise levels are held at their estimates, and Student's t makes up for that.
@@ -186,26 +172,25 @@ def _in_units(channels: tuple[Channel, ...], values: Array) -> Array:
 
 @engine_conditions()
 def predict_new_y(
-    fit: "Fit", x: Any, sx: Any, sy: Any, rho: Any, level: float, covariance: bool
+    fit: Estimate, x: Any, sx: Any, sy: Any, rho: Any, level: float, covariance: bool
 ) -> xr.Dataset:
     level, points = check_level(level), read_points(fit, x, fit.problem.curve.inputs)
     fitted = FittedCurve.of(fit, points.rows).lenient()
     model = new_rows(fitted, points, sx, sy, rho)
     # Each tail needs a few simulations of its own.
     wanted = max(min(BUDGET // points.rows, MOST), FEWEST, min(int(24 / (1 - level)), 1 << 18))
-    count, absorbed = 2 ** (wanted.bit_length() - 1), sy is None and _absorbs_input_noise(fit)
+    count, absorbed = 2 ** (wanted.bit_length() - 1), sy is None and fit.absorbs_input_noise
 
     def compute(rows: slice) -> Band:
         rng = EvenGenerator(count)
         runs = _simulate(fitted, model.take(rows), rng, absorbed)
-        if fit.problem.response == "binary":
+        if not fit.problem.response.has_spread:
             return _probability(fit, runs, level)
         return _measurement(fit, runs, level, rng)
 
     band, notes = in_blocks(compute, points.rows, count, covariance), []
     if absorbed and fit.problem.noisy_inputs:
         notes.append(f"{fit.method} assumes that the new readings are as noisy as those fitted.")
-    if fit.problem.response == "student-t":
-        nus = [channel.degrees(fit.estimates) for channel in model.outputs.channels]
-        band = replace(band, stderr=np.where(np.array(nus)[:, None] > 2, band.stderr, inf))
+    finite = [[c.complete_law(fit.estimates).has_variance] for c in model.outputs.channels]
+    band = replace(band, stderr=np.where(finite, band.stderr, inf))
     return points.label(band, "a new y from a reading", level, covariance, notes)

@@ -3,31 +3,30 @@
 import os
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import special
 
+from eivppl.arguments import check_names
 from eivppl.data import Table, read_table
 from eivppl.data.sources import Sources
 from eivppl.errors import InputError
-from eivppl.model.assemble import check_names
+from eivppl.model.laws.continuous import NORMAL
 from eivppl.model.noise.channel import Channel, Levels
+from eivppl.model.noise.readings import Reading, Units, first_measurements, read_noise
 from eivppl.model.options import Asymmetric, Berkson, Relative
 from eivppl.model.quantities import plain_noise
 from eivppl.numerics.arrays import Array, Values
+from eivppl.results.estimate import Estimate
 from eivppl.results.predictions.band import Band, labelled
-
-if TYPE_CHECKING:
-    from eivppl.results.fit import Fit
 
 
 @dataclass(frozen=True)
 class Points:
     """New values by name, in the data's units. `single` says that a bare number was given."""
 
-    fit: "Fit"
+    fit: Estimate
     sources: Sources
     columns: dict[str, Array]
     single: bool
@@ -70,33 +69,32 @@ class Points:
         return [self._channel(name, given.get(name), option) for name in names]
 
     def _channel(self, name: str, noise: Any, option: str) -> Channel:
-        fit, reading = self.fit, self.fit.problem.readings[name]
+        problem, stated = self.fit.problem, self.fit.problem.readings[name]
         # Only the fit's own model knows whether an output was given scatter.
-        fitted = (fit.problem.channels | {c.name: c for c in fit.model.outputs.channels})[name]
-        values = self.columns.get(name)
-        if fitted.logarithmic and values is not None:
-            self.sources.refuse(values <= 0, f"{name} has relative errors but is not positive")
-            values = np.log(values)
-        channel = Channel(
-            name,
-            0.0 if values is None else values,
-            1.0,
-            "normal" if fitted.family == "asymmetric" else fitted.family,
-            fitted.logarithmic,
-            scatter=fitted.scatter,
-            nu=fitted.nu,
+        fitted = (problem.channels | {c.name: c for c in self.fit.model.outputs.channels})[name]
+        family = problem.response if option == "sy" else NORMAL
+        if family.discrete and noise is not None:
+            raise InputError(f"a {family.name} response has no sy; leave it out")
+        reading = Reading(name, self.columns.get(name, np.ones(self.rows))[None])
+        if noise is None and (fitted.level or family.discrete):
+            # A method that has not estimated an sx leaves it where its prior put it.
+            unit = (
+                None
+                if fitted.level in self.fit.estimates
+                else problem.model.input_levels.get(fitted.level or "")
+            )
+            reading = read_noise(
+                self.sources, reading, Relative(unit) if stated.logarithmic else unit, option
+            )
+        else:
+            if noise is None:
+                noise = self._as_fitted(name, option, stated.sd, stated.upper_sd)
+            reading = self._stated(reading, noise, option, stated.logarithmic)
+        channel = first_measurements(
+            reading, Units.of_rows(np.arange(self.rows)), family, fitted.level
         )
-        if fitted.discrete:
-            if noise is not None:
-                raise InputError(f"a {fitted.family} response has no sy; leave it out")
-            return channel
-        if noise is None and fitted.level and fitted.level not in fit.estimates:
-            return replace(channel, sd=fit.problem.model.input_levels[fitted.level])
-        if noise is None and fitted.level:
-            return replace(channel, level=fitted.level)
-        if noise is None:
-            noise = self._as_fitted(name, option, reading.sd, reading.upper_sd)
-        return self._stated(channel, noise.sd if isinstance(noise, Berkson) else noise, option)
+        observed = channel.observed if name in self.columns else 0.0
+        return replace(channel, observed=observed, scatter=fitted.scatter, shapes=fitted.shapes)
 
     def _as_fitted(self, name: str, option: str, *sds: Array | None) -> Any:
         """Return the fit's own noise, if that was constant or its columns are here too."""
@@ -117,27 +115,27 @@ class Points:
         noise = constants[0] if len(constants) == 1 else Asymmetric(*constants)
         return Relative(noise) if problem.readings[name].logarithmic else noise
 
-    def _stated(self, channel: Channel, noise: Any, option: str) -> Channel:
-        name, relative = channel.name, isinstance(noise, Relative)
-        what = f"{option} (the sd of {name})"
+    def _stated(self, reading: Reading, noise: Any, option: str, logarithmic: bool) -> Reading:
+        """Read stated noise, and put it on the scale that the variable was fitted on."""
+        name, what = reading.name, f"{option} (the sd of {reading.name})"
         noise = plain_noise(self.sources, noise, self.sources.unit(name), what)
+        noise = noise.sd if isinstance(noise, Berkson) else noise
+        relative = isinstance(noise, Relative)
         noise = noise.sd if relative else noise
-        sides = [noise.lower, noise.upper] if isinstance(noise, Asymmetric) else [noise]
-        sds = [self.sources.per_row(side, what) for side in sides]
-        for sd in sds:
-            self.sources.refuse(sd < 0, f"{what} is negative")
-            self.sources.refuse((sd == 0) & (len(sds) > 1), f"{what} is zero on one side")
-        if channel.logarithmic and not relative and np.any(sds[0]):
+        reading = read_noise(
+            self.sources, reading, Relative(noise) if logarithmic else noise, option
+        )
+        if reading.sd is None:
+            raise InputError(f"{what} must be stated for new points, not left to be estimated")
+        if logarithmic and not relative and np.any(reading.sd):
             raise InputError(f"{name} was fitted with relative errors: give {option}=Relative(...)")
-        if relative and not channel.logarithmic:
-            if name not in self.columns:
-                raise InputError(f"{name} was fitted with absolute errors: give {option} as one")
-            sds = [sd * np.abs(self.columns[name]) for sd in sds]
-        if len(sds) == 1:
-            return replace(channel, sd=sds[0])
-        if channel.family != "normal":
-            raise InputError(f"{name} cannot have both asymmetric and {channel.family} errors")
-        return replace(channel, family="asymmetric", sd=sds[0], upper_sd=sds[1])
+        if logarithmic or not relative:
+            return reading
+        if name not in self.columns:
+            raise InputError(f"{name} was fitted with absolute errors: give {option} as one")
+        size = np.abs(self.columns[name])
+        upper = reading.upper_sd if reading.upper_sd is None else reading.upper_sd * size
+        return replace(reading, sd=reading.sd * size, upper_sd=upper)
 
 
 def constant(values: Values) -> float | None:
@@ -168,7 +166,7 @@ def _is_single(value: Any) -> bool:
     return not isinstance(value, Sized) or getattr(value, "ndim", None) == 0
 
 
-def read_points(fit: "Fit", data: Any, names: Sequence[str]) -> Points:
+def read_points(fit: Estimate, data: Any, names: Sequence[str]) -> Points:
     """Read the columns `names` from a table or, if there is one name, from numbers."""
     missing = fit.problem.options["missing"] if is_table(data) else None
     if not is_table(data):
@@ -183,15 +181,4 @@ def read_points(fit: "Fit", data: Any, names: Sequence[str]) -> Points:
 
 def noise_quantile(channel: Channel, levels: Levels, share: Values) -> Values:
     """Return a quantile of (true − measured) on the working scale, with any scatter."""
-    lower = channel.widened(channel.noise_sd(levels), levels)
-    if channel.family == "student-t":
-        return lower * special.stdtrit(channel.degrees(levels), share)
-    if channel.upper_sd is None:
-        return lower * special.ndtri(share)
-    upper = channel.widened(channel.upper_sd, levels)
-    below = lower / (lower + upper)
-    return np.where(
-        share < below,
-        lower * special.ndtri(share / (2 * below)),
-        -upper * special.ndtri((1 - share) / (2 - 2 * below)),
-    )
+    return -channel.complete_law(levels).error_quantile(1 - share)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from math import inf, sqrt
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,13 +11,11 @@ from scipy.special import ndtr
 from eivppl.model.noise.channel import Channel
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
+from eivppl.results.estimate import Estimate
 from eivppl.results.predictions.band import Band, correlations, in_blocks
 from eivppl.results.predictions.curve import FittedCurve, on_response_scale
 from eivppl.results.predictions.points import noise_quantile, read_points
 from eivppl.results.uncertainty import check_level, multiplier
-
-if TYPE_CHECKING:
-    from eivppl.results.fit import Fit
 
 # The three-point Gauss-Hermite rule: these have weight 1/6, and the reading itself the rest.
 HERMITE = np.array([-sqrt(3), sqrt(3)])
@@ -25,11 +23,11 @@ HERMITE = np.array([-sqrt(3), sqrt(3)])
 ACROSS = np.linspace(-1, 1, 12)
 
 
-def _freedom(fit: "Fit", channel: Channel) -> float:
+def _freedom(fit: Estimate, channel: Channel) -> float:
     """Return the degrees of freedom that an estimated sd is worth."""
     if channel.level is None:
         return inf
-    row = fit.root[fit.model.names.index(channel.level)]
+    row = fit.root[fit.model.layout.index[channel.level]]
     return max(0.5 / float(row @ row), 1.0) if row.any() else inf
 
 
@@ -46,7 +44,7 @@ def _widened(fitted: FittedCurve, x: list[Array], channels: list[Channel], level
         if not np.any(channel.sd):
             continue
         scores = np.concatenate([HERMITE, ACROSS * multiplier(level, _freedom(fit, channel))])
-        if channel.upper_sd is None:
+        if channel.gaussian:
             offsets = channel.noise_sd(fit.estimates) * scores[:, None]
         else:
             offsets = noise_quantile(channel, fit.estimates, ndtr(scores)[:, None])
@@ -67,7 +65,9 @@ def _widened(fitted: FittedCurve, x: list[Array], channels: list[Channel], level
 
 
 @engine_conditions()
-def predict_from_reading(fit: "Fit", x: Any, sx: Any, level: float, covariance: bool) -> xr.Dataset:
+def predict_from_reading(
+    fit: Estimate, x: Any, sx: Any, level: float, covariance: bool
+) -> xr.Dataset:
     inputs = fit.problem.curve.inputs
     level, points = check_level(level), read_points(fit, x, inputs)
     channels, fitted = points.channels(inputs, sx, "sx"), FittedCurve.of(fit, points.rows)

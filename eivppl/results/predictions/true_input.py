@@ -3,7 +3,7 @@
 For a straight line the interval is Fieller's.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,14 +12,12 @@ from eivppl.data import as_numbers, read_table
 from eivppl.errors import InputError
 from eivppl.numerics.arrays import Array, Indices
 from eivppl.numerics.conditions import engine_conditions
+from eivppl.results.estimate import Estimate
 from eivppl.results.predictions.band import COLUMNS, Band, check_covariance, in_blocks
 from eivppl.results.predictions.curve import FittedCurve
 from eivppl.results.predictions.inversion import Inversion
 from eivppl.results.predictions.points import Points, is_table, read_points
 from eivppl.results.uncertainty import check_level
-
-if TYPE_CHECKING:
-    from eivppl.results.fit import Fit
 
 # How far beyond the data the search goes on each side, as a share of their range.
 MARGIN = 0.5
@@ -27,7 +25,7 @@ MARGIN = 0.5
 EVALUATIONS, FEWEST_DRAWS = 25, 200
 
 
-def _unknown(fit: "Fit", name: str | None) -> str:
+def _unknown(fit: Estimate, name: str | None) -> str:
     inputs = fit.problem.curve.inputs
     choices = inputs if len(inputs) == 1 else fit.problem.noisy_inputs
     if name is None and len(choices) == 1:
@@ -37,7 +35,7 @@ def _unknown(fit: "Fit", name: str | None) -> str:
     return name
 
 
-def _search_range(fit: "Fit", name: str, within: Any) -> tuple[float, float]:
+def _search_range(fit: Estimate, name: str, within: Any) -> tuple[float, float]:
     channel = fit.problem.channels[name]
     if within is None:
         low, high = channel.observed.min(), channel.observed.max()
@@ -49,7 +47,7 @@ def _search_range(fit: "Fit", name: str, within: Any) -> tuple[float, float]:
     return float(ends[0]), float(ends[1])
 
 
-def _measured(fit: "Fit", y: Any, unknown: str) -> tuple[Points, list[str]]:
+def _measured(fit: Estimate, y: Any, unknown: str) -> tuple[Points, list[str]]:
     """Read the other inputs, and those of the outputs that were measured."""
     curve = fit.problem.curve
     outputs = list(curve.outputs)
@@ -61,13 +59,13 @@ def _measured(fit: "Fit", y: Any, unknown: str) -> tuple[Points, list[str]]:
     points = read_points(fit, y, [*outputs, *others])
     for name in outputs:
         values = points.columns[name]
-        if fit.problem.response == "binary":
+        if not fit.problem.response.has_spread:
             points.sources.refuse(
                 (values <= 0) | (values >= 1),
                 f"{name} is not between 0 and 1",
                 "One outcome cannot be inverted: give a probability, such as 0.5.",
             )
-        if fit.problem.response == "count":
+        elif fit.problem.response.discrete:
             points.sources.refuse(values < 0, f"{name} is a negative count")
     return points, outputs
 
@@ -109,7 +107,7 @@ def _candidates(band: Band, owner: Indices, counts: Array) -> dict[str, Array]:
 
 @engine_conditions()
 def predict_true_input(
-    fit: "Fit", y: Any, sy: Any, name: str | None, within: Any, level: float, covariance: bool
+    fit: Estimate, y: Any, sy: Any, name: str | None, within: Any, level: float, covariance: bool
 ) -> xr.Dataset:
     level, unknown = check_level(level), _unknown(fit, name)
     ends, (points, outputs) = _search_range(fit, unknown, within), _measured(fit, y, unknown)

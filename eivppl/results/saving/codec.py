@@ -13,7 +13,7 @@ from eivppl.errors import InputError
 from eivppl.model.options import OPTION_TYPES
 from eivppl.numerics.arrays import Array
 
-FORMAT, VERSION = "eivppl-fit", 1
+FORMAT, VERSION = "eivppl-fit", 2
 LONGEST_LIST = 100
 
 

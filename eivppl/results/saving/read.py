@@ -17,15 +17,20 @@ from eivppl.errors import InputError
 from eivppl.files import user_path
 from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.marginal.louis import Derivatives
-from eivppl.inference.optimiser import Point
+from eivppl.inference.marginal.posterior import Point
+from eivppl.inference.mode import Mode
 from eivppl.model.options import Mixture
 from eivppl.model.parameters.posterior import Posterior
+from eivppl.model.parameters.valley import Valley
 from eivppl.model.population.mixture import Population
-from eivppl.model.problem import Problem
+from eivppl.model.problem import Problem, Shared
 from eivppl.model.rows import Model
 from eivppl.results.fit import Fit
+from eivppl.results.saving import format_1
 from eivppl.results.saving.absent import AbsentCurve
 from eivppl.results.saving.codec import FORMAT, VERSION, decode
+from eivppl.results.saving.write import DERIVATIVE_FIELDS, FIT_FIELDS, POINT_FIELDS
+from eivppl.results.uncertainty import Draws, Profile, Wald
 
 DAMAGE = (
     ArithmeticError,
@@ -80,7 +85,7 @@ def _open(path: str | PathLike[str]) -> xr.DataTree:
     try:
         with file, xr.open_datatree(file, engine="h5netcdf", phony_dims="sort") as tree:
             ours, version = tree.attrs.get("format") == FORMAT, tree.attrs.get("format_version", 0)
-            if ours and version == VERSION:
+            if ours and version in range(1, VERSION + 1):
                 return tree.load()
             newer = ours and version > VERSION
     except DAMAGE as error:
@@ -99,22 +104,33 @@ def _rebuild(tree: xr.DataTree, curve: Curve) -> Fit:
     data = table_from_object(record["columns"], record.get("units"))
     data.saved = True
     problem = Problem(curve, data, **record["options"])
+    if tree.attrs["format_version"] == 1:
+        record = format_1.upgrade(record, problem)
     model, saved = _model(problem, record["model"]), record["fit"]
     if model.names != record["model"]["names"] or saved["coordinates"].shape != (model.size,):
         raise ValueError("its estimates do not match its model")
     if record["resolved"] is not None:
-        problem.resolved = _resolved(model, **record["resolved"])
+        problem.shared |= _shared(problem, model, record["resolved"], record["mode"])
     ends = np.stack([table["lower"], table["upper"]], axis=-1).tolist()
     intervals = {
         level: dict(zip(model.names, map(tuple, pairs), strict=True))
         for level, pairs in zip(table["level"].values.tolist(), ends, strict=True)
     }
-    fit = Fit(problem, model, resolved=problem.resolved, known_intervals=intervals, **saved)
-    # What would take the curve to work out again.
-    vars(fit)["restored"] = tree["restored"].to_dataset().drop_encoding()
+    uncertainty = _uncertainty(problem, model, saved)
+    iterates = None if isinstance(uncertainty, Draws) else saved["draws"]
+    details = {name: saved[name] for name in FIT_FIELDS}
+    fit = Fit(problem, uncertainty, problem.known("resolved"), iterates, **details)
+    fit.known.update(intervals=intervals, restored=tree["restored"].to_dataset().drop_encoding())
     if record["chains"] is not None:
-        vars(fit)["chains"] = record["chains"]
+        fit.known["chains"] = record["chains"]
     return fit
+
+
+def _uncertainty(problem: Problem, model: Model, saved: dict[str, Any]) -> Wald:
+    common, kind = (model, saved["coordinates"], saved["root"]), saved["interval_kind"]
+    if kind == Draws.kind:
+        return Draws(*common, saved["draws"])
+    return Profile(*common, problem.shared["mode"].value) if kind == Profile.kind else Wald(*common)
 
 
 def _model(problem: Problem, saved: dict[str, Any]) -> Model:
@@ -140,9 +156,19 @@ def _model(problem: Problem, saved: dict[str, Any]) -> Model:
     return replace(model, inputs=inputs, outputs=outputs, population=population)
 
 
-def _resolved(model: Model, posterior: Any, point: Any, derivatives: Any, **rest: Any) -> Resolved:
-    return Resolved(
-        Posterior(model, **posterior),
-        Point(derivatives=Derivatives(**derivatives), **point),
-        **rest,
-    )
+def _shared(
+    problem: Problem, model: Model, resolved: dict[str, Any], mode: dict[str, Any] | None
+) -> dict[str, Shared]:
+    """Return the problem's posterior and, if it had been found, its mode."""
+
+    def posterior(saved: dict[str, Any]) -> Posterior:
+        valley = Valley(model, saved["theta"], saved["basis"])
+        return Posterior(model, resolved["priors"], problem.constraints.bounds, valley)
+
+    chosen = Resolved(posterior(resolved), resolved["start"], resolved["near"], resolved["effort"])
+    if mode is None:
+        return {"resolved": Shared(chosen)}
+    derivatives = Derivatives(**{name: mode[name] for name in DERIVATIVE_FIELDS})
+    point = Point(derivatives=derivatives, **{name: mode[name] for name in POINT_FIELDS})
+    found = Mode(posterior(mode), point, mode["effort"], mode["exact"], mode["unidentified"])
+    return {"resolved": Shared(chosen), "mode": Shared(found)}

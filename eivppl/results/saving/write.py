@@ -13,28 +13,23 @@ from eivppl.curves.saving import describe_curve
 from eivppl.data.names import tidy
 from eivppl.files import check_writable, write_netcdf
 from eivppl.inference.choice.resolved import Resolved
+from eivppl.inference.mode import Mode
+from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.problem import Problem
-from eivppl.results.fit import Fit
+from eivppl.results.estimate import Estimate
+from eivppl.results.restored import restored
 from eivppl.results.saving.absent import AbsentCurve
 from eivppl.results.saving.codec import FORMAT, VERSION, Encoder
 
 USUAL_LEVELS = (0.68, 0.9, 0.95, 0.99)
 # Named one by one, so that a change to the classes does not change the format unnoticed.
 FIT_FIELDS = (
-    *("coordinates", "root", "draws", "warmup", "interval_kind", "offsets", "acceptance"),
+    *("warmup", "offsets", "acceptance", "ignores_input_noise", "absorbs_input_noise", "extended"),
     *("log_likelihood", "statistics", "diagnostics", "notes", "failure", "method", "seed"),
     *("seconds", "evaluations"),
 )
-RESOLVED_FIELDS = ("start", "effort", "exact", "tangled", "notes", "seconds", "evaluations")
-POINT_FIELDS = (
-    "coordinates",
-    "value",
-    "log_likelihood",
-    "error",
-    "converged",
-    "held",
-    "iterations",
-)
+POINT_FIELDS = ("coordinates", "value", "log_likelihood", "error", "converged")
+DERIVATIVE_FIELDS = ("gradient", "information", "metric")
 
 
 def _fields(record: Any, names: tuple[str, ...]) -> dict[str, Any]:
@@ -62,16 +57,22 @@ def _options(problem: Problem) -> dict[str, Any]:
     return options | {name: labels(options[name]) for name in ("limit", "group")}
 
 
+def _valley(posterior: Posterior) -> dict[str, Any]:
+    return {"basis": posterior.basis, "theta": posterior.valley.theta}
+
+
 def _resolved(resolved: Resolved) -> dict[str, Any]:
-    return _fields(resolved, RESOLVED_FIELDS) | {
-        "posterior": _fields(resolved.posterior, ("priors", "bounds", "basis")),
-        "point": _fields(resolved.point, POINT_FIELDS),
-        "derivatives": _fields(resolved.point.derivatives, ("gradient", "information", "metric")),
-    }
+    own = _fields(resolved, ("start", "near", "effort"))
+    return own | _valley(resolved.posterior) | {"priors": resolved.posterior.priors}
 
 
-def _estimates(fit: Fit) -> xr.Dataset:
-    levels = sorted({*USUAL_LEVELS, *fit.known_intervals})
+def _mode(mode: Mode) -> dict[str, Any]:
+    point = _fields(mode.point, POINT_FIELDS) | _fields(mode.point.derivatives, DERIVATIVE_FIELDS)
+    return point | _valley(mode.posterior) | _fields(mode, ("effort", "exact", "unidentified"))
+
+
+def _estimates(fit: Estimate) -> xr.Dataset:
+    levels = sorted({*USUAL_LEVELS, *fit.known.get("intervals", ())})
     ends = np.array([list(fit.interval(level).values()) for level in levels])
     return xr.Dataset(
         {
@@ -85,7 +86,7 @@ def _estimates(fit: Fit) -> xr.Dataset:
     )
 
 
-def save(fit: Fit, path: str | PathLike[str]) -> None:
+def save(fit: Estimate, path: str | PathLike[str]) -> None:
     check_writable(path)
     problem, model, encode = fit.problem, fit.model, Encoder()
     curve, population, sources = problem.curve, model.population, problem.sources
@@ -105,9 +106,10 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
             if population.inputs
             else None,
         },
-        "fit": _fields(fit, FIT_FIELDS),
+        "fit": _fields(fit, ("coordinates", "root", "draws", "interval_kind", *FIT_FIELDS)),
         "resolved": fit.resolved and _resolved(fit.resolved),
-        "chains": None if curve.identified else fit.chains,
+        "mode": fit.resolved and (mode := problem.known("mode")) and _mode(mode),
+        "chains": None if model.meaningful else fit.chains,
     }
     attrs = {
         "format": FORMAT,
@@ -116,6 +118,6 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
         "curve": json.dumps(description),
         "record": json.dumps({name: encode(part) for name, part in record.items()}),
     }
-    groups = {"estimates": _estimates(fit), "restored": fit.restored, "arrays": encode.arrays}
+    groups = {"estimates": _estimates(fit), "restored": restored(fit), "arrays": encode.arrays}
     tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
     write_netcdf(tree, path)

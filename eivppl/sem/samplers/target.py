@@ -9,7 +9,7 @@ import numpy as np
 from eivppl.model.laplace import conditional_mode
 from eivppl.model.rows import Conditional
 from eivppl.numerics.arrays import Array, Indices, Values, total
-from eivppl.numerics.gaussian import Gaussian, GaussianSum, dot
+from eivppl.numerics.gaussian import Gaussian, GaussianSum
 
 MODE_STEPS = 12
 
@@ -85,12 +85,7 @@ class Target:
 
     def gradient(self, z: Array) -> Array:
         """Return the gradient of `log_density`, with the shape of z."""
-        conditional, outputs = self.conditional, self.conditional.outputs
-        f, slopes = conditional.model.curve.slopes(z, conditional.theta)
-        locations = outputs.locate(f, z)
-        scores = [law.score(locations[j]) for j, law in enumerate(outputs.laws)]
-        sides = zip(conditional.input_gradient(z), outputs.slopes(slopes), strict=True)
-        return np.array([own + dot(scores, column) for own, column in sides])
+        return self.conditional.gradient(self.conditional.terms(z, in_z=True))
 
     @cached_property
     def linearisation(self) -> Gaussian:

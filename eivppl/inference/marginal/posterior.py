@@ -1,0 +1,76 @@
+"""The log posterior with the true inputs integrated out: its values and its derivatives."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from eivppl.inference.marginal.likelihood import Likelihood
+from eivppl.inference.marginal.louis import Derivatives, louis, untwisted
+from eivppl.model.parameters.posterior import Posterior
+from eivppl.model.rows import Model
+from eivppl.numerics.arrays import Array
+
+
+@dataclass(frozen=True)
+class Point:
+    """The log posterior at some coordinates, with derivatives along the posterior's directions.
+
+    Attributes
+    ----------
+    error : float
+        The largest estimated relative error of any row's integral.
+    converged : bool
+        Whether `maximise` has found this to be the mode.
+    """
+
+    coordinates: Array
+    value: float
+    log_likelihood: float
+    derivatives: Derivatives
+    error: float = 0.0
+    converged: bool = False
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """A posterior, and the integrals over its rows."""
+
+    posterior: Posterior
+    likelihood: Likelihood
+
+    @property
+    def model(self) -> Model:
+        return self.posterior.model
+
+    def like(self, model: Model) -> "Marginal":
+        """Return the same for another model of the same rows, starting from these integrals."""
+        return Marginal(replace(self.posterior, model=model), self.likelihood.like(model))
+
+    @np.errstate(all="ignore")
+    def at(
+        self, coordinates: Array, fine: bool = False, curved: bool = False, worth: float = -np.inf
+    ) -> Point:
+        """Evaluate the log posterior, and its derivatives unless it is plainly not above `worth`.
+
+        `fine` makes the integrals good enough to report. Without `curved` the information leaves
+        out the curve's second derivatives, as in Gauss-Newton.
+        """
+        posterior, theta = self.posterior, self.model.layout.theta
+        gradient, curvature = posterior.prior_derivatives(coordinates)
+        metric = np.zeros_like(curvature)
+        metric[theta, theta] = np.diag(np.abs(curvature[theta, theta].diagonal()))
+        derivatives, twist = Derivatives(gradient, curvature, metric), np.zeros((theta.stop,) * 3)
+        log_prior, log_likelihood, error = float(posterior.log_prior(coordinates)), 0.0, 0.0
+        for conditional, rule in self.likelihood.blocks(coordinates, fine):
+            log_likelihood += float((rule.log_integral + conditional.log_remainder).sum())
+            error = max(error, float(np.max(rule.error)))
+            whole = conditional.model.rows == self.model.rows
+            if not log_likelihood > (worth - log_prior if whole else -np.inf):
+                return Point(coordinates, -np.inf, -np.inf, derivatives)
+            block, more = louis(rule.spread(conditional), rule, posterior.basis, curved)
+            derivatives, twist = derivatives + block, twist + more
+        if not np.isfinite(derivatives.information.sum() + log_prior):
+            return Point(coordinates, -np.inf, -np.inf, derivatives)
+        if twist.any():
+            derivatives = untwisted(derivatives, twist)
+        return Point(coordinates, log_likelihood + log_prior, log_likelihood, derivatives, error)

@@ -1,0 +1,27 @@
+"""The default method."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from eivppl.arguments import Progress
+from eivppl.inference.estimator import posterior_mode
+from eivppl.methods.base import Method
+from eivppl.methods.quadrature import Quadrature
+from eivppl.methods.sem import SEM
+from eivppl.model.problem import Problem
+from eivppl.results.fit import Fit
+
+
+@dataclass(frozen=True)
+class Auto(Method):
+    """Quadrature where its integrals pass their error check, and otherwise stochastic EM."""
+
+    exactness = Quadrature.exactness
+
+    def choose(self, problem: Problem) -> Method:
+        return Quadrature() if posterior_mode(problem).exact else SEM()
+
+    def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
+        chosen = self.choose(problem)
+        return replace(chosen.run(problem, rng, progress), method=chosen.name)

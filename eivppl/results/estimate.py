@@ -1,0 +1,170 @@
+"""The numbers that a method arrives at."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from eivppl.errors import InputError
+from eivppl.inference.choice.resolved import Resolved
+from eivppl.inference.diagnostics import watched
+from eivppl.inference.marginal.likelihood import Likelihood, choose_effort
+from eivppl.model.problem import Problem
+from eivppl.model.rows import Model
+from eivppl.numerics.arrays import Array
+from eivppl.numerics.conditions import engine_conditions
+from eivppl.results.population import FittedPopulation
+from eivppl.results.uncertainty import Draws, Wald, check_level
+
+type Intervals = dict[str, tuple[float, float]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate:
+    """Estimates with their uncertainty, and how they were reached.
+
+    Attributes
+    ----------
+    uncertainty : Wald, Profile or Draws
+        The estimate in its model's coordinates, and how its intervals are found.
+    resolved : Resolved or None
+        The posterior, for the methods that have one.
+    iterates : array or None
+        SEM's, of shape (chain, draw, size), of which the first `warmup` were not averaged.
+    offsets : array or None
+        The mean and sd of each row's z, (2, noisy inputs, rows), if the method worked them out.
+    acceptance : array or None
+        The share of proposals that each row accepted.
+    ignores_input_noise : bool
+        Whether the curve is one of the measured inputs, and not of the true ones.
+    absorbs_input_noise : bool
+        Whether the outputs' noise, as fitted, holds what the inputs' noise adds to it.
+    extended : bool
+        Whether the user added to the problem's posterior.
+    failure : str or None
+        Why the result is not to be trusted. Such a fit is found only in `FitError.partial`.
+    seconds, evaluations
+        The time taken, automatic choices included, and the points that the curve was evaluated at.
+    """
+
+    problem: Problem
+    uncertainty: Wald
+    resolved: Resolved | None = None
+    iterates: Array | None = None
+    warmup: int = 0
+    offsets: Array | None = None
+    acceptance: Array | None = None
+    ignores_input_noise: bool = False
+    absorbs_input_noise: bool = False
+    extended: bool = False
+    log_likelihood: float | None = None
+    statistics: dict[str, float] = field(default_factory=dict)
+    diagnostics: dict[str, dict[str, float]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    failure: str | None = None
+    method: str = ""
+    seed: int | None = None
+    seconds: float = 0.0
+    evaluations: int = 0
+    # What takes the curve to work out, and is therefore kept, and saved with the fit.
+    known: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def model(self) -> Model:
+        return self.uncertainty.model
+
+    @property
+    def coordinates(self) -> Array:
+        return self.uncertainty.coordinates
+
+    @property
+    def root(self) -> Array:
+        return self.uncertainty.root
+
+    @property
+    def interval_kind(self) -> str:
+        """One of profile, posterior and wald."""
+        return self.uncertainty.kind
+
+    @property
+    def is_posterior(self) -> bool:
+        return isinstance(self.uncertainty, Draws)
+
+    @property
+    def draws(self) -> Array | None:
+        """Posterior draws or SEM's iterates, of shape (chain, draw, size)."""
+        return self.uncertainty.draws if isinstance(self.uncertainty, Draws) else self.iterates
+
+    @property
+    def converged(self) -> bool:
+        return self.failure is None
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The curve's free parameters. `estimates` also holds the estimated noise levels."""
+        return self.model.layout.parameters
+
+    @cached_property
+    def estimates(self) -> dict[str, float]:
+        """The mode, or the median where there are posterior draws."""
+        values = self.model.layout.natural(self.coordinates)
+        return {name: float(value) for name, value in values.items()}
+
+    @cached_property
+    def covariance(self) -> Array:
+        """The covariance of `estimates`, in their order."""
+        return self.uncertainty.covariance()
+
+    @cached_property
+    def stderr(self) -> dict[str, float]:
+        """Standard errors from the observed information, or posterior sds."""
+        errors = np.sqrt(self.covariance.diagonal()).tolist()
+        return dict(zip(self.estimates, errors, strict=True))
+
+    @property
+    def stderr_scaled_by_chi_square(self) -> dict[str, float]:
+        """For `naive` and `odr`: the errors if the stated sds are only relative weights."""
+        if "reduced_chi_square" not in self.statistics:
+            raise InputError(f"{self.method} has no chi-square here; naive and odr do")
+        scale = self.statistics["reduced_chi_square"] ** 0.5
+        return {name: self.stderr[name] * scale for name in self.parameters}
+
+    @property
+    def freedom(self) -> float:
+        """Degrees of freedom for the output noise if it was estimated, otherwise infinity."""
+        return self.model.freedom
+
+    def interval(self, level: float = 0.95) -> Intervals:
+        """Return (lower, upper) for each estimate, of the kind that `interval_kind` names."""
+        level, known = check_level(level), self.known.setdefault("intervals", {})
+        if level not in known:
+            with engine_conditions():
+                ends = self.model.layout.natural(self.uncertainty.limits(level))
+            bounds = self.problem.constraints.bounds
+            known[level] = {
+                name: tuple(pair.clip(*bounds.get(name, (-inf, inf))).tolist())
+                for name, pair in ends.items()
+            }
+        return dict(known[level])
+
+    @property
+    def chains(self) -> dict[str, Array] | None:
+        """What convergence is judged on, each (chain, draw), with SEM's warm-up included."""
+        if self.draws is not None and "chains" not in self.known:
+            self.known["chains"] = watched(self.model, self.draws)
+        return self.known.get("chains")
+
+    @cached_property
+    def population(self) -> FittedPopulation | None:
+        """The law of the true inputs, or None where it is flat."""
+        if not self.model.population.inputs:
+            return None
+        return FittedPopulation.of(self.model, self.coordinates)
+
+    def likelihood(self) -> Likelihood:
+        """Return the integrals over the rows, by the rule that suits this estimate."""
+        mode = self.resolved and self.problem.known("mode")
+        effort = mode.effort if mode else choose_effort(self.model, self.coordinates)[0]
+        return Likelihood(self.model, effort)
