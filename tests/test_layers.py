@@ -39,10 +39,11 @@ def imports():
         for node in ast.walk(tree):
             if isinstance(node, ast.Import):
                 yield from ((name, alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                if not (node in showing and node.module.startswith("eivppl.report")):
-                    for member in (f"{node.module}.{alias.name}" for alias in node.names):
-                        yield name, member if member in MODULES else node.module
+            elif isinstance(node, ast.ImportFrom) and not (
+                node in showing and node.module.startswith("eivppl.report")
+            ):
+                for member in (f"{node.module}.{alias.name}" for alias in node.names):
+                    yield name, member if member in MODULES else node.module
 
 
 def height(module):

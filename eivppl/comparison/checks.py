@@ -19,7 +19,6 @@ from eivppl.numerics.quiet import ignoring_warnings
 from eivppl.results.datatree import safe_names
 from eivppl.results.fit import Fit
 from eivppl.results.pointwise import pointwise_log_likelihood
-from eivppl.results.uncertainty import Draws
 
 MOST_ROWS = 2_000
 SENSITIVITY_DRAWS = 1_000
@@ -120,7 +119,7 @@ def prior_sensitivity(fit: Fit) -> dict[str, dict[str, Any]]:
         raise InputError("the priors are flat, so there is nothing to scale")
     flat = fit.draws.reshape(-1, fit.model.size)
     draws = flat[:: max(len(flat) // SENSITIVITY_DRAWS, 1)]
-    thinned = replace(fit, uncertainty=Draws(fit.model, fit.coordinates, fit.root, draws[None]))
+    thinned = replace(fit, draws=draws[None])
     series = thinned.chains or {}
     names = [name for name in series if not is_of_population(name)]
     # Priors are stated for the noise levels, not their logarithms, so take out the Jacobian.

@@ -10,12 +10,12 @@ from time import perf_counter
 from typing import Any, Literal
 
 from eivppl.arguments import Progress, settled_seed
+from eivppl.comparison.quantities import Quantity, quantities
 from eivppl.errors import FitError, InputError
 from eivppl.methods.base import Method
 from eivppl.methods.registry import make_method
 from eivppl.model.problem import Problem
 from eivppl.results.fit import Fit
-from eivppl.study.quantities import Quantity, quantities
 
 type Methods = Iterable[str | Method] | Mapping[str, str | Method] | str | Method
 type Watcher = Callable[[str], AbstractContextManager[Progress | None]]
@@ -81,9 +81,11 @@ class Comparison:
     @cached_property
     def reference(self) -> str | None:
         """The name of the converged method that approximates least: nuts, if it is there."""
-        methods = {name: self.outcomes[name].method for name in self.fits}
-        ranks = {name: method.exactness for name, method in methods.items() if method}
-        return max(ranks, key=ranks.__getitem__, default=None)
+        return max(
+            self.fits,
+            key=lambda name: (self.outcomes[name].method or Method).exactness,
+            default=None,
+        )
 
     @cached_property
     def quantities(self) -> dict[str, dict[str, Quantity]]:

@@ -11,8 +11,8 @@ from eivppl.inference.optimiser import advance, local_model, maximise
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.numerics.arrays import Array
 
-# A correction shorter than this, in standard errors, is trusted without another look.
-TRUSTED = 0.25
+# A last step is taken on trust if its likely error is under this, in standard errors.
+TRUSTED = 0.02
 MOST_STEPS = 40
 
 
@@ -103,7 +103,7 @@ def profile_limit(
         level = Level(function, centre + side * distance, posterior, root)
         step = posterior.valley.bend(origin, tangent * (level.target - reached), held)
         start = level.onto((origin + step).clip(*posterior.box))
-        point, value, slope = _on_profile(marginal, level, start, origin)
+        point, value, slope, doubt = _on_profile(marginal, level, start, origin)
         height = np.sqrt(2 * max(mode.point.value - value, 0.0))
         if height < depth:
             if distance == max(stops):
@@ -117,9 +117,12 @@ def profile_limit(
             return centre + side * inside, False
         else:
             outside = distance
-        falling = -side * slope
-        proposal = distance + (depth - height) * height / falling if falling > 0 else np.nan
-        if abs(depth - height) < TRUSTED and 0.5 * distance < proposal < 1.5 * distance:
+        # The distance for each unit of height: the standard error at the mode, and `pace` here.
+        pace, left = height / (-side * slope) if side * slope < 0 else np.nan, depth - height
+        second_order = (2 * pace + error - 3 * distance / height) / height * left**2
+        proposal = distance + pace * left
+        if abs(left) < 0.5 and abs(second_order) + doubt * pace / (4 * height) < TRUSTED * error:
+            proposal += second_order
             return centre + side * proposal, proposal < max(stops)
         if outside - inside < 1e-3 * inside:
             break
@@ -136,9 +139,9 @@ def profile_limit(
 
 def _on_profile(
     marginal: Marginal, level: Level, start: Array, origin: Array
-) -> tuple[Array | None, float, float]:
-    """Maximise on a level. Return the point if it is found, the profile and its slope."""
-    posterior, lost = marginal.posterior, (None, -np.inf, np.nan)
+) -> tuple[Array | None, float, float, float]:
+    """Maximise on a level. Return the point if found, the profile, its slope and the gain unseen."""
+    posterior, lost = marginal.posterior, (None, -np.inf, np.nan, np.nan)
     if np.isnan(start).any():
         return lost
     point = marginal.at(start)
@@ -160,6 +163,6 @@ def _on_profile(
     )
     slope = float(shares[0][0] / lengths[0])
     if quadratic.gain >= 1:
-        return None, point.value, slope
+        return None, point.value, slope, gain
     found = advance(posterior, point.coordinates, step, quadratic.held, level)
-    return (None if np.isnan(found).any() else found), point.value + gain, slope
+    return (None if np.isnan(found).any() else found), point.value + gain, slope, gain

@@ -11,7 +11,6 @@ from eivppl.errors import FitError, InputError
 from eivppl.model.population.mixture import Population
 from eivppl.model.problem import Problem
 from eivppl.results.fit import Fit
-from eivppl.results.uncertainty import Wald
 
 
 def fit_from_estimates(problem: Problem, estimates: Mapping[str, float], covariance: Any) -> Fit:
@@ -41,5 +40,5 @@ def fit_from_estimates(problem: Problem, estimates: Mapping[str, float], covaria
         raise FitError("the covariance is not positive semi-definite")
     root = scale[:, None] * axes * np.sqrt(spread.clip(0))
     coordinates = model.layout.coordinates(dict(zip(model.names, values, strict=True)))
-    uncertainty = Wald(model, coordinates, root / model.layout.gains(coordinates)[:, None])
-    return Fit(problem, uncertainty, absorbs_input_noise=model.outputs.residual_noise)
+    root /= model.layout.gains(coordinates)[:, None]
+    return Fit(problem, model, coordinates, root, absorbs_input_noise=model.outputs.residual_noise)

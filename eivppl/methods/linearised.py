@@ -71,9 +71,8 @@ class Linearised(Method):
             fit,
             problem=problem,
             # Predictions are about the curve itself, not its tangents.
-            uncertainty=Wald(
-                replace(fit.model, curve=problem.model.curve), fit.coordinates, fit.root
-            ),
+            model=replace(fit.model, curve=problem.model.curve),
+            interval_kind=Wald.kind,
             resolved=None,
             notes=tuple(notes),
             offsets=mode.likelihood().moments(fit.coordinates),

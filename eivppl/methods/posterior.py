@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from eivppl.inference.choice.resolve import resolve
 from eivppl.inference.diagnostics import diagnose, watched
 from eivppl.inference.mode import Mode
@@ -24,11 +26,13 @@ def mode_fit(problem: Problem, mode: Mode) -> Fit:
         for channel in model.outputs.channels:
             if channel.level and values[channel.level] < 1e-8 * channel.spread:
                 failure = f"the curve fits {channel.name} exactly, so its noise is unknown; give sy"
-    estimate = model, mode.coordinates, mode.root
     return Fit(
         problem,
-        Profile(*estimate, mode) if model.policy.profiles and not failure else Wald(*estimate),
+        model,
+        mode.coordinates,
+        mode.root,
         resolve(problem),
+        interval_kind=Profile.kind if model.policy.profiles and not failure else Wald.kind,
         log_likelihood=mode.point.log_likelihood,
         failure=failure,
     )
@@ -47,10 +51,16 @@ def tilted(problem: Problem, mode: Mode) -> str | None:
 
 def posterior_fit(problem: Problem, mode: Mode, draws: Array, **details: Any) -> Fit:
     """Return the fit for posterior draws of shape (chain, draw, size)."""
+    flat = draws.reshape(-1, draws.shape[-1])
+    centred = (flat - flat.mean(axis=0)) / np.sqrt(len(flat) - 1)
     return Fit(
         problem,
-        Draws.of(mode.model, draws),
+        mode.model,
+        mode.model.centre_of(flat, np.median(flat, axis=0)),
+        np.linalg.qr(centred, mode="r").T,
         resolve(problem),
+        draws,
+        interval_kind=Draws.kind,
         log_likelihood=mode.point.log_likelihood,
         diagnostics=diagnose(watched(mode.model, draws)),
         **details,

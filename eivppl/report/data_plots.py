@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from eivppl.comparison.quantities import curve_band
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array, Indices
 from eivppl.report.figures import (
@@ -23,7 +24,6 @@ from eivppl.report.figures import (
 )
 from eivppl.report.page import Image
 from eivppl.results.fit import Fit
-from eivppl.study.quantities import curve_band
 
 MOST_POINTS = 2_000
 MOST_BARS = 400

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from eivppl.comparison.methods import Comparison, Outcome, attempt
+from eivppl.comparison.quantities import Quantity
 from eivppl.methods.naive import Naive
 from eivppl.report import estimates, sections
 from eivppl.report.chains import convergence_section
@@ -12,7 +13,6 @@ from eivppl.report.figures import figure_style, method_colours
 from eivppl.report.page import Bullets, Page, Section, Table, number, number_beside
 from eivppl.results import display
 from eivppl.results.fit import Fit
-from eivppl.study.quantities import Quantity
 from eivppl.wording import sentence
 
 

@@ -10,13 +10,14 @@ import numpy as np
 from eivppl.errors import InputError
 from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.diagnostics import watched
+from eivppl.inference.estimator import posterior_mode
 from eivppl.inference.marginal.likelihood import Likelihood, choose_effort
 from eivppl.model.problem import Problem
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
 from eivppl.results.population import FittedPopulation
-from eivppl.results.uncertainty import Draws, Wald, check_level
+from eivppl.results.uncertainty import Draws, Profile, Wald, check_level
 
 type Intervals = dict[str, tuple[float, float]]
 
@@ -27,12 +28,18 @@ class Estimate:
 
     Attributes
     ----------
-    uncertainty : Wald, Profile or Draws
-        The estimate in its model's coordinates, and how its intervals are found.
+    model : Model
+        What `coordinates`, `root` and `draws` refer to.
+    coordinates : array
+        The estimate, as `model.layout` arranges it.
+    root : array
+        A square root of its covariance, of shape (size, any).
     resolved : Resolved or None
         The posterior, for the methods that have one.
-    iterates : array or None
-        SEM's, of shape (chain, draw, size), of which the first `warmup` were not averaged.
+    draws : array or None
+        Of shape (chain, draw, size): posterior draws if `is_posterior`, else SEM's iterates, of
+        which the first `warmup` were not averaged.
+    interval_kind : {"profile", "posterior", "wald"}
     offsets : array or None
         The mean and sd of each row's z, (2, noisy inputs, rows), if the method worked them out.
     acceptance : array or None
@@ -50,10 +57,13 @@ class Estimate:
     """
 
     problem: Problem
-    uncertainty: Wald
+    model: Model
+    coordinates: Array
+    root: Array
     resolved: Resolved | None = None
-    iterates: Array | None = None
+    draws: Array | None = None
     warmup: int = 0
+    interval_kind: str = Wald.kind
     offsets: Array | None = None
     acceptance: Array | None = None
     ignores_input_noise: bool = False
@@ -71,31 +81,18 @@ class Estimate:
     # What takes the curve to work out, and is therefore kept, and saved with the fit.
     known: dict[Any, Any] = field(default_factory=dict, init=False)
 
-    @property
-    def model(self) -> Model:
-        return self.uncertainty.model
-
-    @property
-    def coordinates(self) -> Array:
-        return self.uncertainty.coordinates
-
-    @property
-    def root(self) -> Array:
-        return self.uncertainty.root
-
-    @property
-    def interval_kind(self) -> str:
-        """One of profile, posterior and wald."""
-        return self.uncertainty.kind
+    @cached_property
+    def uncertainty(self) -> Wald:
+        estimate = self.model, self.coordinates, self.root
+        if self.is_posterior and self.draws is not None:
+            return Draws(*estimate, self.draws)
+        if self.interval_kind == Profile.kind:
+            return Profile(*estimate, posterior_mode(self.problem))
+        return Wald(*estimate)
 
     @property
     def is_posterior(self) -> bool:
-        return isinstance(self.uncertainty, Draws)
-
-    @property
-    def draws(self) -> Array | None:
-        """Posterior draws or SEM's iterates, of shape (chain, draw, size)."""
-        return self.uncertainty.draws if isinstance(self.uncertainty, Draws) else self.iterates
+        return self.interval_kind == Draws.kind
 
     @property
     def converged(self) -> bool:

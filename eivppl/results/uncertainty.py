@@ -106,13 +106,6 @@ class Draws(Wald):
     draws: Array
     kind = "posterior"
 
-    @classmethod
-    def of(cls, model: Model, draws: Array) -> "Draws":
-        flat = draws.reshape(-1, draws.shape[-1])
-        centred = (flat - flat.mean(axis=0)) / np.sqrt(len(flat) - 1)
-        centre = model.centre_of(flat, np.median(flat, axis=0))
-        return cls(model, centre, np.linalg.qr(centred, mode="r").T, draws)
-
     @property
     def flat(self) -> Array:
         """All the draws, (size, count)."""

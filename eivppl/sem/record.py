@@ -15,7 +15,6 @@ from eivppl.methods.posterior import mode_fit
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array, Indices
 from eivppl.results.fit import Fit
-from eivppl.results.uncertainty import Wald
 from eivppl.sem.samplers.base import Report
 from eivppl.sem.samplers.target import Target
 
@@ -212,7 +211,9 @@ class Record:
             offsets = np.array([mean, np.sqrt(np.maximum(square - mean**2, 0))])
         return Fit(
             self.problem,
-            Wald(self.model, point.coordinates, Quadratic(self.mode.posterior, point).root),
+            self.model,
+            point.coordinates,
+            Quadratic(self.mode.posterior, point).root,
             resolve(self.problem),
             draws,
             warmup,

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import eivppl as ev
+from eivppl.comparison import methods as module
 from eivppl.report.estimates import findings
-from eivppl.study import compare as module
 
 
 @pytest.fixture(scope="module")

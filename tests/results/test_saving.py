@@ -69,7 +69,7 @@ def test_a_failed_fit_stays_failed(table, path):
 @pytest.mark.parametrize(
     ("attribute", "change", "message"),
     [
-        ("format_version", lambda old: 2, "version 2.*Upgrade"),
+        ("format_version", lambda old: 3, "version 3.*Upgrade"),
         ("format", lambda old: "other", "not a fit"),
         ("record", lambda old: old[:-9], "damaged"),
         ("record", lambda old: old.replace('"Normal"', '"exec"'), "damaged"),

@@ -24,7 +24,6 @@ from eivppl.numerics.least_squares import (
     standard_axes,
 )
 from eivppl.results.fit import Fit
-from eivppl.results.uncertainty import Wald
 
 ITERATIONS = 500
 # With this many rows, a good fit from the user's start is taken without a search for a better.
@@ -228,7 +227,9 @@ class LeastSquares:
             failure = failure or "least squares did not converge; try start= or bounds="
         return Fit(
             self.problem,
-            Wald(self.model, self.at(theta[None]).coordinates[:, 0, 0], whole),
+            self.model,
+            self.at(theta[None]).coordinates[:, 0, 0],
+            whole,
             absorbs_input_noise=self.model.outputs.residual_noise,
             statistics=statistics,
             notes=tuple(_unused(self.problem, self.levels)),
@@ -258,7 +259,8 @@ def corrected(fit: Fit, theta: Array, spread: Array) -> Fit:
     estimated = any(channel.level for channel in fit.model.outputs.channels)
     return replace(
         fit,
-        uncertainty=Wald(fit.model, coordinates, root),
+        coordinates=coordinates,
+        root=root,
         statistics={},
         notes=fit.notes + notes * estimated,
     )

@@ -30,7 +30,6 @@ from eivppl.results.saving import format_1
 from eivppl.results.saving.absent import AbsentCurve
 from eivppl.results.saving.codec import FORMAT, VERSION, decode
 from eivppl.results.saving.write import DERIVATIVE_FIELDS, FIT_FIELDS, POINT_FIELDS
-from eivppl.results.uncertainty import Draws, Profile, Wald
 
 DAMAGE = (
     ArithmeticError,
@@ -116,21 +115,12 @@ def _rebuild(tree: xr.DataTree, curve: Curve) -> Fit:
         level: dict(zip(model.names, map(tuple, pairs), strict=True))
         for level, pairs in zip(table["level"].values.tolist(), ends, strict=True)
     }
-    uncertainty = _uncertainty(problem, model, saved)
-    iterates = None if isinstance(uncertainty, Draws) else saved["draws"]
     details = {name: saved[name] for name in FIT_FIELDS}
-    fit = Fit(problem, uncertainty, problem.known("resolved"), iterates, **details)
+    fit = Fit(problem, model, resolved=problem.known("resolved"), **details)
     fit.known.update(intervals=intervals, restored=tree["restored"].to_dataset().drop_encoding())
     if record["chains"] is not None:
         fit.known["chains"] = record["chains"]
     return fit
-
-
-def _uncertainty(problem: Problem, model: Model, saved: dict[str, Any]) -> Wald:
-    common, kind = (model, saved["coordinates"], saved["root"]), saved["interval_kind"]
-    if kind == Draws.kind:
-        return Draws(*common, saved["draws"])
-    return Profile(*common, problem.shared["mode"].value) if kind == Profile.kind else Wald(*common)
 
 
 def _model(problem: Problem, saved: dict[str, Any]) -> Model:

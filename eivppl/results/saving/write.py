@@ -24,6 +24,7 @@ from eivppl.results.saving.codec import FORMAT, VERSION, Encoder
 USUAL_LEVELS = (0.68, 0.9, 0.95, 0.99)
 # Named one by one, so that a change to the classes does not change the format unnoticed.
 FIT_FIELDS = (
+    *("coordinates", "root", "draws", "interval_kind"),
     *("warmup", "offsets", "acceptance", "ignores_input_noise", "absorbs_input_noise", "extended"),
     *("log_likelihood", "statistics", "diagnostics", "notes", "failure", "method", "seed"),
     *("seconds", "evaluations"),
@@ -106,7 +107,7 @@ def save(fit: Estimate, path: str | PathLike[str]) -> None:
             if population.inputs
             else None,
         },
-        "fit": _fields(fit, ("coordinates", "root", "draws", "interval_kind", *FIT_FIELDS)),
+        "fit": _fields(fit, FIT_FIELDS),
         "resolved": fit.resolved and _resolved(fit.resolved),
         "mode": fit.resolved and (mode := problem.known("mode")) and _mode(mode),
         "chains": None if model.meaningful else fit.chains,
