@@ -140,7 +140,7 @@ def profile_limit(
 def _on_profile(
     marginal: Marginal, level: Level, start: Array, origin: Array
 ) -> tuple[Array | None, float, float, float]:
-    """Maximise on a level. Return the point if found, the profile, its slope and the gain unseen."""
+    """Return the highest point of a level if found, its height and slope, and the gain unseen."""
     posterior, lost = marginal.posterior, (None, -np.inf, np.nan, np.nan)
     if np.isnan(start).any():
         return lost
