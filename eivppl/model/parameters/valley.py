@@ -82,6 +82,16 @@ class Valley:
         misses = f + steps[:, :count] @ jacobian - values.swapaxes(0, 1).reshape(len(steps), -1)
         columns = moved[:, linear].transpose(2, 1, 0, 3).reshape(len(steps), len(linear), -1)
         columns = finite_or(columns * np.isfinite(misses)[:, None], 0.0)
+        unmoved = jacobian[linear]
+        if (sds := curve.curve.prior_sds()) is not None:
+            # A curve's own prior keeps its nearly collinear weights near the straight step.
+            noise = np.linalg.norm(self.root.T @ jacobian) / np.sqrt(count)
+            ridge = np.diag(noise / sds[curve.free][linear])
+            misses, unmoved = (
+                np.hstack([misses, straight[..., 0] @ ridge]),
+                np.hstack([unmoved, ridge]),
+            )
+            columns = np.concatenate([columns, np.tile(ridge, (len(steps), 1, 1))], axis=2)
         axes = principal_axes(columns)
         solver = axes @ np.linalg.pinv((axes.mT @ columns).mT)
         # What these rows cannot tell keeps its straight step.
@@ -89,4 +99,4 @@ class Valley:
         unseen *= np.abs(unseen.trace(axis1=1, axis2=2))[:, None, None] > 0.5
         bent, solved = steps.copy(), solver @ finite_or(misses, 0.0)[..., None] + unseen @ straight
         bent[:, linear] = solved[..., 0] - theta[linear]
-        return bent, np.linalg.det(solver @ jacobian[linear].T + unseen)
+        return bent, np.linalg.det(solver @ unmoved.T + unseen)
