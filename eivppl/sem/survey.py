@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eivppl.inference.marginal.louis import centred_scores
-from eivppl.inference.marginal.rule import Rule
 from eivppl.inference.mode import Mode
+from eivppl.model.louis import centred_scores
 from eivppl.model.rows import Conditional
+from eivppl.model.rule import Rule
 from eivppl.numerics.arrays import Array, Mask, finite_or
 from eivppl.numerics.gaussian import Gaussian, dot
 from eivppl.sem.samplers.target import Landmarks, Target

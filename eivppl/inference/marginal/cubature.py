@@ -10,9 +10,10 @@ from functools import cache
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
-from eivppl.inference.marginal.rule import LOG_WEIGHTS, Rule
+from eivppl.inference.marginal.rule import LOG_WEIGHTS
 from eivppl.model.laplace import conditional_mode
 from eivppl.model.rows import Conditional
+from eivppl.model.rule import Rule
 from eivppl.numerics import adaptive
 from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, Values, finite_or
 from eivppl.numerics.gaussian import Gaussian, dot, solve_lower, solve_upper

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from eivppl.inference.marginal import cubature
-from eivppl.inference.marginal.rule import Rule, exact_inputs_rule, one_input_rule
+from eivppl.inference.marginal.rule import exact_inputs_rule, one_input_rule
 from eivppl.model.rows import Conditional, Model
+from eivppl.model.rule import Rule
 from eivppl.numerics.adaptive import ORDER, Panels
 from eivppl.numerics.arrays import Array
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eivppl.inference.marginal.likelihood import Likelihood
-from eivppl.inference.marginal.louis import Derivatives, louis, untwisted
+from eivppl.model.louis import Derivatives, louis, untwisted
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from eivppl.inference.marginal.likelihood import Likelihood
-from eivppl.inference.marginal.louis import centred_scores
-from eivppl.inference.marginal.rule import Rule
+from eivppl.model.louis import centred_scores
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.population.mixture import Population
 from eivppl.model.population.quadratics import Quadratics, products, regressors
+from eivppl.model.rule import Rule
 from eivppl.numerics.arrays import Array, Indices
 
 # In sds of the narrowest part at the mode: the lattice's step, the width of a bin on it, that of

@@ -13,11 +13,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from eivppl.inference.marginal.likelihood import COARSE, Likelihood
-from eivppl.inference.marginal.louis import complete_data_terms
-from eivppl.inference.marginal.rule import Rule
+from eivppl.model.louis import complete_data_terms
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.population.quadratics import products, regressors, weighted_density
 from eivppl.model.rows import Conditional, Model
+from eivppl.model.rule import Rule
 from eivppl.numerics.arrays import Array, Indices
 from eivppl.numerics.gauss_rule import gauss_rule, recurrence
 from eivppl.numerics.rows import take_rows

@@ -16,9 +16,9 @@ from eivppl.data.objects import table_from_object
 from eivppl.errors import InputError
 from eivppl.files import user_path
 from eivppl.inference.choice.resolved import Resolved
-from eivppl.inference.marginal.louis import Derivatives
 from eivppl.inference.marginal.posterior import Point
 from eivppl.inference.mode import Mode
+from eivppl.model.louis import Derivatives
 from eivppl.model.options import Mixture
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.parameters.valley import Valley

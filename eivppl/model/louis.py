@@ -9,9 +9,9 @@ from itertools import combinations
 
 import numpy as np
 
-from eivppl.inference.marginal.rule import Rule
 from eivppl.model.population.derivatives import scores_and_curvature
 from eivppl.model.rows import LEVEL_STEP, Conditional
+from eivppl.model.rule import Rule
 from eivppl.model.terms import Terms
 from eivppl.numerics.arrays import Array, finite_or
 from eivppl.numerics.gaussian import Vector
