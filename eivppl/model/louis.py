@@ -75,7 +75,7 @@ def complete_data_terms(
         bends, twist = _bends(conditional, terms, mass, basis, weighted)
         curvature[theta, theta] -= bends
     if model.levels:
-        _add_levels(conditional, terms, mass, slopes, scores, curvature)
+        _add_levels(conditional, terms, mass, basis, scores, curvature)
     if model.population.size:
         curvature[own, own] = scores_and_curvature(
             model.population, z, conditional.population, mass, scores[own], rule.part
@@ -116,7 +116,7 @@ def _add_levels(
     conditional: Conditional,
     terms: Terms,
     mass: Array,
-    slopes: list[Array],
+    basis: Array,
     scores: Array,
     curvature: Array,
 ) -> None:
@@ -127,8 +127,8 @@ def _add_levels(
         levels, conditional.level_derivatives(terms), strict=True
     ):
         curvature[i, i] = np.vdot(mass, bend)
-        tilt = _summed(below.pull(slopes) - above.pull(slopes), mass) / (2 * LEVEL_STEP)
-        curvature[i, theta] = curvature[theta, i] = tilt
+        tilt = _summed(below.pull(below.in_theta) - above.pull(above.in_theta), mass)
+        curvature[i, theta] = curvature[theta, i] = tilt @ basis / (2 * LEVEL_STEP)
     for i, j in combinations(levels, 2):
         centre, high, low = (
             conditional.shifted(terms, {i: step, j: step} if step else {})[1]
