@@ -29,6 +29,7 @@ from .model.options import Berkson as Berkson
 from .model.options import FixedPopulation as FixedPopulation
 from .model.options import Mixture as Mixture
 from .model.options import Relative as Relative
+from .model.options import Sd as Sd
 from .model.parameters.priors import Gamma as Gamma
 from .model.parameters.priors import GammaPrecision as GammaPrecision
 from .model.parameters.priors import HalfNormal as HalfNormal

@@ -5,6 +5,7 @@ from typing import Any
 
 from eivppl.methods.base import Method
 from eivppl.methods.registry import make_method
+from eivppl.model.choices import Choices
 from eivppl.model.problem import OPTIONS, Problem, check_options
 from eivppl.results.fit import Fit
 
@@ -27,6 +28,7 @@ def fit(
     covariance: Mapping[str, Any] | None = None,
     population: Any = "auto",
     scatter: bool | Mapping[str, bool | None] | None = None,
+    adapt: bool | Mapping[str, bool] | Choices = True,
     priors: Any = None,
     bounds: Mapping[str, Any] | None = None,
     fixed: Mapping[str, float] | None = None,

@@ -1,5 +1,7 @@
 """From a problem to the default estimate: choose the model, then find its mode."""
 
+from dataclasses import replace
+
 from eivppl.inference.choice.resolve import resolve
 from eivppl.inference.mode import Mode, approach, refine
 from eivppl.inference.start.domain import check_possible
@@ -12,6 +14,21 @@ def posterior_mode(problem: Problem) -> Mode:
     """Return the mode of the problem's posterior, which is found once however many ask for it."""
     resolve(problem)
     return problem.once("mode", _find_mode)
+
+
+def mode_without_scatter(problem: Problem) -> Mode:
+    """Return the mode without the intrinsic scatter that the data do not show."""
+    mode = posterior_mode(problem)
+    return problem.once("estimate", _without_scatter) if resolve(problem).unshown else mode
+
+
+@engine_conditions()
+def _without_scatter(problem: Problem) -> Mode:
+    mode = posterior_mode(problem)
+    model = mode.model.with_scatter(set(mode.model.scattered) - set(resolve(problem).unshown))
+    near = model.layout.carried(mode.model.layout, mode.coordinates)
+    posterior = replace(mode.posterior, model=model)
+    return refine(posterior, near, mode.effort, list(stated_priors(problem)))
 
 
 @engine_conditions()

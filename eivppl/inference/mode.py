@@ -41,18 +41,13 @@ class Candidate:
         root = Quadratic(self.marginal.posterior, self.point).root
         return np.asarray(np.linalg.norm(root, axis=1))
 
-    def variant(self, model: Model, start: Array, to_beat: float = -np.inf) -> "Candidate":
-        """Fit another model of the same rows."""
-        return _climb(self.marginal.like(model), start, to_beat)
-
-    def on_all_rows(self, whole: Model) -> "Candidate":
+    def on_all_rows(self, model: Model) -> "Candidate":
         """Go on from a fit to a sample of the rows."""
-        if whole.rows == self.model.rows:
+        if model.rows == self.model.rows:
             return self
-        model = whole.like(self.model)
         likelihood = Likelihood(model, self.marginal.likelihood.effort)
         marginal = Marginal(replace(self.marginal.posterior, model=model), likelihood)
-        return _climb(marginal, self.point.coordinates)
+        return climb(marginal, self.point.coordinates)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,10 +96,10 @@ def approach(posterior: Posterior, start: Array) -> Candidate:
     if model.rows > 2 * most:
         model = model.sample(most)
     likelihood = Likelihood(model, min(choose_effort(model, start)[0], 3))
-    return _climb(Marginal(replace(posterior, model=model), likelihood), start)
+    return climb(Marginal(replace(posterior, model=model), likelihood), start)
 
 
-def _climb(marginal: Marginal, start: Array, to_beat: float = -np.inf) -> Candidate:
+def climb(marginal: Marginal, start: Array, to_beat: float = -np.inf) -> Candidate:
     start = start.clip(*marginal.posterior.box)
     return Candidate(marginal, maximise(marginal, start, ROUGH, to_beat=to_beat))
 

@@ -1,11 +1,13 @@
 """Fits from the posterior's mode and from its draws, for the methods that share it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from eivppl.inference.choice.resolve import resolve
 from eivppl.inference.diagnostics import diagnose, watched
+from eivppl.inference.few_rows import EqualRows
 from eivppl.inference.mode import Mode
 from eivppl.methods.base import not_identified
 from eivppl.model.problem import Problem
@@ -35,6 +37,35 @@ def mode_fit(problem: Problem, mode: Mode) -> Fit:
         interval_kind=Profile.kind if model.policy.profiles and not failure else Wald.kind,
         log_likelihood=mode.point.log_likelihood,
         failure=failure,
+    )
+
+
+def without_unshown_scatter(fit: Fit, without: Mode) -> Fit:
+    """Take the estimates from the mode `without` the scatter that the data do not show.
+
+    That scatter, and the standard errors, become what the mean squared residual suggests.
+    """
+    model, unshown = fit.model, resolve(fit.problem).unshown
+    if not (unshown and without.point.converged):
+        return fit
+    coordinates = model.layout.carried(without.model.layout, without.coordinates, fit.coordinates)
+    shrinkage = 0.0
+    for output in unshown:
+        rows = EqualRows.like(model, fit.root, output)
+        excess = (rows.unbiased_variance - 1) / (rows.variance - 1)
+        coordinates[model.layout.index[model.scattered[output]]] += np.log(max(excess, 1e-8)) / 2
+        shrinkage = max(shrinkage, min(excess, 1.0))
+    # The covariance grows in proportion to the scatter's variance.
+    least = np.array(
+        [
+            model.layout.carried(without.model.layout, axis, 0 * coordinates)
+            for axis in without.root.T
+        ]
+    ).T
+    both = np.hstack([np.sqrt(1 - shrinkage) * least, np.sqrt(shrinkage) * fit.root])
+    root = np.linalg.qr(both.T, mode="r").T
+    return replace(
+        fit, coordinates=coordinates, root=root, log_likelihood=without.point.log_likelihood
     )
 
 

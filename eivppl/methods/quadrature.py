@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eivppl.arguments import Progress, check_count
-from eivppl.inference.estimator import posterior_mode
+from eivppl.inference.estimator import mode_without_scatter, posterior_mode
 from eivppl.inference.sampling.checked import sample_posterior
 from eivppl.methods.base import Method
-from eivppl.methods.posterior import mode_fit, tilted
+from eivppl.methods.posterior import mode_fit, tilted, without_unshown_scatter
 from eivppl.model.problem import Problem
 from eivppl.results.fit import Fit
 
@@ -41,8 +41,10 @@ class Quadrature(Method):
         fit = mode_fit(problem, mode)
         if not (fit.failure or mode.exact):
             return replace(fit, failure="the integrals did not meet their error check; use sem")
-        if fit.failure or not self.draws:
+        if fit.failure:
             return fit
+        if not self.draws:
+            return without_unshown_scatter(fit, mode_without_scatter(problem))
         if failure := tilted(problem, mode):
             return replace(fit, failure=failure)
         return sample_posterior(problem, mode, self.draws, rng, progress)

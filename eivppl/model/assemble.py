@@ -91,6 +91,22 @@ def read_scatter(given: Any, outputs: Sequence[Channel]) -> dict[str, bool | Non
     return {name: value if value is None else bool(value) for name, value in chosen.items()}
 
 
+def check_input_formulas(
+    inputs: Sequence[Channel], outputs: Sequence[Channel], priors: Mapping[str, Prior]
+) -> None:
+    """Refuse unknown noise on both sides, unless something ties the input's down."""
+    unknown = [channel for channel in outputs if channel.estimated and not channel.pooled_level]
+    tied = {*priors, *(name for channel in outputs for name in channel.levels)}
+    for channel in inputs:
+        guessed = channel.formula and channel.estimated and not channel.pooled_level
+        if guessed and len(unknown) == len(outputs) and tied.isdisjoint(channel.levels):
+            raise InputError(
+                f"the noise on {channel.name} is never guessed, and the residuals cannot tell it "
+                f"from that on {unknown[0].name}. Give one of them, a prior for "
+                f'{channel.levels[0]}, replicates, or their ratio: sx=Sd("s"), sy=Sd("2*s").'
+            )
+
+
 def find_units(
     sources: Sources, inputs: Sequence[Reading], outputs: Sequence[Reading], group: Any
 ) -> Units:
@@ -166,7 +182,8 @@ def _in_offsets(channel: Channel, scale: Values) -> tuple[Channel, Values]:
     constant = channel.log_constant
     if channel.side is not None:
         constant = constant + np.log(np.where(channel.side, scale, 1.0))
-    return replace(channel, observed=0.0, log_constant=constant), scale
+    moved = {"observed": 0.0, "origin": channel.observed, "unit": scale, "log_constant": constant}
+    return replace(channel, **moved), scale
 
 
 def output_noise(
@@ -199,6 +216,11 @@ def output_noise(
             )
         first, second = (channels[position] for position in positions)
         # A chain of conditionals is exact if each link is normal but, perhaps, the last.
+        if first.varies or second.varies:
+            raise InputError(
+                f"rho cannot correlate {first.name} and {second.name}, since an Sd depends on a "
+                "true value. Give the sds as columns."
+            )
         plain = first.gaussian and (positions[0] < len(inputs) or second.gaussian)
         replicated = np.any(first.replicates > 1) or np.any(second.replicates > 1)
         if not plain or replicated or not isinstance(second.family, NoiseLaw):
@@ -223,7 +245,7 @@ def output_noise(
         if not all(np.all(row[-1] > 0) for row in cholesky(matrix)):
             raise InputError("the correlations in rho contradict one another")
     own = matrix[len(inputs) :]
-    if len(outputs) > 1 and not all(channel.gaussian for channel in outputs):
+    if (len(outputs) > 1 or outputs[0].varies) and not all(c.gaussian for c in outputs):
         raise InputError("with several outputs, rho needs normal errors and no limits on them all")
     return OutputNoise(
         tuple(outputs),
@@ -244,34 +266,29 @@ def read_population(population: Any) -> Mixture | FixedPopulation | None:
 
 
 def build_population(
-    wanted: Mixture | FixedPopulation | None,
-    covered: Mapping[int, tuple[Array, Values]],
-    covariates: Sequence[Array],
+    wanted: Mixture | FixedPopulation,
+    shape: Population,
+    covered: Sequence[tuple[Array, Values]],
+    factors: Sequence[Array],
 ) -> Population:
-    """`covered` maps each noisy input that has a population to its centres and scales."""
-    if wanted is None or not covered:
-        return Population()
-    centres, scales = zip(*covered.values(), strict=True)
-    known, parts = None, 1
-    if isinstance(wanted, FixedPopulation):
-        covariates = ()
-    columns = [*centres, *covariates]
+    """Fill a population's `shape` with its inputs' centres and scales, and with its factors."""
+    centres, scales = zip(*covered, strict=True)
+    columns = [*centres, *(() if isinstance(wanted, FixedPopulation) else factors)]
     centre = np.array([column.mean() for column in columns])
     spread = np.array([column.std() for column in columns])
     spread[: len(scales)] = np.maximum(spread[: len(scales)], [np.median(s) for s in scales])
     spread[spread == 0] = 1.0
     if isinstance(wanted, FixedPopulation):
         parts, known = _known_parameters(wanted, centre, spread)
+        shape = replace(shape, parts=parts, known=known, has_prior=True, exact=0)
     else:
-        parts = wanted.parts or 1
-        centre = _stated(wanted.centre, centre, "centre")
-        spread = _stated(wanted.spread, spread, "spread")
+        inputs = slice(len(scales) + shape.exact)
+        centre[inputs] = _stated(wanted.centre, centre[inputs], "centre")
+        spread[inputs] = _stated(wanted.spread, spread[inputs], "spread")
         if not (spread > 0).all():
             raise InputError("Mixture: spread must be positive")
-    scaled = Population(
-        tuple(covered), centre=tuple(centre.tolist()), spread=tuple(spread.tolist())
-    )
-    return replace(scaled.of_rows(columns, scales), parts=parts, known=known)
+    scaled = replace(shape, centre=tuple(centre.tolist()), spread=tuple(spread.tolist()))
+    return scaled.of_rows(columns, scales)
 
 
 def _stated(given: Any, default: Array, what: str) -> Array:

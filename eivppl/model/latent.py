@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from eivppl.curves.base import Curve
+from eivppl.model.population.scale import Warp
 from eivppl.numerics.arrays import Array, Values
 from eivppl.numerics.gaussian import Vector
 from eivppl.numerics.rows import PerRow
@@ -34,6 +35,8 @@ class LatentCurve(PerRow):
         The inputs that have a z. `scales` and `log_inputs` hold an entry for each of these.
     fixed : dict
         Values of the parameters that are not estimated.
+    warps : tuple
+        For each noisy input, if any has a population on a scale of its own, what z stands for.
     """
 
     curve: Curve
@@ -44,6 +47,7 @@ class LatentCurve(PerRow):
     log_outputs: tuple[bool, ...]
     fixed: dict[str, float]
     tally: Tally = field(default_factory=Tally)
+    warps: tuple[Warp | None, ...] = ()
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:
@@ -74,7 +78,8 @@ class LatentCurve(PerRow):
         """Return all the true inputs, in the data's units."""
         x = list(self.centres)
         for i, index in enumerate(self.noisy):
-            working = z[i] * self.scales[i] + x[index]
+            warp = self.warps[i] if self.warps else None
+            working = (warp.offset(z[i]) if warp else z[i]) * self.scales[i] + x[index]
             x[index] = np.exp(working) if self.log_inputs[i] else working
         return x
 
@@ -104,6 +109,8 @@ class LatentCurve(PerRow):
         scaled = np.empty(slopes.shape)
         for i, index in enumerate(self.noisy):
             gain = self.scales[i] * x[index] if self.log_inputs[i] else self.scales[i]
+            if warp := self.warps[i] if self.warps else None:
+                gain = gain * warp.stretch(z[i])
             np.multiply(slopes[:, i], gain, out=scaled[:, i])
         return self._finish(f), self._chained(f, scaled)
 

@@ -51,6 +51,22 @@ class Berkson:
 
 
 @dataclass(frozen=True)
+class Sd:
+    """An sd as a formula, such as ``"0.005*x + 3e-5"`` or ``"s*y^p"``.
+
+    The curve's inputs and outputs stand for their true values, and so do x and y if there is only
+    one of each. A name that is no column is estimated, and is shared if it is used twice. It is
+    positive, unless it is in an exponent.
+    """
+
+    formula: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.formula, str):
+            raise InputError(f'Sd takes a formula such as "0.01*y + 2", not {self.formula!r}')
+
+
+@dataclass(frozen=True)
 class Mixture:
     """A population of true inputs that is learned as a mixture of Gaussians.
 
@@ -97,7 +113,7 @@ def snapshot(option: Any) -> Any:
 OPTION_TYPES: dict[str, type] = {
     kind.__name__: kind
     for kind in (
-        *(Relative, Asymmetric, Berkson, StudentT, Mixture, FixedPopulation),
+        *(Relative, Asymmetric, Berkson, Sd, StudentT, Mixture, FixedPopulation),
         *(Normal, HalfNormal, LogNormal, Gamma, Uniform, GammaPrecision),
         *(Network, Kernel, Spline),
     )

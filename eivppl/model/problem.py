@@ -16,17 +16,19 @@ from eivppl.data.sources import Sources
 from eivppl.data.units import has_unit
 from eivppl.errors import InputError
 from eivppl.model import assemble
-from eivppl.model.latent import LatentCurve
+from eivppl.model.choices import Choices, read_adapt
 from eivppl.model.laws.continuous import NORMAL
 from eivppl.model.noise.channel import Channel
+from eivppl.model.noise.read_formula import read_formula
 from eivppl.model.noise.readings import Reading, Units, read_variable, reduce_reading
 from eivppl.model.noise.row_covariance import read_covariance
 from eivppl.model.noise.sharp import settle_sds
-from eivppl.model.options import snapshot
+from eivppl.model.options import Mixture, snapshot
 from eivppl.model.parameters.constraints import read_constraints, read_fixed
 from eivppl.model.quantities import plain_constraints, plain_errors
-from eivppl.model.rows import Model, scatter_name
+from eivppl.model.rows import scatter_name
 from eivppl.model.simulate import measure
+from eivppl.model.statement import Statement
 from eivppl.numerics.arrays import Array, Indices
 
 
@@ -47,10 +49,10 @@ class Problem:
         In a formula or a signature, a name that is a column is data and any other a parameter.
     data : path, DataFrame, Dataset or dict of arrays
         Rows with a missing input, or with no output, are left out and named in the notes.
-    sx : number, array, column, Relative, Asymmetric, Berkson, prior or dict of these
+    sx : number, array, column, Sd, Relative, Asymmetric, Berkson, prior or dict of these
         The sd of each input's noise; 0 for an exact input. A prior asks for it to be estimated,
         and so do replicates if it is left out. With several inputs, a dict names them all.
-    sy : number, array, column, Relative, Asymmetric, prior or dict of these, optional
+    sy : number, array, column, Sd, Relative, Asymmetric, prior or dict of these, optional
         The sd of each output's noise. Estimated if left out.
     y : str or sequence of str, optional
         The output columns, if the formula has no left side or the curve is a function.
@@ -72,7 +74,12 @@ class Problem:
     population : {"auto", "mixture", "normal", "flat"}, Mixture or FixedPopulation
         The law of the true inputs. "auto" learns a mixture. "flat" is biased.
     scatter : bool or dict of bool by output, optional
-        Whether the outputs scatter by more than their stated noise. By default a test decides.
+        Whether the outputs scatter by more than their stated noise. By default that is allowed for.
+        False takes the sds as stated, and so also turns off what `adapt` does to the noise.
+    adapt : bool or dict of bool
+        Whether the model may follow the data further: "error_bars" that are a function of the
+        reading, "growth" of noise with the signal, "wild_rows", and for a population that is not
+        stated its "scale" and "covariates". ``{"wild_rows": False}`` turns one off.
     priors : "flat" or dict, optional
         For parameters and noise levels. Those not named get wide priors scaled from the data.
     bounds, fixed, start : dict, optional
@@ -86,7 +93,7 @@ class Problem:
     Attributes
     ----------
     model : Model
-        The likelihood as stated, before the mixture's size and the scatter are chosen.
+        The likelihood as stated, without scatter or any other choice from the data.
     channels : dict
         Each input's and output's measurements, one for each row or group that is used.
     options : dict
@@ -110,6 +117,7 @@ class Problem:
         covariance: Mapping[str, Any] | None = None,
         population: Any = "auto",
         scatter: bool | Mapping[str, bool | None] | None = None,
+        adapt: bool | Mapping[str, bool] | Choices = True,
         priors: Any = None,
         bounds: Mapping[str, Any] | None = None,
         fixed: Mapping[str, float] | None = None,
@@ -136,11 +144,12 @@ class Problem:
         inputs, outputs = self._read()
         self.units: Units = assemble.find_units(self.sources, inputs, outputs, group)
         self.readings = {reading.name: reading for reading in (*inputs, *outputs)}
-        self.channels = {name: self._channel(reading) for name, reading in self.readings.items()}
         self.noisy_inputs = tuple(reading.name for reading in inputs if not reading.exact)
-        self.scatter = assemble.read_scatter(scatter, [self.channels[r.name] for r in outputs])
-        self._constrain()
-        self.model = self._assemble()
+        self.adapts = read_adapt(adapt)
+        self.statement = self._state()
+        self.channels, self.covariates = self.statement.stated, self.statement.covariates
+        self.choices = self._stated_choices()
+        self.model = self.statement.model(Choices(self.choices.components))
         self._check_counts()
         self.shared: dict[str, Shared] = {}
         self.asked: set[str] = set()
@@ -207,61 +216,62 @@ class Problem:
         channel = reduce_reading(self.sources, reading, self.units, self.response, f"sy{suffix}")
         return replace(channel, shapes={name: name + suffix for name in self.response.unknowns})
 
-    def _constrain(self) -> None:
-        inputs = [self.channels[name] for name in self.curve.inputs]
-        outputs = [self.channels[name] for name in self.curve.outputs]
+    def _state(self) -> Statement:
+        curve, readings, sources = self.curve, self.readings, self.sources
+        measured = {name: self._channel(reading) for name, reading in readings.items()}
+        formulas = {
+            name: read_formula(reading, curve, measured, self.noisy_inputs, sources, self.units)
+            for name, reading in readings.items()
+            if reading.formula is not None
+        }
+        channels = measured | {
+            name: replace(measured[name], level=None, formula=f) for name, f in formulas.items()
+        }
+        inputs, outputs = ([channels[n] for n in ns] for ns in (self.noisy_inputs, curve.outputs))
+        self.scatter = assemble.read_scatter(self.options["scatter"], outputs)
+        self._constrain(channels)
+        assemble.check_input_formulas(inputs, outputs, self.constraints.priors)
+        if self.population is None and any(channel.side is not None for channel in inputs):
+            raise InputError("a limit on an input needs a population that is not flat")
+        return Statement(
+            curve,
+            measured,
+            formulas,
+            self.noisy_inputs,
+            tuple(name for name in self.noisy_inputs if readings[name].berkson),
+            assemble.output_noise(sources, self.units, self.options["rho"], inputs, outputs),
+            self.population,
+            self.fixed,
+            self.constraints,
+            self.units.first,
+        )
+
+    def _constrain(self, channels: Mapping[str, Channel]) -> None:
+        inputs = [channels[name] for name in self.curve.inputs]
+        outputs = [channels[name] for name in self.curve.outputs]
         self.options |= plain_constraints(self.sources, self.options, inputs, outputs)
         self.fixed = read_fixed(self.options["fixed"], self.curve.parameters)
         free = [name for name in self.curve.parameters if name not in self.fixed]
-        levels = [name for channel in self.channels.values() for name in channel.levels]
+        levels = [name for channel in channels.values() for name in channel.levels]
         levels += [scatter_name(n, len(outputs)) for n, s in self.scatter.items() if s is not False]
-        for name in set(free) & set(levels):
+        for name in set(self.curve.parameters) & set(levels):
             raise InputError(f"{name!r} is the name of a noise level; rename that parameter")
+        signed = [name for c in channels.values() for f in c.formulas for name in f.signed]
         noise_priors = {
             level: reading.prior
             for name, reading in self.readings.items()
-            if reading.prior is not None and (level := self.channels[name].level)
+            if reading.prior is not None and (level := channels[name].level)
         }
-        self.constraints = read_constraints(self.options, free, levels, noise_priors)
+        positive = [name for name in dict.fromkeys(levels) if name not in signed]
+        self.constraints = read_constraints(self.options, free + signed, positive, noise_priors)
 
-    def _assemble(self) -> Model:
-        noisy = [self.channels[name] for name in self.noisy_inputs]
-        outputs = [self.channels[name] for name in self.curve.outputs]
-        pairs = [
-            assemble.standardised_input(c, self.constraints.priors.get(c.level or ""))
-            for c in noisy
-        ]
-        inputs, scales = tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
-        covered = {
-            i: (channel.observed, scales[i])
-            for i, channel in enumerate(noisy)
-            if not self.readings[channel.name].berkson
-        }
-        if self.population is None and any(channel.side is not None for channel in noisy):
-            raise InputError("a limit on an input needs a population that is not flat")
-        self.covariates = tuple(
-            name
-            for name in self.curve.inputs
-            if name not in self.noisy_inputs or self.readings[name].berkson
-        )
-        covariates = [self.channels[name].observed for name in self.covariates]
-        centres = [self.channels[name] for name in self.curve.inputs]
-        curve = LatentCurve(
-            self.curve,
-            tuple(c.observed if c in noisy else c.from_working(c.observed) for c in centres),
-            tuple(map(self.curve.inputs.index, self.noisy_inputs)),
-            scales,
-            tuple(channel.logarithmic for channel in noisy),
-            tuple(channel.logarithmic for channel in outputs),
-            self.fixed,
-        )
-        return Model(
-            curve,
-            inputs,
-            assemble.output_noise(self.sources, self.units, self.options["rho"], inputs, outputs),
-            assemble.build_population(self.population, covered, covariates),
-            self.units.first,
-        )
+    def _stated_choices(self) -> Choices:
+        """Return the choices that the options make, with scatter wherever it is not refused."""
+        given, population = self.options["adapt"], self.population
+        choices = given if isinstance(given, Choices) else Choices()
+        parts = population.parts if isinstance(population, Mixture) else None
+        scatter = tuple(name for name, stated in self.scatter.items() if stated is not False)
+        return replace(choices, components=parts or 1, scatter=scatter)
 
     def _check_counts(self) -> None:
         free = self.model.curve.parameters
@@ -269,7 +279,7 @@ class Problem:
             raise InputError("the curve has no free parameter to fit")
         channels = self.model.outputs.channels
         self.observations = self.model.observations
-        unknown = [c.level for c in channels if c.level and not c.admits_scatter]
+        unknown = [c.levels[0] for c in channels if c.estimated and not c.admits_scatter]
         needed = max(len(self.model.meaningful), 1) + len(unknown)
         if self.observations < needed:
             raise InputError(
@@ -303,7 +313,7 @@ class Problem:
         """The distances below and above each value at one stated sd, in the data's units."""
         bars = {}
         for name, channel in self.channels.items():
-            if channel.level is None and not channel.family.discrete:
+            if not channel.estimated and not channel.family.discrete:
                 upper = channel.sd if channel.upper_sd is None else channel.upper_sd
                 below = self.columns[name] - channel.from_working(channel.observed - channel.sd)
                 above = channel.from_working(channel.observed + upper) - self.columns[name]

@@ -8,14 +8,14 @@ from eivppl.data.sources import Sources
 from eivppl.data.units import DIMENSIONLESS, Unit, has_unit
 from eivppl.errors import InputError
 from eivppl.model.noise.channel import Channel
-from eivppl.model.options import Asymmetric, Berkson, Relative
+from eivppl.model.options import Asymmetric, Berkson, Relative, Sd
 from eivppl.model.parameters.priors import Prior
 from eivppl.model.rows import scatter_name
 
 
 def plain_noise(sources: Sources, noise: Any, unit: Unit, what: str) -> Any:
     """Return the description of a variable's noise, with its sds in `unit`."""
-    if noise is None or isinstance(noise, Prior):
+    if noise is None or isinstance(noise, Prior | Sd):
         return noise
     if isinstance(noise, Relative | Asymmetric | Berkson):
         unit = DIMENSIONLESS if isinstance(noise, Relative) else unit

@@ -53,8 +53,9 @@ class Model(PerRow):
     @cached_property
     def layout(self) -> Layout:
         channels = (*self.outputs.channels, *self.inputs)
-        levels = [name for channel in channels for name in channel.levels]
-        return Layout(self.curve.parameters, levels, self.population.size)
+        levels = dict.fromkeys(name for channel in channels for name in channel.levels)
+        units = {n: unit for c in channels for f in c.formulas for n, unit in f.units.items()}
+        return Layout(self.curve.parameters, tuple(levels), self.population.size, units)
 
     @property
     def levels(self) -> tuple[str, ...]:
@@ -96,9 +97,10 @@ class Model(PerRow):
     def freedom(self) -> float:
         """Degrees of freedom for the output noise if it is estimated, otherwise infinity."""
         channels = self.outputs.channels
-        if not any(channel.level or channel.scatter for channel in channels):
+        if not any(channel.estimated or channel.scatter for channel in channels):
             return inf
-        spare = sum(float(np.sum(c.replicates - 1)) for c in channels if c.level and not c.scatter)
+        pooled = [c for c in channels if c.estimated and not c.scatter]
+        spare = sum(float(np.sum(channel.replicates - 1)) for channel in pooled)
         return max(self.observations - max(len(self.meaningful), 1) + spare, 1.0)
 
     @cached_property
@@ -164,15 +166,13 @@ class Model(PerRow):
         population = replace(self.population, parts=parts, has_prior=parts > 1 or not flat)
         return replace(self, population=population)
 
-    def like(self, other: "Model") -> "Model":
-        """Return the model of these rows with the choices that were made for others."""
-        resized = self.with_parts(other.population.parts, not other.population.has_prior)
-        return resized.with_scatter(other.scattered)
-
     def laws(self, levels: Levels) -> tuple[Sequence[Law], Outputs]:
-        return [channel.law(levels) for channel in self.inputs], self.outputs.at(
-            levels, self.inputs
-        )
+        outputs = self.outputs.at(levels, self.inputs)
+        if self.outputs.varies_with_inputs:
+            spots = np.linspace(-6, 6, 7)[:, None, None] * np.ones((len(self.inputs), 1))
+            bounds = [self.outputs.at(levels, self.inputs, z).bound for z in spots]
+            outputs = replace(outputs, ceiling=np.max(bounds, axis=0))
+        return [channel.law(levels) for channel in self.inputs], outputs
 
     @cached_property
     def known_laws(self) -> tuple[Sequence[Law], Outputs]:
@@ -187,8 +187,12 @@ class Model(PerRow):
         return Conditional(self, coordinates)
 
 
+def level_name(kind: str, output: str, outputs: int) -> str:
+    return f"{kind}_{output}" if outputs > 1 else kind
+
+
 def scatter_name(output: str, outputs: int) -> str:
-    return f"scatter_{output}" if outputs > 1 else "scatter"
+    return level_name("scatter", output, outputs)
 
 
 class Conditional:
@@ -203,7 +207,7 @@ class Conditional:
         self.coordinates = coordinates
         layout = model.layout
         self.theta, self.population = coordinates[layout.theta], coordinates[layout.population]
-        self.levels = {name: np.exp(coordinates[layout.index[name]]) for name in layout.levels}
+        self.levels = {name: layout.value(name, coordinates) for name in layout.levels}
         self.input_laws, self.outputs = model.laws(self.levels) if self.levels else model.known_laws
 
     def take(self, rows: Indices | slice) -> "Conditional":
@@ -240,7 +244,14 @@ class Conditional:
         """Return the log of p(y | x*, x). Pass the curve's values as `f` if they are at hand."""
         if f is None:
             f = self.model.curve.value(z, self.theta)
-        return self.outputs.log_density(self.outputs.locate(f, z))
+        outputs = self.outputs_at(z)
+        return outputs.log_density(outputs.locate(f, z))
+
+    def outputs_at(self, z: Vector) -> Outputs:
+        model = self.model
+        if model.outputs.varies_with_inputs:
+            return model.outputs.at(self.levels, model.inputs, z)
+        return self.outputs
 
     def terms(self, z: Vector, in_theta: bool = False, in_z: bool = False) -> Terms:
         """Evaluate the curve at z, with the derivatives that will be needed."""
@@ -250,12 +261,20 @@ class Conditional:
         if in_z:
             f, slopes = curve.slopes(z, self.theta)
         f = curve.value(z, self.theta) if f is None else f
-        return Terms(self.outputs, z, f, jacobian, slopes)
+        return Terms(self.outputs_at(z), z, f, jacobian, slopes)
 
     def gradient(self, terms: Terms) -> Array:
         """Return the gradient of `log_density` in z."""
         sides = zip(self.input_gradient(terms.z), terms.in_z, strict=True)
-        return np.array([own + terms.pull(column) for own, column in sides])
+        gradient = np.array([own + terms.pull(column) for own, column in sides])
+        if self.model.outputs.varies_with_inputs:
+            for i, step in enumerate(np.eye(len(gradient)) * LEVEL_STEP):
+                above, below = (
+                    self.output_density([z + s for z, s in zip(terms.z, way, strict=True)], terms.f)
+                    for way in (step, -step)
+                )
+                gradient[i] += (above - below) / (2 * LEVEL_STEP)
+        return gradient
 
     def shifted(self, terms: Terms, steps: dict[int, float]) -> tuple[Terms, Array]:
         """Move some log noise levels. Return the terms there, and all of the density that moves."""
@@ -265,9 +284,9 @@ class Conditional:
             for index, step in steps.items():
                 coordinates[index] += step
             other = self.model.at(coordinates)
-            terms = terms.under(other.outputs)
+            terms = terms.under(other.outputs_at(terms.z))
         density = terms.log_density + other.log_remainder
-        if any(channel.level for channel in self.model.inputs):
+        if any(channel.estimated for channel in self.model.inputs):
             density = density + other.measurement_density(terms.z)
         return terms, density
 
@@ -290,11 +309,12 @@ class Conditional:
 
     def output_sample(self, z: Vector) -> tuple[Array, Mask | None]:
         """Return `output_density`, and for one continuous output whether the curve is above y."""
-        locations = self.outputs.locate(self.model.curve.value(z, self.theta), z)
+        outputs = self.outputs_at(z)
+        locations = outputs.locate(self.model.curve.value(z, self.theta), z)
         channels = self.model.outputs.channels
         single = len(channels) == 1 and not channels[0].family.discrete
         above = locations[0] > channels[0].observed if single else None
-        return self.outputs.log_density(locations), above
+        return outputs.log_density(locations), above
 
     def log_density(self, z: Vector) -> Array:
         return np.asarray(self.output_density(z) + self.input_density(z))

@@ -18,12 +18,13 @@ def measure(
     For the noisy inputs marked in `berkson` the centres are set points instead. A replicated
     variable comes back as the mean of its replicates, and limits are not applied.
     """
-    curve = model.curve
+    curve = replace(model.curve, warps=())
     columns = dict(zip(curve.curve.inputs, curve.centres, strict=True))
-    offsets, errors = [], []
+    offsets, errors, inputs = [], [], []
     for i, channel in enumerate(model.inputs):
-        error = channel.law(values).simulate(np.zeros(model.rows), rng)
         centre = columns[channel.name]
+        inputs.append(replace(channel, origin=centre, warp=None))
+        error = inputs[i].law(values).simulate(np.zeros(model.rows), rng)
         measured = centre if berkson[i] else centre + curve.scales[i] * error
         columns[channel.name] = channel.from_working(measured)
         # Either way the true input lies −error from the recorded one.
@@ -31,7 +32,8 @@ def measure(
         errors.append(-error)
     f = curve.value(offsets, [np.asarray(float(values[name])) for name in curve.parameters])
     undefined = ~np.isfinite(f)
-    drawn = model.outputs.at(values, model.inputs).simulate(np.where(undefined, 0, f), errors, rng)
+    outputs = model.outputs.at(values, inputs, offsets)
+    drawn = outputs.simulate(np.where(undefined, 0, f), errors, rng)
     for j, channel in enumerate(model.outputs.channels):
         missing = undefined[j] if channel.present is None else undefined[j] | ~channel.present
         columns[channel.name] = np.where(missing, np.nan, channel.per_measurement(drawn[j]))

@@ -1,15 +1,16 @@
 """The three kinds of uncertainty: all that intervals and predictions need to know about a fit."""
 
 from dataclasses import dataclass
-from math import inf, log1p, sqrt
+from math import inf
 from typing import ClassVar
 
 import numpy as np
-from scipy import special
 
 from eivppl.data.values import real
 from eivppl.errors import InputError
 from eivppl.inference.extremes import Smooth, ellipsoid_extreme, highest_between
+from eivppl.inference.few_rows import multiplier as multiplier
+from eivppl.inference.few_rows import profile_depth
 from eivppl.inference.mode import Mode
 from eivppl.inference.profile import coordinate_limit, profile_limit
 from eivppl.model.rows import Model
@@ -20,12 +21,6 @@ def check_level(level: float) -> float:
     if not 0 < real(level) < 1:
         raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
     return float(level)
-
-
-def multiplier(level: float, degrees: float) -> float:
-    """Return how many standard errors an interval reaches to either side."""
-    tail = (1 + level) / 2
-    return float(special.ndtri(tail) if degrees == inf else special.stdtrit(degrees, tail))
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,12 +67,7 @@ class Profile(Wald):
     kind = "profile"
 
     def _depth(self, level: float) -> float:
-        """With estimated noise, this is the depth at which a linear model gives Student's."""
-        degrees = self.model.freedom
-        reach = multiplier(level, degrees)
-        if degrees == inf:
-            return reach
-        return sqrt((degrees + len(self.model.layout.parameters) - 1) * log1p(reach**2 / degrees))
+        return profile_depth(self.model, self.mode.root, level)
 
     def limits(self, level: float) -> Array:
         marginal, depth = self.mode.marginal(), self._depth(level)

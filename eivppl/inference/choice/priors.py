@@ -5,8 +5,10 @@ import numpy as np
 from eivppl.errors import FitError
 from eivppl.inference.start.expansion import Expansion
 from eivppl.inference.start.search import stated_priors
-from eivppl.model.parameters.priors import GammaPrecision, HalfNormal, Normal, Prior
+from eivppl.model.noise.formula import SdFormula
+from eivppl.model.parameters.priors import GammaPrecision, HalfNormal, LogNormal, Normal, Prior
 from eivppl.model.problem import Problem
+from eivppl.model.rows import level_name
 
 # One prior sd of a parameter moves the curve by this many sds of y.
 THETA_PRIOR_WIDTH = 10.0
@@ -16,6 +18,10 @@ EXTREME = 1e140
 # A flexible curve's unknown sy is expected at this share of the least-squares residuals.
 LIKELY_NOISE = 0.2
 SPARE_ROWS = 3
+# Noise that grows does so about in proportion, and wild rows are a few in a hundred at most.
+GROWTH_POWER, WILD_ODDS = LogNormal(0.0, 0.4), HalfNormal(0.03)
+# In the logarithm of an sd.
+COEFFICIENT_WIDTH = 5.0
 
 
 def choose_priors(problem: Problem, expansion: Expansion) -> dict[str, Prior]:
@@ -25,12 +31,19 @@ def choose_priors(problem: Problem, expansion: Expansion) -> dict[str, Prior]:
     stated = {name: prior for c in model.channels for name, prior in c.shape_priors.items()}
     stated |= {model.names[i]: prior for i, prior in stated_priors(problem).items()}
     stated |= problem.constraints.priors
+    count = len(model.outputs.channels)
+    for name in problem.curve.outputs:
+        stated[level_name("growth_power", name, count)] = GROWTH_POWER
+        stated[level_name("wild_odds", name, count)] = WILD_ODDS
     if problem.constraints.flat:
         return stated
     priors = _theta_priors(expansion) if set(model.layout.parameters) - set(stated) else {}
     for channel in model.outputs.channels:
         wide = HalfNormal(2 * max(channel.spread, channel.pooled_level or 0.0))
-        priors |= {name: wide for name in (channel.level, channel.scatter) if name}
+        growth = level_name("growth", channel.name, count)
+        priors |= {name: wide for name in (channel.level, channel.scatter, growth) if name}
+    for channel in expansion.model.channels:
+        priors |= _coefficient_priors(channel.formula) if channel.formula else {}
     if model.policy.interpolates:
         priors |= _priors_above_zero(problem, expansion)
     for name in problem.noisy_inputs:
@@ -39,6 +52,19 @@ def choose_priors(problem: Problem, expansion: Expansion) -> dict[str, Prior]:
             spread = max(float(channel.observed.std()), channel.pooled_level or 0.0)
             priors[channel.level] = HalfNormal(2 * spread or 1.0)
     return priors | stated
+
+
+def _coefficient_priors(formula: SdFormula) -> dict[str, Prior]:
+    """Let an exponent change the sd by far more than the data could, and a factor follow it."""
+    units, starts = formula.units, formula.starts
+    slopes = dict(zip(formula.coefficients, formula.elasticities(starts).mean(axis=1), strict=True))
+    width = COEFFICIENT_WIDTH * (1 + sum(abs(slopes[n]) * units[n] for n in slopes.keys() & units))
+    return {
+        name: Normal(starts[name], COEFFICIENT_WIDTH * units[name])
+        if name in units
+        else LogNormal(np.log(starts[name]), width)
+        for name in formula.coefficients
+    }
 
 
 def _theta_priors(expansion: Expansion) -> dict[str, Prior]:

@@ -1,28 +1,31 @@
 """From a problem to one posterior."""
 
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
 import numpy as np
+from scipy.special import chdtri
 
 from eivppl.errors import InputError
-from eivppl.inference.choice.comparisons import grow_mixture, settle_scatter
-from eivppl.inference.choice.priors import choose_priors
+from eivppl.inference.choice import noise, population
 from eivppl.inference.choice.resolved import Resolved
-from eivppl.inference.mode import approach
+from eivppl.inference.choice.selection import Proposal, Selection
 from eivppl.inference.start.domain import check_defined, check_possible
 from eivppl.inference.start.expansion import Expansion
 from eivppl.inference.start.search import Search
 from eivppl.model.options import Mixture
-from eivppl.model.population.start import population_of_measurements
 from eivppl.model.problem import Problem
-from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
 
-# Residuals this many standard errors too large make scatter the likelier starting point.
-LIKELY_SCATTER = 4.0
+# The gain in log-likelihood at p = 0.05. On the edge of its range the statistic is ½χ², not χ².
+SCATTER_MARGIN = chdtri(1, 2 * 0.05) / 2
+# A log scatter known this well is over three standard errors from none.
+CERTAIN_SCATTER = 0.15
 
 
 def resolve(problem: Problem) -> Resolved:
-    """Make a problem's automatic choices: start values, priors, mixture size and scatter.
+    """Make a problem's automatic choices: start values, priors, the noise and the population.
 
     The work is done once for each problem, and involves no randomness. If the population and the
     scatter are stated, and least squares has one good optimum, nothing is integrated.
@@ -34,45 +37,64 @@ def resolve(problem: Problem) -> Resolved:
 
 @engine_conditions()
 def _resolve(problem: Problem) -> Resolved:
-    expansions = [Expansion(problem.model, theta) for theta in Search(problem).starts()]
-    rivals = [_stated(problem, expansion) for expansion in expansions]
-    untested = [name for name, stated in problem.scatter.items() if stated is None]
-    unsized = isinstance(problem.population, Mixture) and not problem.population.parts
-    unsized = unsized and bool(problem.model.population.size)
-    if len(rivals) == 1 and not (untested or unsized):
-        return rivals[0]
-
-    fits = [approach(rival.posterior, rival.start) for rival in rivals]
-    best = int(np.argmax([fit.point.log_likelihood for fit in fits]))
-    current, expansion = fits[best], expansions[best]
-    check_possible(problem, current.marginal.likelihood, current.point)
-    current = (grow_mixture(current) if unsized else current).on_all_rows(problem.model)
-    scattered = problem.model.with_scatter(untested)
-    typical = expansion.levels(scattered) | problem.constraints.start
-    for output, name in scattered.scattered.items():
-        current = settle_scatter(current, output, typical[name])
-    posterior = current.marginal.posterior
-    start = _start(problem, posterior.model, expansion).clip(*posterior.box)
-    return Resolved(posterior, start, current.point.coordinates, current.marginal.likelihood.effort)
-
-
-def _stated(problem: Problem, expansion: Expansion) -> Resolved:
-    """Return the posterior around one least-squares optimum, with a first guess at each choice."""
-    check_defined(problem, expansion)
-    parts = problem.population.parts if isinstance(problem.population, Mixture) else None
-    model = problem.model.with_parts(parts or 1, problem.constraints.flat)
-    misfits = dict(zip(problem.curve.outputs, expansion.misfits(), strict=True))
-    model = model.with_scatter(
-        name
-        for name, stated in problem.scatter.items()
-        if (misfits[name] > LIKELY_SCATTER if stated is None else stated)
+    search = Search(problem)
+    bars = {**problem.choices.error_bars, **noise.error_bars(problem)}
+    rivals = [_stated(search, bars, theta) for theta in search.starts()]
+    current = (
+        rivals[0] if len(rivals) == 1 else max(rivals, key=lambda r: r.fit.point.log_likelihood)
     )
-    priors = choose_priors(problem, expansion)
-    posterior = expansion.posterior(model, priors, problem.constraints.bounds)
-    return Resolved(posterior, _start(problem, model, expansion).clip(*posterior.box))
+    unsized = isinstance(problem.population, Mixture) and not problem.population.parts
+    if unsized and problem.model.population.size:
+        check_possible(problem, current.fit.marginal.likelihood, current.fit.point)
+        # Wild rows would mislead every later choice, but cannot be seen on the wrong scale.
+        steps = population.scale, noise.wild_rows, population.covariates, population.components
+        current = _extended(current, steps)
+    else:
+        current = _extended(current, [noise.wild_rows])
+    before, current = current, current.on_all_rows()
+    grown = _extended(current, [noise.growth])
+    if grown is not current or (before.fitted and before.fit is not current.fit):
+        grown = _extended(grown, [noise.wild_rows])
+    if current.choices.wild_rows:
+        grown = _extended(grown, [noise.no_wild_rows])
+    untested = [name for name, stated in problem.scatter.items() if stated is None]
+    unshown = tuple(name for name in untested if not _shows_scatter(grown, name))
+    if grown.fitted:
+        check_possible(problem, grown.fit.marginal.likelihood, grown.fit.point)
+    return grown.on_all_rows().resolved(unshown)
 
 
-def _start(problem: Problem, model: Model, expansion: Expansion) -> Array:
-    values = expansion.levels(model) | problem.constraints.start
-    values |= dict(zip(model.layout.parameters, expansion.theta, strict=True))
-    return model.layout.coordinates(values, population_of_measurements(model))
+def _stated(search: Search, bars: dict[str, str], theta: Array) -> Selection:
+    """Return the model that the user stated, around one least-squares optimum."""
+    problem = search.problem
+    choices, expansion = replace(problem.choices, error_bars=bars), Expansion(problem.model, theta)
+    check_defined(problem, expansion)
+    if any(channel.formula and channel.estimated for channel in problem.model.channels):
+        choices = replace(choices, noise_scale=expansion.noise_scale())
+    if choices != replace(problem.choices, wild_rows={}):
+        expansion = Expansion(problem.statement.model(choices), theta)
+    return Selection.around(search, choices, expansion)
+
+
+def _extended(
+    current: Selection, steps: Iterable[Callable[[Selection], Iterable[Proposal]]]
+) -> Selection:
+    """Take each kind of step for as long as it improves the model."""
+    for propose in steps:
+        while (better := current.improved(propose(current))) is not current:
+            current = better
+    return current
+
+
+def _shows_scatter(current: Selection, output: str) -> bool:
+    """Say whether the data show an output's scatter. Either way the intervals allow for it."""
+    fit, choices = current.fit, current.choices
+    index = fit.model.layout.index[fit.model.scattered[output]]
+    if output in choices.growth or not np.isfinite(fit.point.value):
+        return True
+    if fit.stderr[index] < CERTAIN_SCATTER:
+        return True
+    rest = tuple(name for name in choices.scatter if name != output)
+    needed = fit.point.log_likelihood - SCATTER_MARGIN
+    without = current.varied(Proposal(replace(choices, scatter=rest), -1), needed)
+    return without.fit.point.log_likelihood < needed

@@ -1,11 +1,12 @@
 """What the automatic choices come to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from eivppl.errors import InputError
+from eivppl.model.choices import Choices
 from eivppl.model.options import Mixture
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.parameters.priors import Prior
@@ -26,12 +27,16 @@ class Resolved:
         Coordinates near the mode, if a choice had to be made by fitting.
     effort : int
         The cubature rule that those fits used.
+    unshown : tuple of str
+        The outputs whose intrinsic scatter is allowed for, though the data show none.
     """
 
     posterior: Posterior
     start: Array
     near: Array | None = None
     effort: int = 0
+    choices: Choices = field(default_factory=Choices)
+    unshown: tuple[str, ...] = ()
 
     @property
     def model(self) -> Model:
@@ -45,15 +50,17 @@ class Resolved:
 
     @property
     def options(self) -> dict[str, Any]:
-        """Options of `Problem` that give other data these priors, mixture size and scatter."""
+        """Options of `Problem` that give other data these priors and choices."""
         scatter = {c.name: bool(c.scatter) for c in self.model.outputs.channels}
         alike = len(set(scatter.values())) == 1
         options: dict[str, Any] = {"scatter": any(scatter.values()) if alike else scatter}
-        population = self.model.population
+        options["adapt"], population = self.choices, self.model.population
         if self.posterior.proper:
             options["priors"] = self.priors
         if population.size:
-            options["population"] = Mixture(population.parts, population.centre, population.spread)
+            inputs = slice(len(population.inputs) + population.exact)
+            scales = population.centre[inputs], population.spread[inputs]
+            options["population"] = Mixture(population.parts, *scales)
         return options
 
     def draw_prior(self, rng: np.random.Generator) -> Array:

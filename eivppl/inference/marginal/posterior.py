@@ -1,6 +1,6 @@
 """The log posterior with the true inputs integrated out: its values and its derivatives."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -41,10 +41,6 @@ class Marginal:
     @property
     def model(self) -> Model:
         return self.posterior.model
-
-    def like(self, model: Model) -> "Marginal":
-        """Return the same for another model of the same rows, starting from these integrals."""
-        return Marginal(replace(self.posterior, model=model), self.likelihood.like(model))
 
     @np.errstate(all="ignore")
     def at(

@@ -12,9 +12,12 @@ from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array, finite_or
 from eivppl.numerics.least_squares import standard_axes
 
+# The median of a squared standard normal, and the sds beyond which a row may be set aside as wild.
+MEDIAN_SQUARE, WILD = 0.455, 4.0
+
 
 class Expansion:
-    """A model's rows at one θ. Rows where the curve is undefined are given no weight.
+    """A model's rows at one θ. Wild rows, and those where the curve is undefined, have no weight.
 
     Attributes
     ----------
@@ -37,7 +40,28 @@ class Expansion:
             self.residuals[j] = location - f[j]
             if channel.present is not None:
                 self.usable[j] &= channel.present
+        if wild := [j for j, channel in enumerate(channels) if channel.wild]:
+            self.usable[wild] &= np.abs(self.outlying()[wild]) < WILD
         self.residuals[~self.usable] = 0.0
+
+    def outlying(self) -> Array:
+        """Return the residuals in sds that a few wild rows have no part in."""
+        standard = np.zeros(self.residuals.shape)
+        for j, channel in enumerate(self.model.outputs.channels):
+            rows = self.usable[j] & (True if channel.side is None else channel.side == 0)
+            residuals, carried = self.residuals[j, rows], self.carried[j, rows]
+            if len(residuals):
+                typical = np.median(residuals**2) / MEDIAN_SQUARE + (1e-9 * self.spreads[j]) ** 2
+                stated = 0.1 * typical if channel.level else self.stated[j, rows]
+                variances = carried + stated
+                variances += max(np.median(residuals**2 / MEDIAN_SQUARE - variances), 0.0)
+                standard[j, rows] = residuals / np.sqrt(variances)
+        return standard
+
+    def noise_scale(self) -> float:
+        """Return the factor on all the sds at which the chi-square would be as expected."""
+        freedom = max(self.usable.sum() - len(self.theta), 1)
+        return max(float(np.sqrt(np.sum(self.residuals**2 / self.variances) / freedom)), 1e-8)
 
     def excess(self, output: int) -> tuple[float, float]:
         """Return the mean squared residual, and the part that input noise does not explain."""
@@ -57,24 +81,23 @@ class Expansion:
                 variances[j] = self.carried[j] + max(left, 0.1 * squares)
         return np.asarray(variances)
 
-    def misfits(self) -> Array:
-        """Return how many standard errors each output's chi-square is too large, if it has one."""
-        counts = np.maximum(self.usable.sum(axis=1), 1)
-        excess = (self.residuals**2 / self.variances).sum(axis=1) / counts - 1
-        quadratic = [channel.family.quadratic for channel in self.model.outputs.channels]
-        return np.where(quadratic, excess * np.sqrt(counts / 2), 0.0)
-
     def levels(self, model: Model) -> dict[str, float]:
         """Return a start for each noise level of a model of these rows."""
         starts = model.input_levels
+        starts |= {n: v for c in model.channels for f in c.formulas for n, v in f.starts.items()}
         for j, channel in enumerate(model.outputs.channels):
             squares, left = self.excess(j)
             pooled = channel.pooled_level if channel.level else 1.0
             if channel.level:
                 starts[channel.level] = pooled or np.sqrt(max(left, 0.15 * squares))
+            stated = float(np.mean(self.stated[j])) * (pooled or 0.0) ** 2
             if channel.scatter:
-                stated = float(np.mean(self.stated[j])) * (pooled or 0.0) ** 2
                 starts[channel.scatter] = np.sqrt(max(left - stated, 0.1 * squares))
+            if channel.growth:
+                size, power = channel.growth.coefficients
+                starts |= {size: 1.5 * np.sqrt(max(left - stated, 0.1 * squares)), power: 1.0}
+            if channel.wild:
+                starts[channel.wild.odds] = min((1 + np.sum(~self.usable[j])) / model.rows, 0.05)
             starts |= {name: prior.typical for name, prior in channel.shape_priors.items()}
         return starts
 

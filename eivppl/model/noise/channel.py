@@ -2,17 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from eivppl.model.laws.base import Law
 from eivppl.model.laws.continuous import NORMAL
 from eivppl.model.laws.incomplete import CensoredLaw, PartlyMissingLaw
+from eivppl.model.noise.formula import Levels as Levels
+from eivppl.model.noise.formula import SdFormula
+from eivppl.model.noise.varying import Local, VaryingInputLaw, VaryingLaw
+from eivppl.model.noise.wild import ContaminatedLaw, Wild
 from eivppl.model.parameters.priors import Prior
+from eivppl.model.population.scale import Warp
 from eivppl.numerics.arrays import Array, Values
 from eivppl.numerics.rows import PerRow
-
-type Levels = Mapping[str, Values]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +43,12 @@ class Channel(PerRow):
         How many measurements there were, and their weighted sum of squares about `observed`.
     log_constant : array or float
         The part of the log density that depends on nothing unknown.
+    formula, growth : SdFormula or None
+        A factor on `sd`, and more intrinsic scatter, which may both depend on true values.
+    wild : Wild or None
+        The law of the few measurements that have nothing to do with the true value.
+    origin, unit, warp
+        For an input in units of z, the true value is origin + unit × z, or × `warp.offset(z)`.
     """
 
     name: str
@@ -55,10 +65,35 @@ class Channel(PerRow):
     replicates: Values = 1.0
     within: Values = 0.0
     log_constant: Values = 0.0
+    formula: SdFormula | None = None
+    growth: SdFormula | None = None
+    wild: Wild | None = None
+    origin: Values = None
+    unit: Values = 1.0
+    warp: Warp | None = None
+
+    @property
+    def formulas(self) -> list[SdFormula]:
+        return [formula for formula in (self.formula, self.growth) if formula is not None]
+
+    @property
+    def depends_on(self) -> frozenset[str]:
+        """The variables whose true values the sd depends on."""
+        return frozenset().union(*(formula.variables for formula in self.formulas))
+
+    @property
+    def varies(self) -> bool:
+        return self.warp is not None or any(formula.variables for formula in self.formulas)
 
     @property
     def gaussian(self) -> bool:
-        return type(self.family) is type(NORMAL) and self.side is None
+        plain = self.side is None and self.wild is None and not self.varies
+        return plain and type(self.family) is type(NORMAL)
+
+    @property
+    def estimated(self) -> bool:
+        """Whether the size of the measurement noise is unknown."""
+        return bool(self.level or (self.formula and self.formula.coefficients))
 
     @property
     def quadratic(self) -> bool:
@@ -68,7 +103,10 @@ class Channel(PerRow):
     @property
     def levels(self) -> tuple[str, ...]:
         """The names of all that is estimated about this noise."""
-        return (*filter(None, (self.level, self.scatter)), *self.shapes.values())
+        coefficients = [name for formula in self.formulas for name in formula.coefficients]
+        odds = [self.wild.odds] if self.wild else []
+        own = filter(None, (self.level, self.scatter))
+        return (*own, *self.shapes.values(), *coefficients, *odds)
 
     @property
     def shape_priors(self) -> dict[str, Prior]:
@@ -77,7 +115,7 @@ class Channel(PerRow):
     @property
     def admits_scatter(self) -> bool:
         """Whether the data could tell intrinsic scatter from this noise."""
-        told_apart = self.level is None or bool(np.any(self.replicates > 1))
+        told_apart = not self.estimated or bool(np.any(self.replicates > 1))
         return told_apart and self.family.with_scatter() is not None
 
     @property
@@ -103,41 +141,81 @@ class Channel(PerRow):
         """Return an input's channel with any unknown sx held at the unit of z."""
         return self if self.level is None else replace(self, level=None, sd=1.0)
 
-    def noise_sd(self, levels: Levels) -> Values:
-        """Return the sd of the measurement alone, without intrinsic scatter."""
-        return self.sd if self.level is None else self.sd * levels[self.level]
+    def _factor(self, levels: Levels, true: Levels | None) -> Values:
+        if self.formula is not None:
+            return self.formula(levels, true)
+        return 1.0 if self.level is None else levels[self.level]
 
-    def widened(self, sd: Values, levels: Levels) -> Values:
+    def noise_sd(self, levels: Levels, true: Levels | None = None) -> Values:
+        """Return the sd without intrinsic scatter, at these true values or else at the readings."""
+        return self.sd * self._factor(levels, true)
+
+    def widened(self, sd: Values, levels: Levels, true: Levels | None = None) -> Values:
         """Add the intrinsic scatter, if there is any, to an sd."""
-        if self.scatter is None or sd is None:
+        if sd is None or not (self.scatter or self.growth):
             return sd
-        return np.sqrt(sd**2 + levels[self.scatter] ** 2)
+        variance = sd**2 + (levels[self.scatter] ** 2 if self.scatter else 0.0)
+        return np.sqrt(variance + self.growth(levels, true) ** 2 if self.growth else variance)
 
-    def complete_law(self, levels: Levels, sd: Values = None) -> Law:
+    def complete_law(self, levels: Levels, sd: Values = None, true: Levels | None = None) -> Law:
         """Return the law at these levels, as if every row were measured. `sd` overrides them."""
         return self.scattered_family.bind(
             observed=self.observed,
-            sd=self.widened(self.noise_sd(levels), levels) if sd is None else sd,
-            upper_sd=self.widened(self.upper_sd, levels),
+            sd=self.widened(self.noise_sd(levels, true), levels, true) if sd is None else sd,
+            upper_sd=self.widened(self.upper_sd, levels, true),
             trials=self.replicates,
             scatter=levels[self.scatter] if self.scatter else 0.0,
             **{shape: levels[name] for shape, name in self.shapes.items()},
         )
 
-    def law(self, levels: Levels, sd: Values = None) -> Law:
-        """Return the law with its limits and missing values."""
-        law = self.complete_law(levels, sd)
-        if self.side is not None:
-            law = CensoredLaw(self.observed, law, self.side)
+    def law(self, levels: Levels, sd: Values = None, true: Levels | None = None) -> Law:
+        """Return the whole law. `true` holds the inputs' true values, if the sd needs them."""
+        if self.varies:
+            sds = self.widened(self.noise_sd(levels), levels)
+            kind = VaryingLaw if self.origin is None else VaryingInputLaw
+            sds = sds + np.zeros(np.shape(self.observed if self.origin is None else self.origin))
+            law: Law = kind(self.observed, sds, partial(self._local, levels, true or {}))
+        else:
+            law = self._censored(self.complete_law(levels, sd))
+        if self.wild is not None:
+            law = ContaminatedLaw(self.observed, law, self.wild, levels[self.wild.odds], self.side)
         return law if self.present is None else PartlyMissingLaw(self.observed, law, self.present)
+
+    def _censored(self, law: Law) -> Law:
+        return law if self.side is None else CensoredLaw(self.observed, law, self.side)
+
+    def _local(self, levels: Levels, others: Levels, location: Array) -> Local:
+        stretch = 1.0 if self.warp is None else self.warp.stretch(location)
+        location = self.offset(location)
+        true = {**others, self.name: self.true_value(location)} if self.formulas else {}
+        law = self._censored(self.complete_law(levels, true=true))
+        spread = self._spread_density(levels, true) if self._spread_varies else 0.0
+        return Local(law, location, stretch, spread)
+
+    def offset(self, z: Array) -> Array:
+        """Return an input's (x* − x) / sx."""
+        return z if self.warp is None else self.warp.offset(z)
+
+    def true_value(self, location: Array) -> Array:
+        """Return what an output's location, or an input's offset, is in the data's units."""
+        return self.from_working(
+            location if self.origin is None else self.origin + self.unit * location
+        )
+
+    @property
+    def _spread_varies(self) -> bool:
+        return bool(np.ndim(self.replicates) and self.formula and self.formula.variables)
+
+    def _spread_density(self, levels: Levels, true: Levels | None) -> Values:
+        """Return the log density of the replicates about their mean, less its constant."""
+        factor = self._factor(levels, true)
+        return -0.5 * self.within / factor**2 - (self.replicates - 1) * np.log(factor)
 
     def log_remainder(self, levels: Levels) -> Values:
         """Return the part of the log density that does not depend on the true value."""
-        if self.level is None:
-            return self.log_constant - 0.5 * self.within
-        level = levels[self.level]
-        spread = 0.5 * self.within / level**2 + (self.replicates - 1) * np.log(level)
-        return self.log_constant - spread
+        if self._spread_varies or not np.ndim(self.replicates):
+            return self.log_constant
+        return self.log_constant + self._spread_density(levels, None)
 
     def from_working(self, value: Array) -> Array:
         """Undo the logarithm of a variable with relative errors."""

@@ -20,11 +20,13 @@ class Outputs:
     Correlations become a chain of conditionals. Each output then has a law of its own, whose
     location is f, plus `tilts` times the inputs' offsets z, plus `links` times the residuals of
     the outputs before it. The engines see independent laws and linear maps, nothing else.
+    Where the laws change with the true inputs, `ceiling` is a bound that holds for them all.
     """
 
     laws: Sequence[Law]
     tilts: Lower = ()
     links: Lower = ()
+    ceiling: Values = None
 
     def locate(self, f: Vector, z: Vector) -> Vector:
         """Return each law's location, given the curve's values."""
@@ -75,7 +77,7 @@ class Outputs:
 
     @cached_property
     def bound(self) -> Values:
-        return total([law.bound for law in self.laws])
+        return total([law.bound for law in self.laws]) if self.ceiling is None else self.ceiling
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,10 +110,18 @@ class OutputNoise(PerRow):
         """Return the same noise without those correlations."""
         return replace(self, with_inputs=tuple((0.0,) * len(row) for row in self.with_inputs))
 
-    def at(self, levels: Levels, inputs: Sequence[Channel]) -> Outputs:
-        """Fix the noise levels. `inputs` are the noisy inputs' channels, in units of z."""
+    @cached_property
+    def varies_with_inputs(self) -> bool:
+        """Whether an output's sd depends on a true input."""
+        return any(channel.depends_on - {channel.name} for channel in self.channels)
+
+    def at(self, levels: Levels, inputs: Sequence[Channel], z: Vector | None = None) -> Outputs:
+        """Fix the noise levels, and z if the sds depend on it. `inputs` are in units of z."""
         if not self.with_inputs:
-            return Outputs([channel.law(levels) for channel in self.channels])
+            true = None
+            if z is not None:
+                true = {c.name: c.true_value(c.offset(z[i])) for i, c in enumerate(inputs)}
+            return Outputs([channel.law(levels, true=true) for channel in self.channels])
         root = cholesky(self.covariance(levels))
         laws, tilts, links = [], [], []
         for j, channel in enumerate(self.channels):

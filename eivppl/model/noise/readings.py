@@ -11,7 +11,7 @@ from eivppl.model.laws.base import Law
 from eivppl.model.laws.continuous import NORMAL, SPLIT_NORMAL
 from eivppl.model.laws.discrete import DiscreteLaw
 from eivppl.model.noise.channel import Channel
-from eivppl.model.options import Asymmetric, Berkson, Relative
+from eivppl.model.options import Asymmetric, Berkson, Relative, Sd
 from eivppl.model.parameters.priors import Prior
 from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, Mask, Values
 
@@ -31,6 +31,8 @@ class Reading:
         As stated. Without `sd` the noise is estimated, under `prior` if the user gave one.
     sharp : array or None
         The rows whose sd stands in for none at all; see `sharp.py`.
+    formula : str or None
+        The text of an `Sd`, which takes the place of `sd`.
     """
 
     name: str
@@ -42,6 +44,7 @@ class Reading:
     logarithmic: bool = False
     berkson: bool = False
     sharp: Mask | None = None
+    formula: str | None = None
 
     @property
     def seen(self) -> Mask:
@@ -83,6 +86,8 @@ def read_noise(sources: Sources, reading: Reading, noise: Any, option: str) -> R
 
     def read_sd(given: Any) -> Array:
         what = f"{option} (the sd of {name})"
+        if isinstance(given, Sd):
+            raise InputError(f"{what} cannot be both Asymmetric and an Sd formula")
         sd = sources.per_row(given, what)
         sources.refuse(sd < 0, f"{what} is negative")
         extreme = (sd > LARGEST_SD) | ((sd > 0) & (sd < 1 / LARGEST_SD) & (option == "sy"))
@@ -98,6 +103,8 @@ def read_noise(sources: Sources, reading: Reading, noise: Any, option: str) -> R
             "Asymmetric errors must be positive on both sides.",
         )
         reading = replace(reading, sd=lower, upper_sd=upper)
+    elif isinstance(noise, Sd):
+        reading = replace(reading, formula=noise.formula)
     elif isinstance(noise, Prior):
         reading = replace(reading, prior=noise)
     elif noise is not None:

@@ -33,7 +33,8 @@ def settle_sds(
             sources.refuse(
                 (reading.sd == 0) & (carried == 0) & measured,
                 f"sy (the sd of {reading.name}) is zero, and so is the noise on the inputs,",
-                "Give one of them an sd, or leave sy out to have it estimated.",
+                "Give one of them an sd, or leave sy out to have it estimated. For the root of a "
+                'count, write sy=Sd("sqrt(y)").',
             )
         settled.append(_sharpened(reading, carried * _spread(reading)))
     return settled[: len(inputs)], settled[len(inputs) :]

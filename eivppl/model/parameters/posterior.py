@@ -65,7 +65,7 @@ class Posterior:
     def _indexed(self) -> list[tuple[int, Prior, bool]]:
         """Each prior with its coordinate, and whether that is a logarithm."""
         return [
-            (i, self.priors[name], name in self.layout.levels)
+            (i, self.priors[name], self.layout.logarithmic(name))
             for name, i in self.layout.index.items()
             if name in self.priors
         ]
@@ -92,13 +92,9 @@ class Posterior:
         """
         terms = {}
         for i, prior, logarithmic in self._indexed:
-            value = coordinates[i]
-            term = (
-                prior.log_density(np.exp(value)) + value
-                if logarithmic
-                else prior.log_density(value)
-            )
-            terms[self.model.names[i]] = term
+            name = self.model.names[i]
+            jacobian = coordinates[i] if logarithmic else log(self.layout.units[name])
+            terms[name] = prior.log_density(self.layout.value(name, coordinates)) + jacobian
         if self.model.population.size:
             key = "the population" if "population" in terms else "population"
             terms[key] = self.model.population.log_prior(coordinates[self.model.layout.population])
@@ -115,10 +111,12 @@ class Posterior:
         """Return the priors' slopes and curvatures in θ and the noise levels, (named, ...)."""
         slope, curvature = np.zeros((2, len(self.model.names), *coordinates.shape[1:]))
         for i, prior, logarithmic in self._indexed:
-            value = np.exp(coordinates[i]) if logarithmic else coordinates[i]
+            value = self.layout.value(name := self.model.names[i], coordinates)
             first, second = prior.derivatives(value)
+            gain = value if logarithmic else self.layout.units[name]
+            first, second = first * gain, second * gain**2
             if logarithmic:
-                first, second = first * value + 1, second * value**2 + first * value
+                first, second = first + 1, second + first
             slope[i], curvature[i] = first, -second
         return slope, curvature
 
@@ -141,10 +139,10 @@ class Posterior:
         from scipy import stats
 
         drawn = np.empty(len(self.model.names))
-        for i, prior, logarithmic in self._indexed:
+        for i, prior, _ in self._indexed:
             quantile = rng.uniform(*self._quantile_ranges.get(self.model.names[i], (0, 1)))
             value = prior.distribution(stats).ppf(quantile)
-            drawn[i] = log(value) if logarithmic else value
+            drawn[i] = self.layout.coordinate(self.model.names[i], value)
         return np.concatenate([drawn, self.model.population.draw_prior(rng)])
 
     @property

@@ -1,12 +1,15 @@
 """Populations: the law that the true inputs are drawn from."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import lgamma, log
+from math import factorial, lgamma, log
 
 import numpy as np
+from numpy.polynomial.hermite_e import hermeval
 
+from eivppl.model.population.scale import Scale
 from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, Values, log_sum_exp, total
 from eivppl.numerics.gaussian import Gaussian, GaussianSum, Vector, dot
 from eivppl.numerics.rows import PerRow
@@ -15,6 +18,14 @@ from eivppl.numerics.rows import PerRow
 INTERCEPT_PRIOR_SD = 2.0
 SLOPE_PRIOR_SD = 2.0
 WEIGHT_CONCENTRATION = 4.0
+
+
+def term_column(term: tuple[int, ...], factors: Sequence[Array]) -> Array:
+    """Return a product of standardised factors. Powers are Hermite's, which keeps it standard."""
+    powers = Counter(term).items()
+    return np.prod(
+        [hermeval(factors[i], np.eye(k + 1)[k]) / factorial(k) ** 0.5 for i, k in powers], axis=0
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +42,13 @@ class Population(PerRow):
     inputs : tuple of int
         Which of the noisy inputs it covers.
     centre, spread : tuple of float
-        What those inputs, and then the covariates, were standardised by.
+        What those inputs, the exact inputs and then any error bars were standardised by.
+    exact : int
+        How many exact inputs there are. They come first among the covariates.
+    terms : tuple
+        The other covariates. Each is a product of exact inputs and logs of error bars, by position.
+    scales : tuple
+        For each input, its `Scale` if it has one. `centre` and `spread` are then on that scale.
     known : list of float, optional
         The parameters, if the user fixed them.
     has_prior : bool
@@ -47,6 +64,9 @@ class Population(PerRow):
     parts: int = 1
     known: list[float] | None = None
     has_prior: bool = True
+    exact: int = 0
+    terms: tuple[tuple[int, ...], ...] = ()
+    scales: tuple[Scale | None, ...] = ()
 
     @cached_property
     def regressions(self) -> list[list[slice]]:
@@ -75,13 +95,14 @@ class Population(PerRow):
         return -sum(log(spread) + LOG_ROOT_2PI for spread in self.spread[: len(self.inputs)])
 
     def of_rows(self, columns: Sequence[Array], scales: Sequence[Values]) -> "Population":
-        """Return the population for rows with these inputs, then covariates, and units of z."""
+        """Return the population for rows with these columns, in the order of `centre`."""
         standard = [(v - c) / s for v, c, s in zip(columns, self.centre, self.spread, strict=False)]
+        factors = standard[len(self.inputs) :]
         return replace(
             self,
             offsets=tuple(standard[: len(self.inputs)]),
             gains=tuple(scale / s for scale, s in zip(scales, self.spread, strict=False)),
-            covariates=tuple(standard[len(self.inputs) :]),
+            covariates=(*factors[: self.exact], *(term_column(t, factors) for t in self.terms)),
         )
 
     def complete(self, parameters: Array) -> Array:
@@ -168,7 +189,8 @@ class Population(PerRow):
         v: list[Array] = []
         for where in self.regressions[0]:
             v.append(rng.normal(self._predicted(own[where], v), np.exp(own[where.stop])))
-        return [self.centre[i] + self.spread[i] * value for i, value in enumerate(v)]
+        drawn = [self.centre[i] + self.spread[i] * value for i, value in enumerate(v)]
+        return [s.inverse(u) if s else u for u, s in zip(drawn, self.scales, strict=True)]
 
     def marginals(self, parameters: Array) -> tuple[Array, Array, Array]:
         """Return the parts' weights (parts, ...), and means and sds (parts, inputs, ...).

@@ -12,9 +12,9 @@ ROWS_PER_PARAMETER = 3
 CLUSTER_STEPS = 6
 
 
-def most_parts(population: Population, rows: int) -> int:
+def most_parts(population: Population, rows: int, least: int = 1) -> int:
     room = rows // (ROWS_PER_PARAMETER * (population.part_size + 1))
-    return max(min(room, MOST_CHOSEN_PARTS), 1)
+    return max(min(room, MOST_CHOSEN_PARTS), least)
 
 
 def population_of_measurements(model: Model) -> Array:

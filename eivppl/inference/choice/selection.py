@@ -1,0 +1,151 @@
+"""The one mechanism by which a model is extended, and the one rule by which that is kept."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from eivppl.inference.choice.priors import choose_priors
+from eivppl.inference.choice.resolved import Resolved
+from eivppl.inference.marginal.likelihood import Likelihood
+from eivppl.inference.marginal.posterior import Marginal
+from eivppl.inference.mode import Candidate, approach, climb
+from eivppl.inference.start.expansion import Expansion
+from eivppl.inference.start.search import Search
+from eivppl.model.choices import Choices
+from eivppl.model.parameters.posterior import Posterior
+from eivppl.model.population.start import population_of_measurements, population_start
+from eivppl.model.problem import Problem
+from eivppl.model.rows import Model
+from eivppl.numerics.arrays import Array
+
+# In standard errors: the move of an interval that halves the evidence which is asked for.
+NOTABLE_MOVE = 0.1
+
+
+def worth_keeping(smaller: Candidate, larger: Candidate, cost: float) -> bool:
+    """Apply AIC, and ask for less evidence the more the extension would change the answer.
+
+    What is left out then either has nothing for it in the data, or hardly moves any interval.
+    """
+    gain = larger.point.log_likelihood - smaller.point.log_likelihood
+    if not gain > 0:
+        return False
+    at = [smaller.model.layout.index[name] for name in smaller.model.meaningful]
+    shift = np.abs(larger.point.coordinates[at] - smaller.point.coordinates[at])
+    move = (shift + 2 * np.abs(larger.stderr[at] - smaller.stderr[at])) / smaller.stderr[at]
+    return bool(gain * (1 + (move.max(initial=0.0) / NOTABLE_MOVE) ** 2) > cost)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """Other choices, and what they cost in parameters: less than 0 for a simpler model.
+
+    Attributes
+    ----------
+    expansion : Expansion, optional
+        Another least-squares fit to start from.
+    moments : array, optional
+        The mean and sd of each row's z, from which a changed population starts.
+    """
+
+    choices: Choices
+    cost: float
+    expansion: Expansion | None = None
+    moments: Array | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A problem's model so far. It is fitted only when something has to be compared with it."""
+
+    problem: Problem
+    search: Search
+    choices: Choices
+    expansion: Expansion
+    posterior: Posterior
+
+    @classmethod
+    def around(cls, search: Search, choices: Choices, expansion: Expansion) -> "Selection":
+        problem = search.problem
+        model = problem.statement.model(choices)
+        priors = choose_priors(problem, expansion)
+        posterior = expansion.posterior(model, priors, problem.constraints.bounds)
+        return cls(problem, search, choices, expansion, posterior)
+
+    @property
+    def model(self) -> Model:
+        """The model of all the rows."""
+        return self.posterior.model
+
+    def start_values(self) -> dict[str, float]:
+        values = self.expansion.levels(self.model) | self.problem.constraints.start
+        return values | dict(zip(self.model.layout.parameters, self.expansion.theta, strict=True))
+
+    def start(self) -> Array:
+        """Return coordinates from least squares and the measurements' moments."""
+        population = population_of_measurements(self.model)
+        start = self.model.layout.coordinates(self.start_values(), population)
+        return np.asarray(start.clip(*self.posterior.box))
+
+    @cached_property
+    def fit(self) -> Candidate:
+        """The model near its mode, on a sample of the rows if they are many."""
+        return approach(self.posterior, self.start())
+
+    @property
+    def fitted(self) -> bool:
+        return "fit" in self.__dict__
+
+    def _with_fit(self, fit: Candidate) -> "Selection":
+        other = replace(self)
+        other.__dict__["fit"] = fit
+        return other
+
+    def on_all_rows(self) -> "Selection":
+        return self._with_fit(self.fit.on_all_rows(self.model)) if self.fitted else self
+
+    def varied(self, proposal: Proposal, to_beat: float = -np.inf) -> "Selection":
+        """Fit the proposed model to the same rows, starting from this one's fit."""
+        fit, choices = self.fit, proposal.choices
+        values = fit.model.layout.natural(fit.point.coordinates)
+        if proposal.expansion is None:
+            posterior = replace(self.posterior, model=self.problem.statement.model(choices))
+            other = replace(self, choices=choices, posterior=posterior)
+        else:
+            other, values = Selection.around(self.search, choices, proposal.expansion), {}
+        model = other.model
+        if fit.model.rows < model.rows:
+            model = model.take(np.searchsorted(model.labels, fit.model.labels))
+        likelihood, population = fit.marginal.likelihood, fit.point.coordinates
+        population = population[fit.model.layout.population]
+        if choices.scale != self.choices.scale:
+            population = population_of_measurements(model)
+        elif proposal.moments is not None:
+            mean, sd = proposal.moments
+            population = population_start(model.population, mean, sd**2)
+        # The last integrals are a guide to the next only while z and the curve stay as they were.
+        warm = values and choices.scale == self.choices.scale
+        likelihood = likelihood.like(model) if warm else Likelihood(model, likelihood.effort)
+        start = model.layout.coordinates(other.start_values() | values, population)
+        marginal = Marginal(replace(other.posterior, model=model), likelihood)
+        return other._with_fit(climb(marginal, start, to_beat))
+
+    def improved(self, proposals: Iterable[Proposal]) -> "Selection":
+        """Return the first of these models that is to be preferred to this one, or else this."""
+        for proposal in proposals:
+            reached = self.fit.point.log_likelihood
+            other = self.varied(proposal, reached + min(proposal.cost, 0))
+            if proposal.cost > 0:
+                if worth_keeping(self.fit, other.fit, proposal.cost):
+                    return other
+            elif not worth_keeping(other.fit, self.fit, -proposal.cost):
+                return other
+        return self
+
+    def resolved(self, unshown: tuple[str, ...] = ()) -> Resolved:
+        if not self.fitted:
+            return Resolved(self.posterior, self.start(), choices=self.choices)
+        near, effort = self.fit.point.coordinates, self.fit.marginal.likelihood.effort
+        return Resolved(self.posterior, self.start(), near, effort, self.choices, unshown)
