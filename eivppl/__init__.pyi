@@ -22,6 +22,7 @@ from .methods.quadrature import Quadrature as Quadrature
 from .methods.regression_calibration import RegressionCalibration as RegressionCalibration
 from .methods.sem import SEM as SEM
 from .methods.simex import SIMEX as SIMEX
+from .model.features import Feature as Feature
 from .model.laws.base import NoiseLaw as NoiseLaw
 from .model.laws.continuous import StudentT as StudentT
 from .model.options import Asymmetric as Asymmetric
@@ -36,6 +37,7 @@ from .model.parameters.priors import LogNormal as LogNormal
 from .model.parameters.priors import Normal as Normal
 from .model.parameters.priors import Uniform as Uniform
 from .model.problem import Problem as Problem
+from .reference.contract import check_law as check_law
 from .reference.model import pymc_model as pymc_model
 from .results.fit import Fit as Fit
 from .results.saving.read import load as load

@@ -47,6 +47,7 @@ def add_parser(subparsers: Subparsers) -> None:
     add("--rho", action="append", metavar="R", help="correlation of the new x and y errors")
     add("--input", metavar="NAME", help="the input to solve for, if there are several")
     add("--within", metavar="LOW:HIGH", help="where to look for a true input")
+    add("--response", metavar="MODULE:CLASS", help="the fit's noise law, if it was your own")
     add("--level", type=float, default=0.95, help="of the intervals; 0.95 unless given")
     add("--covariance", action="store_true", help="add the predictions' covariance to --json")
     add_derive_flag(parser)
@@ -62,7 +63,8 @@ def run(arguments: argparse.Namespace) -> None:
     from eivppl.data import read_table
     from eivppl.results.saving.read import load
 
-    fit = load(arguments.fit)
+    law = read_flag("response", [arguments.response]) if arguments.response else None
+    fit = load(arguments.fit, response=law)
     derived = derive_all(fit, arguments.derive, arguments.level)
     result: dict[str, Any] = {"level": arguments.level} | ({"derived": derived} if derived else {})
     if arguments.data:

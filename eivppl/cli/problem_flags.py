@@ -4,6 +4,7 @@ import argparse
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eivppl.cli.common import whole_number
@@ -33,7 +34,10 @@ _NOISE_FLAGS = {
     "sy": ("S", "sd of the output noise: a number, a column, Relative or Asymmetric; or estimated"),
     "rho": ("R", "correlation of the x and y errors: a number, a column, or NAME,NAME=R"),
     "limit": ("COLUMN", "column that marks y as an upper or lower limit, or NAME=COLUMN"),
-    "response": ("KIND", "normal (default), student-t, StudentT(4), binary or count"),
+    "response": (
+        "KIND",
+        "normal (default), student-t, StudentT(4), binary, count, or your own law as module:Class",
+    ),
     "replicates": ("NAME=COLUMN,COLUMN", "columns that are repeated readings of one input"),
     "group": ("COLUMN", "rows with the same value here are readings of one true input"),
     "covariance": ("NAME=FILE", "covariance of one variable's errors between rows (odr only)"),
@@ -166,6 +170,7 @@ def read_flag(flag: str, texts: list[str]) -> Any:
         "bounds": read_range,
         "replicates": _names,
         "missing": _codes,
+        "response": _response,
     }
     read = readers.get(flag, parse_option)
     entries = [entry for text in texts for entry in _entries(text)]
@@ -185,6 +190,17 @@ def read_flag(flag: str, texts: list[str]) -> Any:
         return {name: read(value) for name, value in entries}
     except InputError as error:
         raise InputError(f"--{flag} {' '.join(texts)}: {error}") from None
+
+
+def _response(text: str) -> Any:
+    """Read a built-in response, or make the noise law "module:Class(NAME=VALUE)"."""
+    from eivppl.model.options import parse_option
+    from eivppl.study.usercode import is_reference, read_response
+
+    if not is_reference(text.partition("(")[0]):
+        return parse_option(text)
+    name, settings = _call(text)
+    return read_response(settings | {"class": name}, Path.cwd())
 
 
 def _entries(text: str) -> list[tuple[str, str]]:

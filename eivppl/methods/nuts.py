@@ -14,6 +14,7 @@ from eivppl.inference.estimator import posterior_mode
 from eivppl.inference.mode import Mode
 from eivppl.methods.base import Method, not_identified
 from eivppl.methods.posterior import mode_fit, posterior_fit, tilted
+from eivppl.model.laws.base import NO_PYMC
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.results.fit import Fit
@@ -82,6 +83,11 @@ class NUTS(Method):
     def exactness(self) -> int:  # type: ignore[override]
         """An extended model answers another question."""
         return 6 if self.model is None else Method.exactness
+
+    def check(self, problem: Problem) -> None:
+        super().check(problem)
+        if not problem.response.has_pymc:
+            raise InputError(f"nuts cannot be used: {problem.response.name} {NO_PYMC}")
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
         # PyMC takes seconds to import, which naming or checking this method should not cost.

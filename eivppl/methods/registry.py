@@ -1,8 +1,6 @@
-"""Methods by name, the default among them, and `fit`."""
+"""Methods by name."""
 
-from collections.abc import Callable
 from dataclasses import fields
-from importlib import import_module
 from typing import Any
 
 from eivppl.errors import InputError
@@ -10,6 +8,7 @@ from eivppl.methods.auto import Auto
 from eivppl.methods.base import Method
 from eivppl.methods.linearised import Linearised
 from eivppl.methods.naive import Naive
+from eivppl.methods.nuts import NUTS
 from eivppl.methods.odr import ODR
 from eivppl.methods.quadrature import Quadrature
 from eivppl.methods.regression_calibration import RegressionCalibration
@@ -20,16 +19,16 @@ from eivppl.sem.samplers.metropolis import Metropolis
 from eivppl.sem.samplers.one_step import OneStep
 
 SAMPLERS = {f"sem:{kind.name}": kind for kind in (OneStep, Metropolis, AcceptReject)}
-METHODS: dict[str, Callable[[], type[Method]]] = {
-    "auto": lambda: Auto,
-    "naive": lambda: Naive,
-    "odr": lambda: ODR,
-    "quadrature": lambda: Quadrature,
-    "nuts": lambda: import_module("eivppl.methods.nuts").NUTS,
-    **dict.fromkeys(["sem", *SAMPLERS], lambda: SEM),
-    "linearised": lambda: Linearised,
-    "simex": lambda: SIMEX,
-    "regression-calibration": lambda: RegressionCalibration,
+METHODS: dict[str, type[Method]] = {
+    "auto": Auto,
+    "naive": Naive,
+    "odr": ODR,
+    "quadrature": Quadrature,
+    "nuts": NUTS,
+    **dict.fromkeys(["sem", *SAMPLERS], SEM),
+    "linearised": Linearised,
+    "simex": SIMEX,
+    "regression-calibration": RegressionCalibration,
 }
 METHOD_NAMES = tuple(METHODS)
 
@@ -43,7 +42,7 @@ def make_method(name: str | Method, **settings: Any) -> Method:
     if not isinstance(name, str) or name.lower() not in METHODS:
         raise InputError(f"there is no method {name!r}; choose from {', '.join(METHODS)}")
     name = name.lower()
-    kind = METHODS[name]()
+    kind = METHODS[name]
     allowed = [field.name for field in fields(kind)]
     sampler = SAMPLERS.get("sem:one-step" if name == "sem" and "sampler" not in settings else name)
     own = [field.name for field in fields(sampler)] if sampler else []

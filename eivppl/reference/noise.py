@@ -6,32 +6,31 @@ from functools import partial
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 
+from eivppl.model.laws.base import Law
 from eivppl.model.noise.channel import Channel
-from eivppl.numerics.arrays import Array, Values
+from eivppl.numerics.arrays import Array
 from eivppl.reference.measurements import Measurements
 from eivppl.reference.tracing import Tensor
-from eivppl.reference.workspace import Workspace
+from eivppl.reference.workspace import Workspace, pytensor_turn
 
 type Variables = Mapping[str, Tensor]
 
 
-class Rows:
-    """A selection of rows, which picks from numbers and from tensors."""
+def _counterpart(law: Law, location: Tensor, scale: Tensor) -> Tensor:
+    # PyTensor would otherwise round a law's plain numbers to single precision.
+    with pytensor.config.change_flags(cast_policy="numpy+floatX"):
+        return law.pymc(pm, location, scale)
 
-    def __init__(self, space: Workspace, chosen: Array) -> None:
-        self.space, self.chosen = space, chosen
-        self.index = None if chosen.all() else space.hold(np.flatnonzero(chosen), "int64")
 
-    def numbers(self, values: Values) -> Tensor:
-        return self.space.hold(values[self.chosen] if np.ndim(values) else values)
-
-    def observed(self, values: Values, dtype: str = "float64") -> Tensor:
-        return self.space.hold(np.broadcast_to(values, self.chosen.shape)[self.chosen], dtype)
-
-    def of(self, tensor: Tensor) -> Tensor:
-        return tensor if self.index is None or not tensor.ndim else tensor[self.index]
+@pytensor_turn(cxx="")
+def standard_log_density(law: Law, errors: Array) -> Array:
+    """Return a law's `logpdf` by way of its counterpart, at a location and scale of no note."""
+    location, scale = pt.constant(np.full(errors.shape, 0.7)), pt.constant(np.float64(1.9))
+    density = pm.logp(_counterpart(law, location, scale), location + scale * errors) + pt.log(scale)
+    return np.asarray(density.eval(mode=pytensor.compile.Mode("py", None)))
 
 
 def noise_sd(space: Workspace, channel: Channel, levels: Variables) -> Tensor:
@@ -48,7 +47,7 @@ def add_outputs(
 ) -> None:
     """Observe the outputs about f, given the inputs' errors (x − x*) in standard deviations."""
     noise, channels = space.model.outputs, space.outputs
-    sds = [None if c.family.discrete else noise_sd(space, c, levels) for c in channels]
+    sds = [noise_sd(space, channel, levels) for channel in channels]
     if not noise.with_inputs:
         for channel, location, sd in zip(channels, f, sds, strict=True):
             observe(space, channel, location, sd, levels)
@@ -99,32 +98,34 @@ def observe(
 ) -> None:
     """Add one variable's measurements about their true values, leaving out the missing ones."""
     present = np.ones(space.model.rows, dtype=bool) if channel.present is None else channel.present
-    if channel.family.discrete:
-        _observe_counts(Rows(space, present), channel, location, levels)
-        return
     label = f"log_{channel.name}" if channel.logarithmic else channel.name
-    for suffix, own in (("", 0), ("_upper_limit", -1), ("_lower_limit", 1)):
-        if (chosen := present & (channel.side == own)).any():
-            rows = Rows(space, chosen)
-            name = space.name(label + suffix)
-            observed = rows.observed(channel.observed)
-            mean, spread = rows.of(location), _widened(rows.of(sd), channel, levels)
-            if channel.upper_sd is not None:
-                upper = _widened(rows.numbers(channel.upper_sd), channel, levels)
-                logp = partial(_split_normal, side=own)
-                pm.CustomDist(name, mean, spread, upper, logp=logp, observed=observed)
-                continue
-            shapes = {shape: levels[level] for shape, level in channel.shapes.items()}
-            kind, arguments = channel.family.bind(**shapes).pymc(pm, mean, spread)
-            # PyTensor would round a plain number to single precision.
-            arguments = {
-                k: np.float64(v) if isinstance(v, int | float) else v for k, v in arguments.items()
-            }
-            if own:
-                bounds = (observed, None) if own < 0 else (None, observed)
-                pm.Censored(name, kind.dist(**arguments), *bounds, observed=observed)
-            else:
-                kind(name, **arguments, observed=observed)
+    for suffix, side in (("", 0), ("_upper_limit", -1), ("_lower_limit", 1)):
+        if (chosen := present & (channel.side == side)).any():
+            rows = np.flatnonzero(chosen)
+            index = None if chosen.all() else space.hold(rows, "int64")
+            mean, spread = (t if index is None or not t.ndim else t[index] for t in (location, sd))
+            law, observed = _measured(space, channel.take(rows), mean, spread, levels, side)
+            pm.modelcontext(None).register_rv(law, space.name(label + suffix), observed=observed)
+
+
+def _measured(
+    space: Workspace, channel: Channel, true: Tensor, sd: Tensor, levels: Variables, side: int
+) -> tuple[Tensor, Tensor]:
+    """Return the distribution of rows that are all limits on one `side`, or none, and its data."""
+    observed = space.hold(channel.observed, "int64" if channel.family.discrete else "float64")
+    sd = _widened(sd, channel, levels)
+    if channel.upper_sd is not None:
+        upper = _widened(space.hold(channel.upper_sd), channel, levels)
+        return pm.CustomDist.dist(true, sd, upper, logp=partial(_split_normal, side=side)), observed
+    family = channel.scattered_family.bind(
+        trials=space.hold(channel.replicates, "int64") if np.ndim(channel.replicates) else None,
+        scatter=levels.get(channel.scatter or ""),
+        **{shape: levels[level] for shape, level in channel.shapes.items()},
+    )
+    law = _counterpart(family, true, sd)
+    if side:
+        law = pm.Censored.dist(law, *((observed, None) if side < 0 else (None, observed)))
+    return law, observed
 
 
 def _split_normal(value: Tensor, true: Tensor, lower: Tensor, upper: Tensor, side: int) -> Tensor:
@@ -136,17 +137,6 @@ def _split_normal(value: Tensor, true: Tensor, lower: Tensor, upper: Tensor, sid
         return weight + pm.logp(half, value - true)
     outer = weight + pm.logcdf(half, -pt.abs(value - true))
     return pt.switch(below if side < 0 else ~below, outer, pt.log1mexp(outer))
-
-
-def _observe_counts(rows: Rows, channel: Channel, location: Tensor, levels: Variables) -> None:
-    trials = rows.observed(channel.replicates, "int64") if np.ndim(channel.replicates) else None
-    law = channel.scattered_family.bind(trials=trials, scatter=levels.get(channel.scatter or ""))
-    kind, arguments = law.pymc(pm, rows.of(location), None)
-    kind(
-        rows.space.name(channel.name),
-        **arguments,
-        observed=rows.observed(channel.observed, "int64"),
-    )
 
 
 def add_remainder(space: Workspace, channel: Channel, levels: Variables) -> None:
@@ -184,7 +174,7 @@ def _given_totals(space: Workspace, channel: Channel, raw: Measurements) -> Tens
     )
 
     def log_probability(values: Tensor, trials: Tensor) -> Tensor:
-        kind, arguments = channel.family.bind(trials=trials).pymc(pm, np.float64(0), None)
-        return pm.logp(kind.dist(**arguments), values).sum()
+        law = _counterpart(channel.family.bind(trials=trials), np.float64(0), None)
+        return pm.logp(law, values).sum()
 
     return log_probability(each, None) - log_probability(totals, counts)

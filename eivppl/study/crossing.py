@@ -17,7 +17,7 @@ from eivppl.study.design import Design, read_curve
 from eivppl.study.estimators import Budget, Entrant, takes_budget
 from eivppl.study.schema import Factors, choices, cross, label, plain, under
 from eivppl.study.spec import Spec, check_cell_count
-from eivppl.study.usercode import is_reference, source_digest
+from eivppl.study.usercode import is_reference, read_response, source_digest
 
 if TYPE_CHECKING:
     from eivppl.study.trial import Trial
@@ -111,6 +111,9 @@ class FitJob:
         curves = (self.design.curve, self.design.fit.curve, self.entrant.fit.curve)
         with under(" with ".join(self.keys)):
             code = {c: source_digest(read_curve(c, self.folder)) for c in curves if is_reference(c)}
+            for given in (self.design.response, self.design.fit.response, self.entrant.fit.response):
+                if (law := read_response(given, self.folder)) is not given:
+                    code[str(given)] = source_digest(type(law))
         return {
             "kind": self.trial_type.__name__,
             "eivppl": version("eivppl"),

@@ -11,7 +11,7 @@ from eivppl.files import user_path
 from eivppl.model.options import parse_option
 from eivppl.study.laws import AnyLaw
 from eivppl.study.schema import Factors, Positive, Repeats, Section
-from eivppl.study.usercode import is_reference, load
+from eivppl.study.usercode import is_reference, load, read_response
 
 MAX_ROWS = 1_000_000
 UNKNOWN = "unknown"
@@ -106,6 +106,8 @@ def read_curve(curve: Any, folder: Path) -> Any:
 def _read_option(key: str, value: Any, folder: Path) -> Any:
     if key in ("y", "parameters", "replicates", "group", "limit"):
         return value
+    if key == "response":
+        value = read_response(value, folder)
     if isinstance(value, dict):
         return {name: _read_option(key, item, folder) for name, item in value.items()}
     if isinstance(value, list) and key == "bounds":

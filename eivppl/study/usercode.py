@@ -17,6 +17,7 @@ from typing import Any
 import cloudpickle
 
 from eivppl.errors import InputError
+from eivppl.model.laws.base import NoiseLaw
 
 _REFERENCE = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), str(Path(__file__).parents[1]))
@@ -43,6 +44,23 @@ def load(reference: str, folder: Path) -> Any:
             f"Cannot import {reference} ({type(error).__name__}: {error}). "
             "The module must be installed, beside the spec or in the working folder."
         ) from None
+
+
+def read_response(given: Any, folder: Path) -> Any:
+    """Make the noise law that `"module:Class"` or `{ class = "module:Class", ... }` names.
+
+    Any other response is returned as it is.
+    """
+    settings = dict(given) if isinstance(given, dict) else {"class": given}
+    if not is_reference(reference := settings.pop("class", None)):
+        return given
+    kind = load(reference, folder)
+    if not (isinstance(kind, type) and issubclass(kind, NoiseLaw)):
+        raise InputError(f"response: {reference} is not a subclass of eivppl.NoiseLaw.")
+    try:
+        return kind(**settings)
+    except Exception as error:
+        raise InputError(f"response: {reference} cannot be made: {error}.") from None
 
 
 @cache

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.special import ndtri
 
 from eivppl.errors import InputError
 from eivppl.model.parameters.priors import Prior
@@ -14,6 +15,7 @@ from eivppl.numerics.rows import take_rows
 
 # For differences in a standardised error.
 ERROR_STEP = 1e-4
+NO_PYMC = "noise has no PyMC counterpart. Give its class a method pymc(self, pm, location, scale)"
 
 
 class Law(ABC):
@@ -66,9 +68,17 @@ class Law(ABC):
         """The positive attributes that are to be estimated, each with its default prior."""
         return {}
 
+    def typical(self) -> Self:
+        """Return the law with its `unknowns` at the typical values of their priors."""
+        return self.bind(**{name: prior.typical for name, prior in self.unknowns.items()})
+
     @property
     def has_variance(self) -> bool:
         return True
+
+    @property
+    def has_pymc(self) -> bool:
+        return type(self).pymc is not Law.pymc
 
     def with_scatter(self) -> "Law | None":
         """Return the family once it has intrinsic scatter, or None if it can have none."""
@@ -119,6 +129,10 @@ class Law(ABC):
         """Return a quantile of (measured − true)."""
         raise InputError(f"the errors of a {self.name} response depend on its true value")
 
+    def matched_sd(self, mean: Array, share: float) -> Values:
+        """Return the sd of a normal law that stands for this one's quantile about a `mean`."""
+        return np.abs(self.error_quantile(share) / ndtri(share))
+
     def mean(self, location: Array) -> Array:
         """Return what a location means for one measurement: the inverse of the link."""
         return location
@@ -129,9 +143,9 @@ class Law(ABC):
     def link(self, mean: Array) -> Array:
         return mean
 
-    def pymc(self, pm: Any, location: Any, scale: Any) -> tuple[Any, dict[str, Any]]:
-        """Return the same law as a class of the module `pm` and its arguments, for `nuts`."""
-        raise InputError(f"nuts needs a PyMC counterpart of {self.name}: give it a method `pymc`")
+    def pymc(self, pm: Any, location: Any, scale: Any) -> Any:
+        """Return the same law in the module `pm`, such as `pm.Normal.dist(location, scale)`."""
+        raise InputError(f"{self.name} {NO_PYMC}")
 
     def rough_location(self) -> tuple[Array, Values]:
         """Return a location that suits each observation, and its variance, for start values."""
@@ -142,7 +156,8 @@ class NoiseLaw(Law):
     """A law for the standardised error e = (measured − true) / sy. Subclass it to add your own.
 
     Write `logpdf`, `logcdf` and `ppf`, as SciPy names them, and pass an instance as `response=`.
-    The density must be smooth and have its peak at zero. `check_law` tests all of that.
+    The density must be smooth and have its peak at zero. `check_law` tests all of that. Each
+    method works elementwise on arrays of any shape. `nuts` needs the method `pymc` too.
     """
 
     @abstractmethod
@@ -195,7 +210,7 @@ class NoiseLaw(Law):
         return np.where(side < 0, self.logcdf(error), self.logsf(error))
 
     def error_quantile(self, share: Values) -> Values:
-        return self.sd * self.ppf(share)
+        return self.sd * self.ppf(np.asarray(share))
 
     def simulate(self, location: Array, rng: np.random.Generator) -> Array:
         return np.asarray(location + self.error_quantile(rng.random(location.shape)))

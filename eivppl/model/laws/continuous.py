@@ -30,8 +30,8 @@ class NormalLaw(NoiseLaw):
     def ppf(self, share: Array) -> Array:
         return np.asarray(special.ndtri(share))
 
-    def pymc(self, pm: Any, location: Any, scale: Any) -> tuple[Any, dict[str, Any]]:
-        return pm.Normal, {"mu": location, "sigma": scale}
+    def pymc(self, pm: Any, location: Any, scale: Any) -> Any:
+        return pm.Normal.dist(location, scale)
 
     @cached_property
     def least_precision(self) -> Values:
@@ -137,8 +137,8 @@ class StudentT(NoiseLaw):
     def ppf(self, share: Array) -> Array:
         return np.asarray(special.stdtrit(self.nu, share))
 
-    def pymc(self, pm: Any, location: Any, scale: Any) -> tuple[Any, dict[str, Any]]:
-        return pm.StudentT, {"nu": self.nu, "mu": location, "sigma": scale}
+    def pymc(self, pm: Any, location: Any, scale: Any) -> Any:
+        return pm.StudentT.dist(self.nu, mu=location, sigma=scale)
 
     def log_density(self, location: Array) -> Array:
         excess = (self.observed - location) ** 2 / (self.nu * self.sd**2)

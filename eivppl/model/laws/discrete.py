@@ -19,10 +19,6 @@ class DiscreteLaw(Law):
     def log_split(self, values: Array, add: Callable[[Array], Array]) -> Array:
         """Return the log probability of replicates given their total. `add` sums a unit's."""
 
-    def outcome_sd(self, mean: Array) -> Array:
-        """Return the sd of one outcome that has this mean."""
-        return np.asarray(np.sqrt(self.mean_slope(self.link(mean)) + (self.scatter * mean) ** 2))
-
 
 class BinomialLaw(DiscreteLaw):
     """The location is the logit of the probability."""
@@ -57,6 +53,9 @@ class BinomialLaw(DiscreteLaw):
         trials = np.asarray(self.trials, dtype=int)
         return np.asarray(rng.binomial(trials, self.mean(location)), dtype=float)
 
+    def matched_sd(self, mean: Array, share: float) -> Values:
+        return 0.0  # What is inverted is a probability, which has no noise.
+
     def mean(self, location: Array) -> Array:
         return np.asarray(special.expit(location))
 
@@ -66,10 +65,10 @@ class BinomialLaw(DiscreteLaw):
     def link(self, mean: Array) -> Array:
         return np.asarray(special.logit(mean))
 
-    def pymc(self, pm: Any, location: Any, scale: Any) -> tuple[Any, dict[str, Any]]:
+    def pymc(self, pm: Any, location: Any, scale: Any) -> Any:
         if self.trials is None:
-            return pm.Bernoulli, {"logit_p": location}
-        return pm.Binomial, {"n": self.trials, "logit_p": location}
+            return pm.Bernoulli.dist(logit_p=location)
+        return pm.Binomial.dist(self.trials, logit_p=location)
 
     def rough_location(self) -> tuple[Array, Values]:
         # A quarter of a trial on each side keeps the logit finite.
@@ -110,6 +109,9 @@ class PoissonLaw(DiscreteLaw):
         mean = np.minimum(self.trials * np.exp(location), 1e15)
         return np.asarray(rng.poisson(mean), dtype=float)
 
+    def matched_sd(self, mean: Array, share: float) -> Values:
+        return np.sqrt(mean + (self.scatter * mean) ** 2)
+
     def mean(self, location: Array) -> Array:
         return np.asarray(np.exp(location))
 
@@ -118,9 +120,9 @@ class PoissonLaw(DiscreteLaw):
     def link(self, mean: Array) -> Array:
         return np.asarray(np.log(mean))
 
-    def pymc(self, pm: Any, location: Any, scale: Any) -> tuple[Any, dict[str, Any]]:
+    def pymc(self, pm: Any, location: Any, scale: Any) -> Any:
         mean = pm.math.exp(location) * (1 if self.trials is None else self.trials)
-        return pm.Poisson, {"mu": mean}
+        return pm.Poisson.dist(mean)
 
     def rough_location(self) -> tuple[Array, Values]:
         return self.link((self.observed + 0.5) / self.trials), 1 / (self.observed + 0.5)
@@ -156,7 +158,6 @@ class NegativeBinomialLaw(PoissonLaw):
         factor = rng.gamma(self.size, 1 / self.size, location.shape)
         return super().simulate(location + np.log(factor), rng)
 
-    def pymc(self, pm: Any, location: Any, scale: Any) -> tuple[Any, dict[str, Any]]:
-        return pm.NegativeBinomial, super().pymc(pm, location, scale)[1] | {
-            "alpha": self.scatter**-2
-        }
+    def pymc(self, pm: Any, location: Any, scale: Any) -> Any:
+        mean = pm.math.exp(location) * (1 if self.trials is None else self.trials)
+        return pm.NegativeBinomial.dist(mu=mean, alpha=self.scatter**-2)

@@ -27,7 +27,7 @@ from eivppl.model.problem import Problem, Shared
 from eivppl.model.rows import Model
 from eivppl.results.fit import Fit
 from eivppl.results.saving import format_1
-from eivppl.results.saving.absent import AbsentCurve
+from eivppl.results.saving.absent import AbsentCurve, AbsentLaw
 from eivppl.results.saving.codec import FORMAT, VERSION, decode
 from eivppl.results.saving.write import DERIVATIVE_FIELDS, FIT_FIELDS, POINT_FIELDS
 
@@ -42,7 +42,7 @@ DAMAGE = (
 )
 
 
-def load(path: str | PathLike[str], curve: Any = None) -> Fit:
+def load(path: str | PathLike[str], curve: Any = None, response: Any = None) -> Fit:
     """Read a fit that `Fit.save` wrote. Neither the data file nor another fit is needed.
 
     Parameters
@@ -50,18 +50,29 @@ def load(path: str | PathLike[str], curve: Any = None) -> Fit:
     curve : function, optional
         The curve again, if it was a Python function. Without it the numbers still load, but
         nothing that evaluates the curve works. A function with other values is refused.
+    response : NoiseLaw, optional
+        The noise law again, if it was your own, on the same terms.
     """
     tree = _open(path)
     with _damage_explained(path):
         description = json.loads(tree.attrs["curve"])
         is_code = needs_function(description)
         rebuilt = AbsentCurve(description) if is_code else rebuild_curve(description)
+        arrays = tree["arrays"].to_dataset()
+        record = {key: decode(v, arrays) for key, v in json.loads(tree.attrs["record"]).items()}
+        law = record["options"]["response"]
+        law = AbsentLaw(law) if isinstance(law, dict) else law
     if curve is not None and is_code:
         rebuilt = rebuild_curve(description, curve)
     elif curve is not None and curve != description.get("text"):
         raise InputError(f"{path} holds its own curve, {rebuilt.label}; leave out curve=")
+    if response is not None and isinstance(law, AbsentLaw):
+        law = law.replaced_by(response)
+    elif response not in (None, law):
+        raise InputError(f"{path} holds its own response, {law!r}; leave out response=")
+    record["options"]["response"] = law
     with _damage_explained(path):
-        return _rebuild(tree, rebuilt)
+        return _rebuild(tree, record, rebuilt)
 
 
 @contextmanager
@@ -97,9 +108,7 @@ def _open(path: str | PathLike[str]) -> xr.DataTree:
     raise InputError(foreign)
 
 
-def _rebuild(tree: xr.DataTree, curve: Curve) -> Fit:
-    arrays, table = tree["arrays"].to_dataset(), tree["estimates"].to_dataset()
-    record = {name: decode(part, arrays) for name, part in json.loads(tree.attrs["record"]).items()}
+def _rebuild(tree: xr.DataTree, record: dict[str, Any], curve: Curve) -> Fit:
     data = table_from_object(record["columns"], record.get("units"))
     data.saved = True
     problem = Problem(curve, data, **record["options"])
@@ -110,6 +119,7 @@ def _rebuild(tree: xr.DataTree, curve: Curve) -> Fit:
         raise ValueError("its estimates do not match its model")
     if record["resolved"] is not None:
         problem.shared |= _shared(problem, model, record["resolved"], record["mode"])
+    table = tree["estimates"].to_dataset()
     ends = np.stack([table["lower"], table["upper"]], axis=-1).tolist()
     intervals = {
         level: dict(zip(model.names, map(tuple, pairs), strict=True))

@@ -14,11 +14,13 @@ from eivppl.data.names import tidy
 from eivppl.files import check_writable, write_netcdf
 from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.mode import Mode
+from eivppl.model.laws.base import NoiseLaw
+from eivppl.model.options import OPTION_TYPES
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.problem import Problem
 from eivppl.results.estimate import Estimate
 from eivppl.results.restored import restored
-from eivppl.results.saving.absent import AbsentCurve
+from eivppl.results.saving.absent import AbsentCurve, describe_law
 from eivppl.results.saving.codec import FORMAT, VERSION, Encoder
 
 USUAL_LEVELS = (0.68, 0.9, 0.95, 0.99)
@@ -55,6 +57,9 @@ def _options(problem: Problem) -> dict[str, Any]:
         "y": problem.curve.outputs,
         "parameters": None,
     }
+    law = options["response"]
+    if isinstance(law, NoiseLaw) and type(law) not in OPTION_TYPES.values():
+        options["response"] = describe_law(law)
     return options | {name: labels(options[name]) for name in ("limit", "group")}
 
 
