@@ -1,6 +1,7 @@
 """Any curve as a PyTensor operation that calls back into Python."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,10 @@ from eivppl.reference.tracing import Tensor
 
 
 class _CurveOp(Op):  # type: ignore[misc]
-    """Takes θ as a vector and then each input as a vector, all of one length."""
+    """Calls `compute(x, theta)`. Takes θ as a vector and then each input, all of one length."""
 
-    rank: int
-
-    def __init__(self, curve: Curve) -> None:
-        # A sampler's first steps go far afield, where an exception only means zero density.
-        self.curve = curve.lenient()
+    def __init__(self, compute: Callable[[list[Array], Array], Array], rank: int) -> None:
+        self.compute, self.rank = compute, rank
 
     def make_node(self, *arguments: Tensor) -> Any:
         result = pt.tensor(dtype="float64", shape=(None,) * self.rank)
@@ -31,48 +29,21 @@ class _CurveOp(Op):  # type: ignore[misc]
         with np.errstate(all="ignore"):
             storage[0][0] = np.array(self.compute(arguments[1:], arguments[0]), dtype=float)
 
-    def compute(self, x: list[Array], theta: Array) -> Array:
-        raise NotImplementedError
-
-
-class _Jacobian(_CurveOp):
-    rank = 3
-
-    def compute(self, x: list[Array], theta: Array) -> Array:
-        return self.curve.jacobian(x, theta)[1]
-
-
-class _Slope(_CurveOp):
-    """One for each input, so that those of exact inputs drop out of the graph."""
-
-    rank = 2
-
-    def __init__(self, curve: Curve, index: int) -> None:
-        super().__init__(curve)
-        self.index = index
-
-    def compute(self, x: list[Array], theta: Array) -> Array:
-        return self.curve.slopes(x, theta, (self.index,))[1][:, 0]
-
 
 class _Value(_CurveOp):
-    rank = 2
-
-    def compute(self, x: list[Array], theta: Array) -> Array:
-        return self.curve.value(x, theta)
+    def __init__(self, curve: Curve) -> None:
+        super().__init__(curve.value, 2)
+        self.curve = curve
 
     def pullback(self, arguments: Any, results: Any, cotangents: Any) -> list[Tensor]:
-        def weighted(weight: Tensor, derivative: Tensor) -> Tensor:
+        def weighted(derivatives: Callable[..., tuple[Array, Array]]) -> Tensor:
+            op, weight = _CurveOp(lambda *a: derivatives(*a)[1], 3), cotangents[0][:, None]
             # An output that is missing from a row has no weight, and may be undefined there.
-            return pt.switch(pt.eq(weight, 0), 0.0, weight * derivative)
+            return pt.switch(pt.eq(weight, 0), 0.0, weight * op(*arguments)).sum(axis=0)
 
-        (weight,) = cotangents
-        in_theta = weighted(weight[:, None], _Jacobian(self.curve)(*arguments)).sum(axis=(0, 2))
-        in_x = [
-            weighted(weight, _Slope(self.curve, index)(*arguments)).sum(axis=0)
-            for index in range(len(arguments) - 1)
-        ]
-        return [in_theta, *in_x]
+        # One operation for each input, so that those of exact inputs drop out of the graph.
+        slopes = [partial(self.curve.slopes, wrt=(i,)) for i in range(len(arguments) - 1)]
+        return [weighted(self.curve.jacobian).sum(axis=1), *(weighted(s)[0] for s in slopes)]
 
 
 def _compile_quietly(op: _CurveOp, node: Any = None, **options: Any) -> Any:
@@ -87,5 +58,6 @@ numba_funcify.register(_CurveOp, _compile_quietly)
 def black_box_tensors(curve: Curve, x: Sequence[Tensor], theta: Sequence[Tensor]) -> list[Tensor]:
     """Return one tensor per output, differentiable once by the curve's own derivatives."""
     x = pt.broadcast_arrays(*x) if len(x) > 1 else x
-    value = _Value(curve)(pt.stack(theta), *(column.ravel() for column in x))
+    # A sampler's first steps go far afield, where an exception only means zero density.
+    value = _Value(curve.lenient())(pt.stack(theta), *(column.ravel() for column in x))
     return [value[index].reshape(x[0].shape, ndim=x[0].ndim) for index in range(len(curve.outputs))]

@@ -52,12 +52,12 @@ def compile_model(model: pm.Model, stored: Sequence[str], fast_math: bool = Fals
 
 
 @pytensor_turn()
-def compile_posterior(problem: Problem, peak: Mode) -> Compiled:
+def compile_posterior(problem: Problem, mode: Mode) -> Compiled:
     """Compile the posterior, or put its data into an earlier model that differs in nothing else."""
-    model = peak.model
+    model = mode.model
     stored = Stored.of(model).all
     space = Workspace(problem, model, swappable=model.rows * len(model.inputs) <= MOST_SWAPPED)
-    built = build_model(space, peak)
+    built = build_model(space, mode)
     if not space.swappable:
         return compile_model(built, stored)
     graph = [built.logp(), *built.replace_rvs_by_values([built[name] for name in stored])]

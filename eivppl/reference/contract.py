@@ -32,6 +32,8 @@ def check_law(law: NoiseLaw) -> None:
     """
     if not isinstance(law, NoiseLaw):
         raise AssertionError(f"check_law takes an instance of a NoiseLaw, not {law!r}")
+    for name in vars(law).keys() & {"observed", "sd", "upper_sd", "trials", "scatter"}:
+        raise AssertionError(f"{law.name}: a fit overwrites the attribute {name}, so rename it")
     law = law.typical()
 
     def require(fault: str, errors: Values, got: Values, expected: Values) -> None:

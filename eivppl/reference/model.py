@@ -53,8 +53,8 @@ def pymc_model(problem: Problem) -> pm.Model:
 def coordinates_of(model: Model, draws: Mapping[str, Array]) -> Array:
     """Turn draws of the variables, each (chain, draw, flattened), into (chain, draw, size)."""
     stored = Stored.of(model).quantities
-    columns = [draws[stored[name]] for name in model.curve.parameters]
-    columns += [np.log(draws[stored[name]]) for name in model.levels]
+    columns = [draws[stored[name]] for name in model.layout.parameters]
+    columns += [np.log(draws[stored[name]]) for name in model.layout.levels]
     if model.population.size:
         columns.append(population_coordinates(model, draws))
     return np.concatenate(columns, axis=-1)

@@ -26,48 +26,45 @@ COUNTERPARTS: dict[type, tuple[Any, tuple[str, ...]]] = {
 }
 
 
-def add_parameters(space: Workspace, peak: Mode) -> dict[str, Tensor]:
+def add_parameters(space: Workspace, mode: Mode) -> dict[str, Tensor]:
     """Add θ and the noise levels to the model in context, and return them by name."""
-    model, posterior = peak.model, peak.posterior
-    count = len(model.curve.parameters)
-    values, errors = model.layout.natural(peak.coordinates), np.linalg.norm(peak.root, axis=1)
+    layout, posterior = mode.model.layout, mode.posterior
+    values = layout.natural(mode.coordinates)
+    errors = np.linalg.norm(mode.root[layout.named], axis=1) * layout.gains(mode.coordinates)
     variables: dict[str, Tensor] = {}
-    for i, name in enumerate(model.names):
-        prior = posterior.priors.get(name)
+    for (name, value), error in zip(values.items(), errors, strict=True):
+        prior, is_level = posterior.priors.get(name), name in layout.levels
         lower, upper = posterior.bounds.get(name, (-inf, inf))
-        lower = max(lower, prior.support[0] if prior else -inf, -inf if i < count else 0.0)
+        lower = max(lower, prior.support[0] if prior else -inf, 0.0 if is_level else -inf)
         if isfinite(lower) or isfinite(upper):
-            value = float(values[name])
-            error = errors[i] * (1.0 if i < count else value)
-            variables[name] = _bounded(
-                space, space.stored.quantities[name], prior, (lower, upper), value, error
-            )
-            if prior is None and i >= count:
+            stored = space.stored.quantities[name]
+            variables[name] = _bounded(space, stored, prior, (lower, upper), value, error)
+            if prior is None and is_level:
                 pm.Potential(space.name(f"{name}_prior"), -pt.log(variables[name]))
-    if len(variables) < len(model.names):
-        variables |= _unbounded(space, peak, variables)
+    if len(variables) < len(values):
+        variables |= _unbounded(space, mode, variables)
     return variables
 
 
-def _unbounded(space: Workspace, peak: Mode, others: dict[str, Tensor]) -> dict[str, Tensor]:
+def _unbounded(space: Workspace, mode: Mode, others: dict[str, Tensor]) -> dict[str, Tensor]:
     """Add the parameters with normal or flat priors, which are sampled decorrelated.
 
     No adapted mass matrix could undo the correlation of a line's intercept and slope when x is
     a Unix time. So what is sampled is their whitened departure from a linear prediction by the
     bounded parameters.
     """
-    names, stated = peak.model.curve.parameters, peak.posterior.priors
-    bounded = [name for name in names if name in others]
-    free = [name for name in names if name not in others]
-    order = [names.index(name) for name in (*bounded, *free)]
-    mode, root = peak.coordinates[order], _triangular_root(peak, order)
+    layout, stated = mode.model.layout, mode.posterior.priors
+    bounded = [name for name in layout.parameters if name in others]
+    free = [name for name in layout.parameters if name not in others]
+    order = [layout.index[name] for name in (*bounded, *free)]
+    centre, root = mode.coordinates[order], _triangular_root(mode, order)
     before, own = slice(len(bounded)), slice(len(bounded), None)
     hold = space.hold
     steps = space.steps("theta", (len(free),))
-    theta = hold(mode[own]) + (hold(START_SPREAD * root[own, own]) * steps).sum(axis=-1)
+    theta = hold(centre[own]) + (hold(START_SPREAD * root[own, own]) * steps).sum(axis=-1)
     if bounded:
         gains = np.linalg.solve(root[before, before].T, root[own, before].T).T
-        moved = pt.stack([others[name] for name in bounded]) - hold(mode[before])
+        moved = pt.stack([others[name] for name in bounded]) - hold(centre[before])
         theta = theta + (hold(gains) * moved).sum(axis=-1)
     if normal := [i for i, name in enumerate(free) if name in stated]:
         means, sds = np.array([astuple(stated[free[i]]) for i in normal]).T
@@ -79,10 +76,10 @@ def _unbounded(space: Workspace, peak: Mode, others: dict[str, Tensor]) -> dict[
     }
 
 
-def _triangular_root(peak: Mode, order: list[int]) -> Array:
+def _triangular_root(mode: Mode, order: list[int]) -> Array:
     """Return a Cholesky factor of θ's covariance, without forming that matrix."""
-    root = peak.root[order]
-    if peak.model.curve.flexible_features:
+    root = mode.root[order]
+    if mode.model.curve.flexible_features:
         # A network's weights wander far from where their correlations were measured.
         return np.diag(1 / np.linalg.norm(np.linalg.pinv(root), axis=0))
     upper = np.linalg.qr(root.T, mode="r")

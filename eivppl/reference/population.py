@@ -33,8 +33,7 @@ def population_coordinates(model: Model, draws: Mapping[str, Array]) -> Array:
 
 def add_population_parameters(space: Workspace, mode: Mode) -> tuple[Tensor, Tensor, Tensor]:
     """Return the parts' locations, shapes and weights."""
-    model, population = mode.model, mode.model.population
-    own = slice(len(model.names), None)
+    population, own = mode.model.population, mode.model.layout.population
     table, weights = _split(population, population.ordered(mode.coordinates[own]))
     names = space.stored.population
     errors, _ = _split(population, np.linalg.norm(mode.root[own], axis=1))

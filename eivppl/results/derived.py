@@ -47,16 +47,13 @@ class Quantity:
         return np.asarray(self.sign * self.curve.value(arguments, self._unused)[0])
 
     def gradient(self, coordinates: Array) -> Array:
-        model, arguments = self.fit.model, self._arguments(coordinates[:, None])
-        slopes = self.curve.slopes(arguments, self._unused, tuple(range(len(arguments))))[1][
-            0, :, 0
-        ]
-        gradient, index = np.zeros(model.size), model.layout.index
-        for name, slope in zip(self.curve.inputs, slopes, strict=True):
-            if name in index:
-                gradient[index[name]] = slope
-        gradient[model.layout.named] *= model.layout.gains(coordinates)
-        return self.sign * gradient
+        layout, arguments = self.fit.model.layout, self._arguments(coordinates[:, None])
+        slopes = self.curve.slopes(arguments, self._unused, tuple(range(len(arguments))))[1]
+        by_name = dict(zip(self.curve.inputs, slopes[0, :, 0], strict=True))
+        gradient = np.zeros(layout.size)
+        gradient[layout.named] = [by_name.get(name, 0.0) for name in layout.names]
+        gradient[layout.named] *= self.sign * layout.gains(coordinates)
+        return gradient
 
 
 def _bind(fit: Estimate, given: Any) -> tuple[str, Quantity]:
@@ -92,15 +89,15 @@ def _bind(fit: Estimate, given: Any) -> tuple[str, Quantity]:
 
 def _end(quantity: Quantity, level: float) -> float:
     """Return the most that the quantity can be, within the confidence region for one number."""
-    fit, model = quantity.fit, quantity.fit.model
-    free = [name for name in quantity.curve.inputs if name in model.names]
-    if len(free) == 1:
-        index, ends = model.layout.index[free[0]], np.array(fit.interval(level)[free[0]])
-        corners = np.tile(fit.coordinates, (2, 1))
-        corners[:, index] = [model.layout.coordinate(free[0], end or 1e-300) for end in ends]
-        corners = corners.clip(-1e150, 1e150)
-        return max(highest_between(quantity.value, fit.coordinates, end) for end in corners)
-    return fit.uncertainty.highest(quantity, level)
+    uncertainty, layout = quantity.fit.uncertainty, quantity.fit.model.layout
+    free = [name for name in quantity.curve.inputs if name in layout.names]
+    if len(free) != 1:
+        return uncertainty.highest(quantity, level)
+    # A function of one estimate maps that estimate's interval.
+    (name,), centre = free, uncertainty.coordinates
+    corners, ends = np.tile(centre, (2, 1)), quantity.fit.interval(level)[name]
+    corners[:, layout.index[name]] = [layout.coordinate(name, end or 1e-300) for end in ends]
+    return max(highest_between(quantity.value, centre, end) for end in corners.clip(-1e150, 1e150))
 
 
 @engine_conditions()
@@ -111,19 +108,21 @@ def derive(fit: Estimate, given: Any, level: float) -> xr.Dataset:
     each = given.values() if isinstance(given, Mapping) else given if several else [given]
     labels, quantities = zip(*(_bind(fit, one) for one in each), strict=True)
     labels = tuple(map(str, given)) if isinstance(given, Mapping) else labels
-    estimates = np.array([[q.value(fit.coordinates[:, None])[0] for q in quantities]])
+    uncertainty = fit.uncertainty
+    estimates = np.array([[q.value(uncertainty.coordinates[:, None])[0] for q in quantities]])
     for label, estimate in zip(labels, estimates[0], strict=True):
         if not np.isfinite(estimate):
             raise InputError(f"{label} is undefined at the estimates")
     notes = []
-    if isinstance(fit.uncertainty, Draws):
-        draws = np.array([[q.value(fit.uncertainty.flat) for q in quantities]])
+    if isinstance(uncertainty, Draws):
+        draws = np.array([[q.value(uncertainty.sample) for q in quantities]])
         defined = np.isfinite(draws[0]).all(axis=0)
         if not defined.all():
             notes.append(f"Left out as undefined: {np.sum(~defined):,} of {len(defined):,} draws.")
         band = Band.of_draws(draws[..., defined], level)
     else:
-        shared = np.array([q.gradient(fit.coordinates) @ fit.root for q in quantities]).T[None]
+        gradients = np.array([q.gradient(uncertainty.coordinates) for q in quantities])
+        shared = (gradients @ uncertainty.root).T[None]
         lower = [-_end(Quantity(fit, q.curve, -1.0), level) for q in quantities]
         ends = np.array([[lower], [[_end(q, level) for q in quantities]]])
         band = Band(estimates, np.linalg.norm(shared, axis=1), ends[0], ends[1], shared)

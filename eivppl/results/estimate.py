@@ -83,9 +83,13 @@ class Estimate:
 
     @cached_property
     def uncertainty(self) -> Wald:
-        estimate = self.model, self.coordinates, self.root
-        if self.is_posterior and self.draws is not None:
-            return Draws(*estimate, self.draws)
+        """All that intervals, predictions and derived quantities know of the fit's errors."""
+        sample = self.coordinates[:, None]
+        if self.draws is not None and (self.is_posterior or not self.model.meaningful):
+            sample = self.draws[:, self.warmup :].reshape(-1, self.model.size).T
+        estimate = self.model, self.coordinates, self.root, sample
+        if self.is_posterior:
+            return Draws(*estimate)
         if self.interval_kind == Profile.kind:
             return Profile(*estimate, posterior_mode(self.problem))
         return Wald(*estimate)
@@ -127,11 +131,6 @@ class Estimate:
             raise InputError(f"{self.method} has no chi-square here; naive and odr do")
         scale = self.statistics["reduced_chi_square"] ** 0.5
         return {name: self.stderr[name] * scale for name in self.parameters}
-
-    @property
-    def freedom(self) -> float:
-        """Degrees of freedom for the output noise if it was estimated, otherwise infinity."""
-        return self.model.freedom
 
     def interval(self, level: float = 0.95) -> Intervals:
         """Return (lower, upper) for each estimate, of the kind that `interval_kind` names."""

@@ -23,7 +23,7 @@ def check_level(level: float) -> float:
 
 
 def multiplier(level: float, degrees: float) -> float:
-    """Return how many standard errors an interval reaches to either side."""
+    """Return the quantile of Student's t, or of the normal, that ends a central interval."""
     tail = (1 + level) / 2
     return float(special.ndtri(tail) if degrees == inf else special.stdtrit(degrees, tail))
 
@@ -32,18 +32,25 @@ def multiplier(level: float, degrees: float) -> float:
 class Wald:
     """A normal law about the estimate, widened to Student's t if output noise was estimated.
 
-    Attributes
-    ----------
-    coordinates : array
-        The estimate, as `model.layout` arranges it.
-    root : array
-        A square root of its covariance, of shape (size, any).
+    `model`, `coordinates` and `root` are the fit's. `sample`, of shape (size, count), is what a
+    curve is averaged over: the estimate alone, or SEM's iterates if its weights mean nothing.
     """
 
     model: Model
     coordinates: Array
     root: Array
+    sample: Array
     kind: ClassVar[str] = "wald"
+    # More of the sample than this would not improve a prediction.
+    enough: ClassVar[int] = 200
+
+    def spaced(self, count: int) -> Array:
+        """Return `count` evenly spaced columns of `sample`, which repeat if it has fewer."""
+        return self.sample.take(np.arange(count) * self.sample.shape[1] // count, axis=1)
+
+    def reach(self, level: float) -> float:
+        """Return how many standard errors an interval reaches to either side."""
+        return multiplier(level, self.model.freedom)
 
     def covariance(self) -> Array:
         """Return the covariance of θ and the noise levels, in their own units."""
@@ -54,12 +61,12 @@ class Wald:
     def limits(self, level: float) -> Array:
         """Return the ends of each named coordinate's interval, (named, 2)."""
         named = self.model.layout.named
-        reach = multiplier(level, self.model.freedom) * np.linalg.norm(self.root[named], axis=1)
+        reach = self.reach(level) * np.linalg.norm(self.root[named], axis=1)
         return np.asarray(self.coordinates[named, None] + reach[:, None] * [-1, 1])
 
     def highest(self, function: Smooth, level: float) -> float:
         """Return the upper end of the interval of a function of the coordinates."""
-        axes = multiplier(level, self.model.freedom) * self.root
+        axes = self.reach(level) * self.root
         far = ellipsoid_extreme(function, self.coordinates, axes)
         return highest_between(function.value, self.coordinates, far)
 
@@ -73,8 +80,7 @@ class Profile(Wald):
 
     def _depth(self, level: float) -> float:
         """With estimated noise, this is the depth at which a linear model gives Student's."""
-        degrees = self.model.freedom
-        reach = multiplier(level, degrees)
+        degrees, reach = self.model.freedom, self.reach(level)
         if degrees == inf:
             return reach
         return sqrt((degrees + len(self.model.layout.parameters) - 1) * log1p(reach**2 / degrees))
@@ -101,19 +107,13 @@ class Profile(Wald):
 
 @dataclass(frozen=True, eq=False)
 class Draws(Wald):
-    """Posterior draws, of shape (chain, draw, size)."""
+    """Posterior draws, which are the `sample`."""
 
-    draws: Array
-    kind = "posterior"
-
-    @property
-    def flat(self) -> Array:
-        """All the draws, (size, count)."""
-        return self.draws.reshape(-1, self.model.size).T
+    kind, enough = "posterior", 8000
 
     def covariance(self) -> Array:
-        return np.atleast_2d(np.cov(list(self.model.layout.natural(self.flat).values())))
+        return np.atleast_2d(np.cov(list(self.model.layout.natural(self.sample).values())))
 
     def limits(self, level: float) -> Array:
         tails = [(1 - level) / 2, (1 + level) / 2]
-        return np.asarray(np.quantile(self.flat[self.model.layout.named], tails, axis=1).T)
+        return np.asarray(np.quantile(self.sample[self.model.layout.named], tails, axis=1).T)

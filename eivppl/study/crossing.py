@@ -111,7 +111,11 @@ class FitJob:
         curves = (self.design.curve, self.design.fit.curve, self.entrant.fit.curve)
         with under(" with ".join(self.keys)):
             code = {c: source_digest(read_curve(c, self.folder)) for c in curves if is_reference(c)}
-            for given in (self.design.response, self.design.fit.response, self.entrant.fit.response):
+            for given in (
+                self.design.response,
+                self.design.fit.response,
+                self.entrant.fit.response,
+            ):
                 if (law := read_response(given, self.folder)) is not given:
                     code[str(given)] = source_digest(type(law))
         return {

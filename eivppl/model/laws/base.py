@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr
 
 from eivppl.errors import InputError
 from eivppl.model.parameters.priors import Prior
@@ -129,9 +129,13 @@ class Law(ABC):
         """Return a quantile of (measured − true)."""
         raise InputError(f"the errors of a {self.name} response depend on its true value")
 
-    def matched_sd(self, mean: Array, share: float) -> Values:
-        """Return the sd of a normal law that stands for this one's quantile about a `mean`."""
-        return np.abs(self.error_quantile(share) / ndtri(share))
+    def error_at(self, score: Values) -> Values:
+        """Return the quantile of (measured − true) that a standard normal `score` stands for."""
+        return self.error_quantile(ndtr(score))
+
+    def matched_sd(self, mean: Array, score: float) -> Values:
+        """Return the sd of the normal law that reaches as far from `mean` at this `score`."""
+        return np.abs(self.error_at(score) / score)
 
     def mean(self, location: Array) -> Array:
         """Return what a location means for one measurement: the inverse of the link."""

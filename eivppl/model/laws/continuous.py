@@ -57,6 +57,9 @@ class NormalLaw(NoiseLaw):
     def log_tail(self, location: Array, side: Array) -> Array:
         return self.logcdf(-side * self.deviation(location))
 
+    def error_at(self, score: Values) -> Values:
+        return self.sd * score  # Beyond 8, the share would round to 1.
+
     def simulate(self, location: Array, rng: np.random.Generator) -> Array:
         return np.asarray(rng.normal(location, self.sd))
 

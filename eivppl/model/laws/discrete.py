@@ -53,7 +53,7 @@ class BinomialLaw(DiscreteLaw):
         trials = np.asarray(self.trials, dtype=int)
         return np.asarray(rng.binomial(trials, self.mean(location)), dtype=float)
 
-    def matched_sd(self, mean: Array, share: float) -> Values:
+    def matched_sd(self, mean: Array, score: float) -> Values:
         return 0.0  # What is inverted is a probability, which has no noise.
 
     def mean(self, location: Array) -> Array:
@@ -109,7 +109,7 @@ class PoissonLaw(DiscreteLaw):
         mean = np.minimum(self.trials * np.exp(location), 1e15)
         return np.asarray(rng.poisson(mean), dtype=float)
 
-    def matched_sd(self, mean: Array, share: float) -> Values:
+    def matched_sd(self, mean: Array, score: float) -> Values:
         return np.sqrt(mean + (self.scatter * mean) ** 2)
 
     def mean(self, location: Array) -> Array:

@@ -1,16 +1,15 @@
-"""Estimates with their uncertainty, worked out in blocks and labelled at the end."""
+"""Estimates with their uncertainty, worked out in blocks of points."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import xarray as xr
 
 from eivppl.errors import InputError
-from eivppl.numerics.arrays import Array, Values
+from eivppl.model.laws import Law
+from eivppl.numerics.arrays import Array
 
 COLUMNS = ("estimate", "stderr", "lower", "upper")
-RESERVED = (*COLUMNS, "covariance", "point", "point_", "output", "output_", "solution", "solutions")
 MOST_COVARIANCES = 5000
 VALUES_PER_BLOCK = 100_000
 
@@ -37,11 +36,10 @@ class Band:
     @classmethod
     def of_draws(cls, draws: Array, level: float, median: bool = True) -> "Band":
         """Summarise draws of shape (outputs, points, draws)."""
-        count, mean = draws.shape[-1], draws.mean(axis=-1)
-        centred = (draws - mean[..., None]) / np.sqrt(count - 1)
-        stderr = np.sqrt(np.einsum("opd,opd->op", centred, centred))
+        mean, shared = moments(draws)
+        stderr = np.sqrt(np.einsum("okp,okp->op", shared, shared))
         lower, middle, upper = quantiles(draws, [(1 - level) / 2, 0.5, (1 + level) / 2]) + 0 * mean
-        return cls(middle if median else mean, stderr, lower, upper, centred.swapaxes(1, 2))
+        return cls(middle if median else mean, stderr, lower, upper, shared)
 
     @classmethod
     def of_root(cls, estimate: Array, shared: Array, reach: float) -> "Band":
@@ -49,12 +47,16 @@ class Band:
         stderr = np.sqrt(np.einsum("okp,okp->op", shared, shared)) + 0 * estimate
         return cls(estimate, stderr, estimate - reach * stderr, estimate + reach * stderr, shared)
 
-    def through(self, function: Callable[[Array], Array], slope: Values) -> "Band":
-        """Map the band through a rising function that has this slope at the estimate."""
-        estimate, lower, upper = map(function, (self.estimate, self.lower, self.upper))
-        return Band(
-            estimate, self.stderr * slope, lower, upper, self.shared * slope[:, None], self.own
-        )
+    def of_mean(self, law: Law) -> "Band":
+        """Turn logits into probabilities, and the logarithms of mean counts into mean counts."""
+        estimate, lower, upper = map(law.mean, (self.estimate, self.lower, self.upper))
+        slope = law.mean_slope(self.estimate)
+        shared = self.shared * slope[:, None]
+        return Band(estimate, self.stderr * slope, lower, upper, shared, self.own)
+
+    def map(self, function: Callable[[Array], Array]) -> "Band":
+        """Apply a function of the last axis to every part, so as to choose or move points."""
+        return Band(*(v if v is None else function(v) for v in vars(self).values()))  # type: ignore[arg-type]
 
     def covariance(self) -> Array:
         """Return the covariance, of shape (points, outputs, points, outputs)."""
@@ -66,6 +68,12 @@ class Band:
         each = np.arange(points)
         covariance[each, :, each] += (own * rest * rest[:, None]).transpose(2, 0, 1)
         return np.asarray(covariance)
+
+
+def moments(draws: Array) -> tuple[Array, Array]:
+    """Return the mean of draws (outputs, points, draws), and a root of their covariance."""
+    mean = draws.mean(axis=-1)
+    return mean, (draws - mean[..., None]).swapaxes(1, 2) / np.sqrt(draws.shape[-1] - 1)
 
 
 def quantiles(draws: Array, shares: Sequence[float]) -> Array:
@@ -103,29 +111,3 @@ def in_blocks(compute: Callable[[slice], Band], points: int, cost: int, covarian
         )
     parts = zip(*(vars(band).values() for band in bands), strict=True)
     return Band(*(None if part[0] is None else np.concatenate(part, axis=-1) for part in parts))  # type: ignore[arg-type]
-
-
-def free_name(name: str) -> str:
-    """Return a column's name, changed if a prediction has a variable of that name."""
-    return f"given_{name}" if name in RESERVED or name.startswith("candidate") else name
-
-
-def labelled(
-    band: Band,
-    outputs: Sequence[str],
-    given: Mapping[str, Array],
-    covariance: bool,
-    **attrs: object,
-) -> xr.Dataset:
-    """Return the Dataset, with no `output` dimension if there is only one output."""
-    dataset = xr.Dataset(
-        {name: (("point", "output"), getattr(band, name).T) for name in COLUMNS},
-        coords={free_name(name): ("point", values) for name, values in given.items()},
-        attrs=attrs,
-    )
-    if covariance:
-        dataset["covariance"] = (("point", "output", "point_", "output_"), band.covariance())
-    if len(outputs) == 1:
-        return dataset.isel(output=0, output_=0, missing_dims="ignore")
-    names = {dimension: list(outputs) for dimension in ("output", "output_")}
-    return dataset.assign_coords({key: names[key] for key in names if key in dataset.dims})

@@ -8,22 +8,16 @@ import numpy as np
 import xarray as xr
 
 from eivppl.curves.base import Curve
+from eivppl.model.noise.channel import Levels
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
 from eivppl.results.estimate import Estimate
-from eivppl.results.predictions.band import Band, in_blocks
+from eivppl.results.predictions.band import Band, in_blocks, moments
 from eivppl.results.predictions.points import read_points
-from eivppl.results.uncertainty import check_level, multiplier
+from eivppl.results.uncertainty import Draws, Wald, check_level
 
-MOST_DRAWS, FEWEST_DRAWS, MOST_ITERATES = 8000, 1000, 200
 # Draws times points. Beyond it the draws are thinned, though never below the fewest.
 BUDGET = 50_000_000
-
-
-def spaced(draws: Array, count: int) -> Array:
-    """Return `count` evenly spaced draws, (size, count), from (chain, draw, size)."""
-    flat = draws.reshape(-1, draws.shape[-1])
-    return np.ascontiguousarray(flat[np.arange(count) * len(flat) // count].T)
 
 
 @dataclass(frozen=True)
@@ -32,22 +26,19 @@ class FittedCurve:
 
     Attributes
     ----------
-    draws : array or None
-        Of shape (size, draws): the posterior's, or SEM's iterates if θ is not identified.
+    sample : array
+        As much of the uncertainty's `sample` as the budget allows.
     """
 
-    fit: Estimate
+    uncertainty: Wald
     curve: Curve
-    draws: Array | None
+    sample: Array
 
     @classmethod
-    def of(cls, fit: Estimate, points: int, fewest: int = FEWEST_DRAWS) -> "FittedCurve":
-        curve = fit.problem.curve
-        if fit.draws is None or (fit.model.meaningful and not fit.is_posterior):
-            return cls(fit, curve, None)
-        kept = fit.draws[:, fit.warmup :]
-        most = min(max(BUDGET // points, fewest), MOST_DRAWS if fit.is_posterior else MOST_ITERATES)
-        return cls(fit, curve, spaced(kept, min(most, kept[..., 0].size)))
+    def of(cls, fit: Estimate, points: int, fewest: int = 1000) -> "FittedCurve":
+        uncertainty = fit.uncertainty
+        count = min(max(BUDGET // points, fewest), uncertainty.enough, uncertainty.sample.shape[1])
+        return cls(uncertainty, fit.problem.curve, uncertainty.spaced(count))
 
     def lenient(self) -> "FittedCurve":
         """Return the curve that is NaN, and not an error, where a user's function raises."""
@@ -55,46 +46,49 @@ class FittedCurve:
 
     @property
     def cost(self) -> int:
-        draws = 0 if self.draws is None else self.draws.shape[1]
-        return len(self.curve.outputs) * (draws + self.fit.model.size)
+        return len(self.curve.outputs) * sum(self.sample.shape)
 
-    def theta(self, coordinates: Array) -> Any:
-        return self.fit.model.curve.whole(coordinates[: len(self.fit.parameters)])
+    @property
+    def levels(self) -> Levels:
+        """The estimated noise levels, at which predictions hold them."""
+        return self.uncertainty.model.layout.natural(self.uncertainty.coordinates)
+
+    def _theta(self, coordinates: Array) -> Any:
+        model = self.uncertainty.model
+        return model.curve.whole(coordinates[model.layout.theta])
 
     def value(self, x: Sequence[Array]) -> Array:
         """Return the curve at the estimate's own θ, (outputs, ...)."""
-        return self.curve.value(x, self.theta(self.fit.coordinates))
+        return self.curve.value(x, self._theta(self.uncertainty.coordinates))
 
-    def by_draw(self, x: Sequence[Array]) -> Array:
-        assert self.draws is not None
-        return self.curve.value([column[..., None] for column in x], self.theta(self.draws))
+    def _each(self, x: Sequence[Array]) -> Array:
+        return self.curve.value([column[..., None] for column in x], self._theta(self.sample))
 
     def centre(self, x: Sequence[Array]) -> Array:
-        """Return the mean curve over the draws, if there are any."""
-        return self.value(x) if self.draws is None else self.by_draw(x).mean(axis=-1)
+        """Return the mean curve over the sample."""
+        return np.asarray(self._each(x).mean(axis=-1))
+
+    def slope(self, x: Sequence[Array], index: int) -> tuple[Array, Array]:
+        """Return `centre`, and its derivative in one input."""
+        columns, theta = [column[..., None] for column in x], self._theta(self.sample)
+        f, slopes = self.curve.slopes(columns, theta, (index,))
+        return f.mean(axis=-1), slopes[:, 0].mean(axis=-1)
 
     def spread(self, x: Sequence[Array]) -> tuple[Array, Array]:
         """Return `centre`, and a root of its covariance of shape (outputs, any, points)."""
-        fit = self.fit
-        if fit.is_posterior and self.draws is not None:
-            draws = self.by_draw(x)
-            mean = draws.mean(axis=-1)
-            return mean, (draws - mean[..., None]).swapaxes(1, 2) / np.sqrt(draws.shape[-1] - 1)
-        f, jacobian = self.curve.jacobian(x, self.theta(fit.coordinates))
+        uncertainty, model = self.uncertainty, self.uncertainty.model
+        if isinstance(uncertainty, Draws):
+            return moments(self._each(x))
+        f, jacobian = self.curve.jacobian(x, self._theta(uncertainty.coordinates))
         # The root, unlike the covariance, keeps its digits when θ is correlated to the last one.
-        shared = fit.root[: len(fit.parameters)].T @ jacobian[:, fit.model.curve.free]
-        return f if self.draws is None else self.centre(x), shared
+        shared = uncertainty.root[model.layout.theta].T @ jacobian[:, model.curve.free]
+        return self.centre(x) if self.sample.shape[1] > 1 else f, shared
 
     def band(self, x: Sequence[Array], level: float) -> Band:
-        if self.fit.is_posterior and self.draws is not None:
-            return Band.of_draws(self.by_draw(x), level, median=bool(self.fit.model.meaningful))
-        return Band.of_root(*self.spread(x), multiplier(level, self.fit.freedom))
-
-
-def on_response_scale(fit: Estimate, band: Band) -> Band:
-    """Turn logits into probabilities, and the logarithms of mean counts into mean counts."""
-    law = fit.problem.response
-    return band.through(law.mean, law.mean_slope(band.estimate)) if law.discrete else band
+        uncertainty = self.uncertainty
+        if isinstance(uncertainty, Draws):
+            return Band.of_draws(self._each(x), level, median=bool(uncertainty.model.meaningful))
+        return Band.of_root(*self.spread(x), uncertainty.reach(level))
 
 
 @engine_conditions()
@@ -105,5 +99,5 @@ def predict(fit: Estimate, x: Any, level: float, covariance: bool) -> xr.Dataset
     def compute(rows: slice) -> Band:
         return fitted.band([column[rows] for column in points.columns.values()], level)
 
-    band = on_response_scale(fit, in_blocks(compute, points.rows, fitted.cost, covariance))
+    band = in_blocks(compute, points.rows, fitted.cost, covariance).of_mean(fit.problem.response)
     return points.label(band, "the curve at true inputs", level, covariance)

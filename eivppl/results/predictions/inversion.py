@@ -3,18 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 
 import numpy as np
 from scipy import special
 from scipy.optimize.elementwise import find_root
 
-from eivppl.model.laws.discrete import DiscreteLaw
+from eivppl.model.laws import Law
 from eivppl.model.noise.channel import Channel
 from eivppl.numerics.arrays import Array, Indices
-from eivppl.numerics.gaussian import cholesky, dot, solve_lower, solve_upper
+from eivppl.numerics.gaussian import Lower, cholesky, dot, solve_lower, solve_upper
+from eivppl.numerics.rows import take_rows
 from eivppl.results.predictions.band import VALUES_PER_BLOCK, Band
 from eivppl.results.predictions.curve import FittedCurve
-from eivppl.results.predictions.points import noise_quantile
 from eivppl.results.uncertainty import multiplier
 
 # An interval's end is sought at this many distances, each half as far again as the last.
@@ -41,77 +42,71 @@ class Inversion:
     level: float
 
     @cached_property
-    def reach(self) -> float:
-        return multiplier(self.level, self.fitted.fit.freedom)
-
-    @cached_property
     def _outputs(self) -> list[int]:
         return [self.fitted.curve.outputs.index(channel.name) for channel in self.channels]
 
     @cached_property
+    def _laws(self) -> list[Law]:
+        return [channel.complete_law(self.fitted.levels) for channel in self.channels]
+
+    @cached_property
     def _targets(self) -> Array:
-        observed = np.array([channel.observed for channel in self.channels])
-        law = self.channels[0].family
+        """What was measured. A probability has no noise, and is met on the curve's own scale."""
+        observed, law = np.array([c.observed for c in self.channels]), self._laws[0]
         return observed if law.has_spread else law.link(observed)
 
     @cached_property
-    def _counted(self) -> list[DiscreteLaw]:
-        """The outputs' laws, if their noise depends on their mean."""
-        laws = [channel.complete_law(self.fitted.fit.estimates) for channel in self.channels]
-        return [law for law in laws if isinstance(law, DiscreteLaw) and law.has_spread]
-
-    @cached_property
-    def _sds(self) -> Array:
-        """Normal sds, (2, outputs, points), with the noise's own quantiles below and above."""
-        tails = np.array([[1 - self.level], [1 + self.level]]) / 2
-        sds = np.zeros((2, *self._targets.shape))
-        for j, channel in enumerate(self.channels):
-            if not channel.family.discrete:
-                ends = noise_quantile(channel, self.fitted.fit.estimates, tails)
-                sds[:, j] = np.abs(ends / special.ndtri(tails))
-        return sds
-
-    def _noise(self, f: Array, rows: Indices, sided: bool = True) -> list[list[Array]]:
-        """Return the lower triangle of the outputs' covariance, if the curve were f."""
-        fit = self.fitted.fit
-        both = self._sds[:, :, rows]
-        sds = np.where(f < self._targets[:, rows], *both) if sided else both.mean(axis=0)
-        if self._counted:
-            sds = np.array([law.outcome_sd(m) for law, m in zip(self._counted, f, strict=True)])
-        matrix = [[*[0 * sd] * j, sd**2] for j, sd in enumerate(sds)]
-        if fit.model.outputs.with_outputs:
-            errors = [channel.take(rows).noise_sd(fit.estimates) for channel in self.channels]
-            for j, k in zip(*np.tril_indices(len(sds), -1), strict=True):
-                rho = fit.model.outputs.with_outputs[self._outputs[j]][self._outputs[k]]
-                matrix[j][k] = matrix[j][k] + np.mean(rho) * errors[j] * errors[k]
-        return matrix
+    def _between(self) -> Lower:
+        """The covariance of each output's error with those before it."""
+        rho, outputs = self.fitted.uncertainty.model.outputs.with_outputs, self._outputs
+        sds = [channel.noise_sd(self.fitted.levels) for channel in self.channels]
+        return tuple(
+            tuple(
+                np.mean(rho[j][k]) * sd * sds[i] if rho else 0.0
+                for i, k in enumerate(outputs)
+                if k < j
+            )
+            for j, sd in zip(outputs, sds, strict=True)
+        )
 
     def _inputs(self, x: Array, rows: Indices) -> list[Array]:
         return [x if column is None else column[rows] for column in self.known]
 
     def _working(self, f: Array) -> tuple[Array, Array]:
-        """Return the measured outputs' curves on the scale of their noise, and its slope."""
-        f = f[self._outputs]
-        if self._counted:
-            return self._counted[0].mean(f), self._counted[0].mean_slope(f)
-        logs = np.array([c.logarithmic for c in self.channels]).reshape(-1, *[1] * (f.ndim - 1))
-        if not logs.any():
-            return f, np.ones(f.shape)
-        return np.where(logs, np.log(f), f), np.where(logs, 1 / f, 1.0)
+        """Return the measured outputs' curves on the scale of `_targets`, and its slope."""
+        f, law = f[self._outputs], self._laws[0]
+        f, gain = (law.mean(f), law.mean_slope(f)) if law.has_spread else (f, np.ones(f.shape))
+        for j in np.flatnonzero([channel.logarithmic for channel in self.channels]):
+            f[j], gain[j] = np.log(f[j]), 1 / f[j]
+        return f, gain
 
     def _curve(self, x: Array, rows: Indices) -> Array:
         return self._working(self.fitted.centre(self._inputs(x, rows)))[0]
 
     def _slopes(self, x: Array, rows: Indices) -> Array:
-        fitted, wrt = self.fitted, ([column is None for column in self.known].index(True),)
-        inputs = self._inputs(x, rows)
-        if fitted.draws is None:
-            f, slopes = fitted.curve.slopes(inputs, fitted.theta(fitted.fit.coordinates), wrt)
-        else:
-            theta = fitted.theta(fitted.draws)
-            each = fitted.curve.slopes([column[..., None] for column in inputs], theta, wrt)
-            f, slopes = (values.mean(axis=-1) for values in each)
-        return np.asarray(slopes[self._outputs, 0] * self._working(f)[1])
+        sought = [column is None for column in self.known].index(True)
+        f, slopes = self.fitted.slope(self._inputs(x, rows), sought)
+        return self._seen(slopes[self._outputs] * self._working(f)[1], rows)
+
+    def _seen(self, values: Array, rows: Indices) -> Array:
+        return np.where(np.isnan(self._targets[:, rows]), 0.0, values)
+
+    def _root(self, f: Array, shared: Array, rows: Indices, sided: bool = True) -> Lower:
+        """Factor the covariance of the targets about f, to which the fit adds its `shared` root.
+
+        The noise counts as normal, with its law's own quantile on the side where the target lies.
+        An output that a point lacks is cut loose from the others.
+        """
+        targets, score, matrix = self._targets[:, rows], multiplier(self.level, inf), []
+        seen = np.isfinite(targets)
+        for j, between in enumerate(take_rows(self._between, rows)):
+            law = self._laws[j].take(rows)
+            above, below = law.matched_sd(f[j], score), law.matched_sd(f[j], -score)
+            sd = np.where(f[j] < targets[j], above, below) if sided else (above + below) / 2
+            fitted = np.einsum("k...,ok...->o...", shared[j], shared[: j + 1])
+            row = enumerate((*between, sd**2 + 1e-200))
+            matrix.append([np.where(seen[j] & seen[k], v + fitted[k], j == k) for k, v in row])
+        return cholesky(matrix)
 
     def _pull(self, x: Array, rows: Indices) -> Array:
         """Return what is zero at a solution: the gap, or for several outputs the misfit's slope."""
@@ -119,46 +114,27 @@ class Inversion:
         gaps = self._targets[:, rows] - f
         if len(gaps) == 1:
             return np.asarray(gaps[0])
-        root = self._root(self._noise(f, rows), rows)
-        slopes = solve_lower(root, self._slopes(x, rows) * np.isfinite(self._targets[:, rows]))
-        seen = np.where(np.isnan(self._targets[:, rows]), 0.0, gaps)
-        return np.asarray(dot(solve_lower(root, seen), slopes))
+        root = self._root(f, np.empty((len(f), 0)), rows)
+        slopes = solve_lower(root, self._slopes(x, rows))
+        return np.asarray(dot(solve_lower(root, self._seen(gaps, rows)), slopes))
 
-    def _root(self, matrix: list[list[Array]], rows: Indices) -> Sequence[Sequence[Array]]:
-        """Factor a covariance, with the outputs that a point lacks cut loose from the others."""
-        seen = np.isfinite(self._targets[:, rows])
-        return cholesky(
-            [
-                [
-                    np.where(seen[j] & seen[k], v, j == k) + 1e-200 * (j == k)
-                    for k, v in enumerate(row)
-                ]
-                for j, row in enumerate(matrix)
-            ]
-        )
-
-    def _misfit(
-        self, x: Array, rows: Indices, sided: bool = True
-    ) -> tuple[Array, Sequence[Sequence[Array]], Array]:
-        """Return the chi-square, with the factor of its covariance and the fit's share of that."""
+    def _spread(self, x: Array, rows: Indices) -> tuple[Array, Array]:
         f, shared = self.fitted.spread(self._inputs(x, rows))
         f, gain = self._working(f)
-        shared, matrix = shared[self._outputs] * gain[:, None], self._noise(f, rows, sided)
-        for j, k in zip(*np.tril_indices(len(f)), strict=True):
-            matrix[j][k] = matrix[j][k] + np.einsum("kp,kp->p", shared[j], shared[k])
-        root, targets = self._root(matrix, rows), self._targets[:, rows]
-        standard = solve_lower(root, np.where(np.isnan(targets), 0.0, targets - f))
-        return dot(standard, standard), root, shared
+        return f, shared[self._outputs] * gain[:, None]
 
-    def grid_size(self, points: int) -> int:
-        """Without other inputs, one row of the curve serves all the points, and can be finer."""
-        shared = len(self.known) == len(self.channels) == 1
-        return 1025 if shared or points * self.fitted.cost < 100_000 else 129
+    def _misfit(self, f: Array, shared: Array, rows: Indices) -> Array:
+        """Return the chi-square of the targets about f."""
+        gaps = self._seen(self._targets[:, rows] - f, rows)
+        standard = solve_lower(self._root(f, shared, rows), gaps)
+        return np.asarray(dot(standard, standard))
 
-    def brackets(self, grid: Array) -> tuple[Indices, Array, Array]:
-        """Return, for each cell of the grid that may hold a solution, its point and its ends."""
+    def brackets(self, spaced: Callable[[int], Array]) -> tuple[Indices, Array, Array]:
+        """Return, for each cell of a `spaced` grid that may hold a solution, its point and ends."""
         points, found = self._targets.shape[1], []
+        # Without other inputs, one row of the curve serves all the points, and can be finer.
         shared = len(self.known) == len(self.channels) == 1
+        grid = spaced(1025 if shared or points * self.fitted.cost < 100_000 else 129)
         curve = self._curve(grid, np.arange(1))[0] if shared else grid
         size = max(10 * VALUES_PER_BLOCK // (len(grid) * (1 if shared else self.fitted.cost)), 1)
         for start in range(0, points, size):
@@ -175,9 +151,9 @@ class Inversion:
     def solve(self, rows: Indices, left: Array, right: Array) -> Band:
         """Return the solution in each bracket. It is NaN where there was a pole or a jump."""
         x = _crossing(self._pull, left, right, rows, 1e-9)
-        least, (_, root, shared) = self._misfit(x, rows)[0], self._misfit(x, rows, sided=False)
-        seen = np.isfinite(self._targets[:, rows])
-        slopes = solve_lower(root, np.where(seen, self._slopes(x, rows), 0.0))
+        f, shared = self._spread(x, rows)
+        least, root = self._misfit(f, shared, rows), self._root(f, shared, rows, sided=False)
+        slopes = solve_lower(root, self._slopes(x, rows))
         stderr = dot(slopes, slopes) ** -0.5
         gains = np.array(solve_upper(root, slopes)) * stderr**2
         if len(self.channels) == 1:
@@ -185,9 +161,10 @@ class Inversion:
             sound = np.abs(self._pull(x, rows)) <= 1e-3 * ends.max(axis=0)
             sound &= np.isfinite(ends).all(axis=0) | (least < 1e-6)
         else:
-            sound = least < special.chdtri(np.maximum(seen.sum(axis=0) - 1, 0.01), DISAGREEMENT)
-        step = np.fmin(self.reach * stderr, 20 * (right - left))
-        limit = np.sqrt(least + self.reach**2)
+            spare = np.isfinite(self._targets[:, rows]).sum(axis=0) - 1
+            sound = least < special.chdtri(np.maximum(spare, 0.01), DISAGREEMENT)
+        reach = self.fitted.uncertainty.reach(self.level)
+        step, limit = np.fmin(reach * stderr, 20 * (right - left)), np.sqrt(least + reach**2)
         lower, upper = (self._end(x, side * step, limit, rows, sound) for side in (-1, 1))
         x, stderr, lower, upper = np.where(sound, [x, stderr, lower, upper], np.nan)[:, None]
         return Band(x, stderr, lower, upper, -np.einsum("op,okp->kp", gains, shared)[None])
@@ -196,8 +173,8 @@ class Inversion:
         """Walk out from x until the misfit passes its limit or the curve ends, then close in."""
 
         def excess(at: Array, which: Indices) -> Array:
-            misfit = np.sqrt(self._misfit(at, rows[which])[0]) - limit[which]
-            return np.where(np.isfinite(misfit), misfit, self.reach)
+            misfit = np.sqrt(self._misfit(*self._spread(at, rows[which]), rows[which]))
+            return np.where(np.isfinite(misfit), misfit - limit[which], limit[which])
 
         inside, outside = x.copy(), np.copysign(np.inf, step)
         walking = np.flatnonzero(wanted)

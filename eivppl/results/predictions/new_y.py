@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from eivppl.model.noise.channel import Channel
+from eivppl.model.laws import Law
 from eivppl.model.rows import Conditional, Model
 from eivppl.numerics.arrays import Array, total
 from eivppl.numerics.conditions import engine_conditions
@@ -15,10 +15,10 @@ from eivppl.numerics.even import EvenGenerator
 from eivppl.numerics.gaussian import dot
 from eivppl.results.estimate import Estimate
 from eivppl.results.predictions.band import Band, correlations, in_blocks, quantiles
-from eivppl.results.predictions.curve import FittedCurve, on_response_scale, spaced
+from eivppl.results.predictions.curve import FittedCurve
 from eivppl.results.predictions.new_rows import new_rows
 from eivppl.results.predictions.points import read_points
-from eivppl.results.uncertainty import check_level, multiplier
+from eivppl.results.uncertainty import Draws, Wald, check_level, multiplier
 
 # Simulations for each point: as many as the budget allows, within these powers of two.
 FEWEST, MOST, BUDGET = 1024, 4096, 16_000_000
@@ -43,7 +43,7 @@ def _from_the_fit(fitted: FittedCurve, model: Model) -> tuple[Array, Array]:
     The slope and the population's width are each less certain than their product, which is what
     a prediction depends on, so the pull must move along with θ.
     """
-    fit, curve = fitted.fit, model.curve
+    fit, curve = fitted.uncertainty, model.curve
     z = _mean_offsets(model, fit.coordinates)
     x, logs = curve.inputs(z), np.array(curve.log_outputs)[:, None]
     (centre, shared), own = fitted.spread(x), fitted.value(x)
@@ -105,10 +105,9 @@ class _Simulations:
 def _simulate(
     fitted: FittedCurve, model: Model, rng: EvenGenerator, absorbed: bool
 ) -> _Simulations:
-    fit, shape = fitted.fit, (rng.count, model.rows)
-    coordinates = fit.coordinates
-    if fit.is_posterior and fit.draws is not None:
-        coordinates = spaced(fit.draws, rng.count)[..., None]
+    uncertainty, shape = fitted.uncertainty, (rng.count, model.rows)
+    drawn = isinstance(uncertainty, Draws)
+    coordinates = uncertainty.spaced(rng.count)[..., None] if drawn else uncertainty.coordinates
     conditional = model.at(coordinates)
     z = np.empty((0, *shape))
     if model.inputs and absorbed:
@@ -117,13 +116,13 @@ def _simulate(
         z = conditional.envelope.draw(shape, rng)
     f = model.curve.value(z, conditional.theta)
     f = np.broadcast_to(f if f.ndim == 3 else f[:, None], (len(f), *shape))
-    if coordinates.ndim > 1:
+    if drawn:
         shared = _from_the_draws(model, coordinates[:, :: max(rng.count // FEWEST, 1)])
     else:
         shift, shared = _from_the_fit(fitted, model)
         f = f + shift[:, None]
         # A probability keeps the fit's uncertainty for its interval, and is not blurred by it.
-        if fit.problem.response.has_spread:
+        if model.outputs.channels[0].family.has_spread:
             errors = np.linalg.norm(shared, axis=1)[:, None]
             f += errors * rng.standard_normal((len(f), rng.count, 1))
     # As in the likelihood, no true input lies where the curve is undefined.
@@ -134,28 +133,28 @@ def _simulate(
     return _Simulations(conditional, z, np.where(defined, f, 0.0), weights / weights.sum(0), shared)
 
 
-def _probability(fit: Estimate, runs: _Simulations, level: float) -> Band:
-    law = fit.problem.response
+def _probability(law: Law, runs: _Simulations, level: float) -> Band:
     location = law.link(runs.mean(law.mean(runs.f)))
     gain = np.nan_to_num(runs.mean(law.mean_slope(runs.f)) / law.mean_slope(location), nan=1.0)
-    band = Band.of_root(location, runs.shared * gain[:, None], multiplier(level, inf))
-    return on_response_scale(fit, band)
+    return Band.of_root(location, runs.shared * gain[:, None], multiplier(level, inf)).of_mean(law)
 
 
-def _measurement(fit: Estimate, runs: _Simulations, level: float, rng: EvenGenerator) -> Band:
-    model = runs.conditional.model
-    channels = model.outputs.channels
-    y = np.array(runs.conditional.outputs.simulate(runs.f, runs.z, rng))
+def _measurement(uncertainty: Wald, runs: _Simulations, level: float, rng: EvenGenerator) -> Band:
+    channels = runs.conditional.model.outputs.channels
+    y, law = np.array(runs.conditional.outputs.simulate(runs.f, runs.z, rng)), channels[0].family
     lower, middle, upper = runs.quantiles(y, [(1 - level) / 2, 0.5, (1 + level) / 2])
-    if fit.problem.response.discrete:
-        centre = gains = runs.mean(fit.problem.response.mean(runs.f))
+    centre, gains = runs.mean(y), np.ones(middle.shape)
+    if law.discrete:
+        centre = gains = runs.mean(law.mean(runs.f))
         lower, upper = np.floor(lower), np.ceil(upper)
-    else:
+    elif not isinstance(uncertainty, Draws):
         # The noise levels are held at their estimates, and Student's t makes up for that.
-        wider = 1.0 if fit.is_posterior else multiplier(level, fit.freedom) / multiplier(level, inf)
-        lower, upper = (_in_units(channels, middle + wider * (e - middle)) for e in (lower, upper))
-        centre, y = _in_units(channels, runs.mean(y)), _in_units(channels, y)
-        gains = np.where(np.array(model.curve.log_outputs)[:, None], centre, 1.0)
+        wider = uncertainty.reach(level) / multiplier(level, inf)
+        lower, upper = (middle + wider * (end - middle) for end in (lower, upper))
+    for j in np.flatnonzero([channel.logarithmic for channel in channels]):
+        for values in centre, lower, upper, y:
+            values[j] = np.exp(values[j])
+        gains[j] = centre[j]
     y = y - runs.mean(y)[:, None]
     whole = np.array([[runs.mean(first * second) for second in y] for first in y])
     shared, missing = runs.shared * gains[:, None], 0 * centre
@@ -164,19 +163,13 @@ def _measurement(fit: Estimate, runs: _Simulations, level: float, rng: EvenGener
     return Band(centre, stderr, lower + missing, upper + missing, shared, own)
 
 
-def _in_units(channels: tuple[Channel, ...], values: Array) -> Array:
-    if not any(channel.logarithmic for channel in channels):
-        return values
-    return np.array([c.from_working(v) for c, v in zip(channels, values, strict=True)])
-
-
 @engine_conditions()
 def predict_new_y(
     fit: Estimate, x: Any, sx: Any, sy: Any, rho: Any, level: float, covariance: bool
 ) -> xr.Dataset:
     level, points = check_level(level), read_points(fit, x, fit.problem.curve.inputs)
     fitted = FittedCurve.of(fit, points.rows).lenient()
-    model = new_rows(fitted, points, sx, sy, rho)
+    model = new_rows(points, sx, sy, rho)
     # Each tail needs a few simulations of its own.
     wanted = max(min(BUDGET // points.rows, MOST), FEWEST, min(int(24 / (1 - level)), 1 << 18))
     count, absorbed = 2 ** (wanted.bit_length() - 1), sy is None and fit.absorbs_input_noise
@@ -185,12 +178,12 @@ def predict_new_y(
         rng = EvenGenerator(count)
         runs = _simulate(fitted, model.take(rows), rng, absorbed)
         if not fit.problem.response.has_spread:
-            return _probability(fit, runs, level)
-        return _measurement(fit, runs, level, rng)
+            return _probability(fit.problem.response, runs, level)
+        return _measurement(fit.uncertainty, runs, level, rng)
 
     band, notes = in_blocks(compute, points.rows, count, covariance), []
     if absorbed and fit.problem.noisy_inputs:
         notes.append(f"{fit.method} assumes that the new readings are as noisy as those fitted.")
-    finite = [[c.complete_law(fit.estimates).has_variance] for c in model.outputs.channels]
+    finite = [[c.complete_law(fitted.levels).has_variance] for c in model.outputs.channels]
     band = replace(band, stderr=np.where(finite, band.stderr, inf))
     return points.label(band, "a new y from a reading", level, covariance, notes)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence, Sized
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,17 @@ from eivppl.arguments import check_names
 from eivppl.data import Table, read_table
 from eivppl.data.sources import Sources
 from eivppl.errors import InputError
+from eivppl.model.assemble import output_family
 from eivppl.model.laws.continuous import NORMAL
-from eivppl.model.noise.channel import Channel, Levels
+from eivppl.model.noise.channel import Channel
 from eivppl.model.noise.readings import Reading, Units, first_measurements, read_noise
 from eivppl.model.options import Asymmetric, Berkson, Relative
 from eivppl.model.quantities import plain_noise
 from eivppl.numerics.arrays import Array, Values
 from eivppl.results.estimate import Estimate
-from eivppl.results.predictions.band import Band, labelled
+from eivppl.results.predictions.band import COLUMNS, Band
+
+RESERVED = (*COLUMNS, "covariance", "point", "point_", "output", "output_", "solution", "solutions")
 
 
 @dataclass(frozen=True)
@@ -49,16 +52,24 @@ class Points:
         if undefined.any() and not solutions:
             where = self.sources.table.row_labels(np.flatnonzero(undefined))
             notes = (*notes, f"An input is missing, or the curve is undefined, in {where}.")
-        names = [""] if solutions else self.fit.problem.curve.outputs
-        notes = [*self.sources.notes, *notes]
-        dataset = labelled(
-            band, names, self.columns, covariance, prediction=what, level=level, notes=notes
+        dataset = xr.Dataset(
+            {name: (("point", "output"), getattr(band, name).T) for name in COLUMNS},
+            coords={_free_name(name): ("point", values) for name, values in self.columns.items()},
+            attrs={"prediction": what, "level": level, "notes": [*self.sources.notes, *notes]},
+        )
+        if covariance:
+            dataset["covariance"] = (("point", "output", "point_", "output_"), band.covariance())
+        outputs = list(self.fit.problem.curve.outputs)
+        if len(band.estimate) == 1:
+            dataset = dataset.isel(output=0, output_=0, missing_dims="ignore")
+        dataset = dataset.assign_coords(
+            {d: outputs for d in ("output", "output_") if d in dataset.dims}
         )
         dataset = dataset.assign(solutions or {})
         return dataset.isel(point=0, point_=0, missing_dims="ignore") if self.single else dataset
 
-    def channels(self, names: Sequence[str], given: Any, option: str) -> list[Channel]:
-        """Return the noise on one new measurement of each variable, as `sx` or `sy` states it."""
+    def readings(self, names: Sequence[str], given: Any, option: str) -> list[Reading]:
+        """Return one new measurement of each variable, with its noise as `sx` or `sy` states it."""
         if isinstance(given, Mapping):
             given = check_names(given, names, option, "input" if option == "sx" else "output")
         elif given is not None and option == "sx" and len(names) > 1:
@@ -66,88 +77,82 @@ class Points:
             raise InputError(f"with several inputs, sx must name them: sx={{{example}}}")
         else:
             given = dict.fromkeys(names, given)
-        return [self._channel(name, given.get(name), option) for name in names]
+        return [self._reading(name, given.get(name), option) for name in names]
 
-    def _channel(self, name: str, noise: Any, option: str) -> Channel:
-        problem, stated = self.fit.problem, self.fit.problem.readings[name]
+    def channel(self, reading: Reading) -> Channel:
+        """Return a new reading under the fit's law, with any levels that the fit estimated."""
         # Only the fit's own model knows whether an output was given scatter.
-        fitted = (problem.channels | {c.name: c for c in self.fit.model.outputs.channels})[name]
-        family = problem.response if option == "sy" else NORMAL
-        if family.discrete and noise is not None:
-            raise InputError(f"a {family.name} response has no sy; leave it out")
-        reading = Reading(name, self.columns.get(name, np.ones(self.rows))[None])
-        if noise is None and (fitted.level or family.discrete):
-            # A method that has not estimated an sx leaves it where its prior put it.
-            unit = (
-                None
-                if fitted.level in self.fit.estimates
-                else problem.model.input_levels.get(fitted.level or "")
-            )
-            reading = read_noise(
-                self.sources, reading, Relative(unit) if stated.logarithmic else unit, option
-            )
-        else:
-            if noise is None:
-                noise = self._as_fitted(name, option, stated.sd, stated.upper_sd)
-            reading = self._stated(reading, noise, option, stated.logarithmic)
-        channel = first_measurements(
-            reading, Units.of_rows(np.arange(self.rows)), family, fitted.level
-        )
+        name, outputs = reading.name, {c.name: c for c in self.fit.model.outputs.channels}
+        fitted = outputs.get(name, self.fit.problem.channels[name])
+        family = self.fit.problem.response if name in outputs else NORMAL
+        units = Units.of_rows(np.arange(self.rows))
+        channel = first_measurements(reading, units, family, fitted.level)
         observed = channel.observed if name in self.columns else 0.0
         return replace(channel, observed=observed, scatter=fitted.scatter, shapes=fitted.shapes)
 
-    def _as_fitted(self, name: str, option: str, *sds: Array | None) -> Any:
-        """Return the fit's own noise, if that was constant or its columns are here too."""
-        problem = self.fit.problem
-        stated = problem.options[option]
-        stated = stated.get(name) if isinstance(stated, Mapping) else stated
-        if _columns_in(stated, self.sources):
-            return stated
-        constants = [constant(sd) for sd in sds if sd is not None]
-        if None in constants:
-            example = (
-                f'{{"{name}": ...}}' if isinstance(problem.options[option], Mapping) else "..."
-            )
-            raise InputError(
-                f"the sd of {name} varied from row to row in the fit, so give it for the new "
-                f"points: {option}={example}, as a number, an array or the name of a column"
-            )
-        noise = constants[0] if len(constants) == 1 else Asymmetric(*constants)
-        return Relative(noise) if problem.readings[name].logarithmic else noise
-
-    def _stated(self, reading: Reading, noise: Any, option: str, logarithmic: bool) -> Reading:
-        """Read stated noise, and put it on the scale that the variable was fitted on."""
-        name, what = reading.name, f"{option} (the sd of {reading.name})"
-        noise = plain_noise(self.sources, noise, self.sources.unit(name), what)
-        noise = noise.sd if isinstance(noise, Berkson) else noise
-        relative = isinstance(noise, Relative)
-        noise = noise.sd if relative else noise
-        reading = read_noise(
-            self.sources, reading, Relative(noise) if logarithmic else noise, option
+    def _reading(self, name: str, noise: Any, option: str) -> Reading:
+        """Read a variable's noise, and put it on the scale that the variable was fitted on."""
+        problem, sources, what = self.fit.problem, self.sources, f"{option} (the sd of {name})"
+        fitted, ones = problem.readings[name], Reading(name, np.ones((1, self.rows)))
+        if option == "sy":
+            output_family(problem.response, noise)
+        values = self.columns.get(name, ones.values[0])
+        scale = Relative() if fitted.logarithmic else None
+        reading = read_noise(sources, Reading(name, values[None]), scale, option)
+        if noise is None:
+            noise = problem.options[option]
+            noise = noise.get(name) if isinstance(noise, Mapping) else noise
+            if not _columns_in(noise, sources):
+                return self._as_fitted(reading, option)
+        stated = read_noise(
+            sources, ones, plain_noise(sources, noise, sources.unit(name), what), option
         )
-        if reading.sd is None:
+        if stated.sd is None:
             raise InputError(f"{what} must be stated for new points, not left to be estimated")
-        if logarithmic and not relative and np.any(reading.sd):
+        if fitted.logarithmic and not stated.logarithmic and np.any(stated.sd):
             raise InputError(f"{name} was fitted with relative errors: give {option}=Relative(...)")
-        if logarithmic or not relative:
-            return reading
-        if name not in self.columns:
-            raise InputError(f"{name} was fitted with absolute errors: give {option} as one")
-        size = np.abs(self.columns[name])
-        upper = reading.upper_sd if reading.upper_sd is None else reading.upper_sd * size
-        return replace(reading, sd=reading.sd * size, upper_sd=upper)
+        if stated.logarithmic and not fitted.logarithmic:
+            if name not in self.columns:
+                raise InputError(f"{name} was fitted with absolute errors: give {option} as one")
+            upper = None if stated.upper_sd is None else stated.upper_sd * np.abs(values)
+            stated = replace(stated, sd=stated.sd * np.abs(values), upper_sd=upper)
+        return replace(stated, values=reading.values, logarithmic=fitted.logarithmic)
+
+    def _as_fitted(self, reading: Reading, option: str) -> Reading:
+        """Give a reading the fit's own sds, if those were constant. An estimated sd stays one."""
+        problem, name = self.fit.problem, reading.name
+        fitted, level = problem.readings[name], problem.channels[name].level
+        if level and level not in self.fit.estimates:
+            # A method that has not estimated an sx leaves it where its prior put it.
+            return replace(reading, sd=np.array(problem.model.input_levels[level]))
+        example = f'{{"{name}": ...}}' if isinstance(problem.options[option], Mapping) else "..."
+        sd, upper_sd = (
+            None
+            if sd is None
+            else np.array(constant(sd, f"the sd of {name}", f"{option}={example}"))
+            for sd in (fitted.sd, fitted.upper_sd)
+        )
+        return replace(reading, sd=sd, upper_sd=upper_sd)
 
 
-def constant(values: Values) -> float | None:
-    """Return the one value that all the rows have, if they have but one."""
-    least = float(np.nanmin(values))
-    return least if least == np.nanmax(values) else None
+def _free_name(name: str) -> str:
+    """Return a column's name, changed if a prediction has a variable of that name."""
+    return f"given_{name}" if name in RESERVED or name.startswith("candidate") else name
+
+
+def constant(values: Values, what: str, remedy: str) -> float:
+    """Return the one value that all the fit's rows had, or ask for that of the new points."""
+    if np.nanmin(values) != np.nanmax(values):
+        raise InputError(
+            f"{what} varied from row to row in the fit, so give it for the new points: {remedy}, "
+            "as a number, an array or the name of a column"
+        )
+    return float(np.nanmin(values))
 
 
 def _columns_in(noise: Any, sources: Sources) -> bool:
     if isinstance(noise, Relative | Asymmetric | Berkson):
-        parts = [getattr(noise, field.name) for field in fields(noise)]
-        columns = [part for part in parts if not isinstance(part, int | float)]
+        columns = [part for part in vars(noise).values() if not isinstance(part, int | float)]
         return bool(columns) and all(_columns_in(part, sources) for part in columns)
     return isinstance(noise, str) and noise in sources
 
@@ -177,8 +182,3 @@ def read_points(fit: Estimate, data: Any, names: Sequence[str]) -> Points:
     single = isinstance(data, dict) and all(map(_is_single, data.values()))
     sources = Sources(read_table(data), None, missing, fit.problem.sources)
     return Points(fit, sources, {name: sources.measurements(name)[0] for name in names}, single)
-
-
-def noise_quantile(channel: Channel, levels: Levels, share: Values) -> Values:
-    """Return a quantile of (true − measured) on the working scale, with any scatter."""
-    return -channel.complete_law(levels).error_quantile(1 - share)

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import ndtr
 
 from eivppl.model.noise.channel import Channel
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
 from eivppl.results.estimate import Estimate
 from eivppl.results.predictions.band import Band, correlations, in_blocks
-from eivppl.results.predictions.curve import FittedCurve, on_response_scale
-from eivppl.results.predictions.points import noise_quantile, read_points
-from eivppl.results.uncertainty import check_level, multiplier
+from eivppl.results.predictions.curve import FittedCurve
+from eivppl.results.predictions.points import read_points
+from eivppl.results.uncertainty import Wald, check_level, multiplier
 
 # The three-point Gauss-Hermite rule: these have weight 1/6, and the reading itself the rest.
 HERMITE = np.array([-sqrt(3), sqrt(3)])
@@ -23,11 +22,11 @@ HERMITE = np.array([-sqrt(3), sqrt(3)])
 ACROSS = np.linspace(-1, 1, 12)
 
 
-def _freedom(fit: Estimate, channel: Channel) -> float:
+def _freedom(uncertainty: Wald, channel: Channel) -> float:
     """Return the degrees of freedom that an estimated sd is worth."""
     if channel.level is None:
         return inf
-    row = fit.root[fit.model.layout.index[channel.level]]
+    row = uncertainty.root[uncertainty.model.layout.index[channel.level]]
     return max(0.5 / float(row @ row), 1.0) if row.any() else inf
 
 
@@ -37,17 +36,14 @@ def _widened(fitted: FittedCurve, x: list[Array], channels: list[Channel], level
     An input's interval is carried through the curve itself, and the reaches of all the sources
     are added in squares on each side, so that bends and asymmetric errors keep their shape.
     """
-    fit, band, centre = fitted.fit, fitted.band(x, level), fitted.value(x)
+    uncertainty, band, centre = fitted.uncertainty, fitted.band(x, level), fitted.value(x)
     below, above = (band.estimate - band.lower) ** 2, (band.upper - band.estimate) ** 2
     own = np.zeros((len(centre), *centre.shape))
     for i, channel in enumerate(channels):
         if not np.any(channel.sd):
             continue
-        scores = np.concatenate([HERMITE, ACROSS * multiplier(level, _freedom(fit, channel))])
-        if channel.gaussian:
-            offsets = channel.noise_sd(fit.estimates) * scores[:, None]
-        else:
-            offsets = noise_quantile(channel, fit.estimates, ndtr(scores)[:, None])
+        scores = np.append(HERMITE, ACROSS * multiplier(level, _freedom(uncertainty, channel)))
+        offsets = -channel.complete_law(fitted.levels).error_at(-scores[:, None])
         moved = [*x[:i], channel.from_working(channel.observed + offsets), *x[i + 1 :]]
         changes = fitted.lenient().value(moved) - centre[:, None]
         # Where the curve ends within the noise, the other side stands in.
@@ -70,11 +66,14 @@ def predict_from_reading(
 ) -> xr.Dataset:
     inputs = fit.problem.curve.inputs
     level, points = check_level(level), read_points(fit, x, inputs)
-    channels, fitted = points.channels(inputs, sx, "sx"), FittedCurve.of(fit, points.rows)
+    channels = [points.channel(reading) for reading in points.readings(inputs, sx, "sx")]
+    fitted = FittedCurve.of(fit, points.rows)
 
     def compute(rows: slice) -> Band:
         columns = [column[rows] for column in points.columns.values()]
         return _widened(fitted, columns, [channel.take(rows) for channel in channels], level)
 
     band = in_blocks(compute, points.rows, fitted.cost + len(ACROSS), covariance)
-    return points.label(on_response_scale(fit, band), "the curve at a reading", level, covariance)
+    return points.label(
+        band.of_mean(fit.problem.response), "the curve at a reading", level, covariance
+    )

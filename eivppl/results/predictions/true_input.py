@@ -3,6 +3,7 @@
 For a straight line the interval is Fieller's.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import xarray as xr
 
 from eivppl.data import as_numbers, read_table
 from eivppl.errors import InputError
-from eivppl.numerics.arrays import Array, Indices
+from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
 from eivppl.results.estimate import Estimate
 from eivppl.results.predictions.band import COLUMNS, Band, check_covariance, in_blocks
@@ -54,8 +55,7 @@ def _measured(fit: Estimate, y: Any, unknown: str) -> tuple[Points, list[str]]:
     others = [name for name in curve.inputs if name != unknown]
     if is_table(y) and len(outputs) > 1:
         y = y if isinstance(y, dict) else read_table(y)
-        table = read_table(y)
-        outputs = [name for name in outputs if name in table] or outputs
+        outputs = [name for name in outputs if name in read_table(y)] or outputs
     points = read_points(fit, y, [*outputs, *others])
     for name in outputs:
         values = points.columns[name]
@@ -86,25 +86,6 @@ def _notes(points: Points, counts: Array, name: str, ends: tuple[float, float]) 
     return notes
 
 
-def _by_point(band: Band, owner: Indices, counts: Array) -> Band:
-    """Keep the solutions that are their point's only one, and make the other points NaN."""
-    alone = counts[owner] == 1
-
-    def placed(values: Array) -> Array:
-        whole = np.full((*values.shape[:-1], len(counts)), np.nan)
-        whole[..., owner[alone]] = values[..., alone]
-        return whole
-
-    return Band(*(placed(getattr(band, name)) for name in (*COLUMNS, "shared")))
-
-
-def _candidates(band: Band, owner: Indices, counts: Array) -> dict[str, Array]:
-    rank = np.arange(len(owner)) - np.searchsorted(owner, owner)
-    table = np.full((len(COLUMNS), len(counts), counts.max()), np.nan)
-    table[:, owner, rank] = [getattr(band, name)[0] for name in COLUMNS]
-    return dict(zip(["candidate", *(f"candidate_{n}" for n in COLUMNS[1:])], table, strict=True))
-
-
 @engine_conditions()
 def predict_true_input(
     fit: Estimate, y: Any, sy: Any, name: str | None, within: Any, level: float, covariance: bool
@@ -115,29 +96,36 @@ def predict_true_input(
     curve = fit.problem.curve
     fitted = FittedCurve.of(fit, points.rows * EVALUATIONS, FEWEST_DRAWS).lenient()
     known = [None if name == unknown else points.columns[name] for name in curve.inputs]
-    inversion = Inversion(fitted, known, points.channels(outputs, sy, "sy"), level)
-    spacing = (
-        np.geomspace if fit.problem.channels[unknown].logarithmic and ends[0] > 0 else np.linspace
+    channels = [points.channel(reading) for reading in points.readings(outputs, sy, "sy")]
+    inversion = Inversion(fitted, known, channels, level)
+    logarithmic = fit.problem.channels[unknown].logarithmic and ends[0] > 0
+    owner, left, right = inversion.brackets(
+        partial(np.geomspace if logarithmic else np.linspace, *ends)
     )
-    owner, left, right = inversion.brackets(spacing(*ends, inversion.grid_size(points.rows)))
-    none = np.empty((1, 0))
-    band = Band(none, none, none, none, np.empty((1, 0, 0)))
+
+    def compute(rows: slice) -> Band:
+        return inversion.solve(owner[rows], left[rows], right[rows])
+
+    band = Band(*np.empty((4, 1, 0)), np.empty((1, 0, 0)))
     if len(owner):
-        band = in_blocks(
-            lambda rows: inversion.solve(owner[rows], left[rows], right[rows]),
-            len(owner),
-            fitted.cost // 8 + 1,
-            covariance,
-        )
+        band = in_blocks(compute, len(owner), fitted.cost // 8 + 1, covariance)
     found = np.isfinite(band.estimate[0])
-    band = Band(*(getattr(band, part)[..., found] for part in (*COLUMNS, "shared")))
     owner = owner[found]
-    counts = np.bincount(owner, minlength=points.rows)
+    counts, rank = (
+        np.bincount(owner, minlength=points.rows),
+        np.arange(len(owner)) - np.searchsorted(owner, owner),
+    )
+
+    def by_point(values: Array) -> Array:
+        """Arrange the solutions as (..., point, solution), with NaN where a point has no more."""
+        table = np.full((*values.shape[:-1], points.rows, max(counts.max(), 1)), np.nan)
+        table[..., owner, rank] = values[..., found]
+        return table
+
     extra: dict[str, Any] = {"solutions": ("point", counts)}
-    if counts.max() > 1:
-        extra |= {
-            k: (("point", "solution"), v) for k, v in _candidates(band, owner, counts).items()
-        }
-    notes = _notes(points, counts, unknown, ends)
-    what = f"the true {unknown} from a measured y"
-    return points.label(_by_point(band, owner, counts), what, level, covariance, notes, extra)
+    for part in COLUMNS if counts.max() > 1 else ():
+        key = f"candidate_{part}".removesuffix("_estimate")
+        extra[key] = ("point", "solution"), by_point(getattr(band, part)[0])
+    band = band.map(lambda values: np.where(counts == 1, by_point(values)[..., 0], np.nan))
+    what, notes = f"the true {unknown} from a measured y", _notes(points, counts, unknown, ends)
+    return points.label(band, what, level, covariance, notes, extra)
