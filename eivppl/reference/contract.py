@@ -61,7 +61,7 @@ def check_law(law: NoiseLaw) -> None:
     slopes = (law.logpdf(around + step) - law.logpdf(around - step)) / (2 * step)
     if (slopes * np.sign(around) > TOLERANCE).any():
         raise AssertionError(f"{law.name}: the density must have one peak, at an error of zero")
-    require("dlogpdf is not the derivative of logpdf", around, law.dlogpdf(around), slopes)
+    require("dlogpdf is not the slope of a smooth logpdf", around, law.dlogpdf(around), slopes)
     if law.has_pymc:
         # PyMC takes seconds to import.
         from eivppl.reference.noise import standard_log_density

@@ -54,10 +54,6 @@ def add_outputs(
         return
     rho = [[space.hold(value) for value in row] for row in noise.with_inputs]
     means = [f[j] + sds[j] * _dot(rho[j], errors) for j in range(len(f))]
-    if len(f) == 1:
-        sd = sds[0] * pt.sqrt(1 - _dot(rho[0], rho[0]))
-        observe(space, channels[0], means[0], sd, levels)
-        return
     covariance: dict[tuple[int, int], Tensor] = {}
     for j, channel in enumerate(channels):
         own = sds[j] * pt.sqrt(1 - _dot(rho[j], rho[j]))
@@ -65,7 +61,7 @@ def add_outputs(
         for k, stated in enumerate(noise.with_outputs[j]):
             left = space.hold(stated) - _dot(rho[j], rho[k])
             covariance[j, k] = left * sds[j] * sds[k]
-    _observe_jointly(space, means, covariance)
+    _observe_jointly(space, means, covariance, levels)
 
 
 def _dot(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
@@ -73,15 +69,18 @@ def _dot(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
 
 
 def _observe_jointly(
-    space: Workspace, means: list[Tensor], covariance: dict[tuple[int, int], Tensor]
+    space: Workspace,
+    means: list[Tensor],
+    covariance: dict[tuple[int, int], Tensor],
+    levels: Variables,
 ) -> None:
-    """Observe each output as normal, given those before it that the row has.
+    """Observe each output given those before it that the row has.
 
-    That is pm.MvNormal's density, whose gradient takes some thirty times as long.
+    For several that is pm.MvNormal's density, whose gradient takes some thirty times as long.
     """
     channels = space.outputs
     for k, channel in enumerate(channels):
-        observe(space, replace(channel, scatter=None), means[k], pt.sqrt(covariance[k, k]), {})
+        observe(space, replace(channel, scatter=None), means[k], pt.sqrt(covariance[k, k]), levels)
         residual, weight = space.hold(channel.observed) - means[k], 1 / covariance[k, k]
         if channel.present is not None:
             present = space.hold(channel.present)

@@ -69,8 +69,10 @@ def _restore(fit: Estimate) -> xr.Dataset:
         exact = model.curve.scales[i] == 0
         input_deviations[index] = np.where(exact, 0.0, conditional.input_laws[i].deviation(z[i]))
     f = model.curve.value(z, conditional.theta)
-    fitted = [channel.response(f[j]) for j, channel in enumerate(model.outputs.channels)]
-    residuals = np.copysign(np.sqrt(deviations**2 + (input_deviations**2).sum(axis=0)), deviations)
+    channels, levels = model.outputs.channels, conditional.levels
+    fitted = [channel.response(f[j]) for j, channel in enumerate(channels)]
+    scores = [c.complete_law(levels).normal_score(deviations[j]) for j, c in enumerate(channels)]
+    residuals = np.copysign(np.hypot(scores, np.linalg.norm(input_deviations, axis=0)), scores)
     # Under heavy tails a far row is expected, and flagged. Otherwise it must beat chance.
     threshold = OUTLIER_DEVIATION
     if not fit.problem.response.heavy_tailed:

@@ -117,7 +117,7 @@ class FitJob:
                 self.entrant.fit.response,
             ):
                 if (law := read_response(given, self.folder)) is not given:
-                    code[str(given)] = source_digest(type(law))
+                    code[str(given)] = source_digest(law.__class__)
         return {
             "kind": self.trial_type.__name__,
             "eivppl": version("eivppl"),

@@ -83,11 +83,11 @@ LAWS = [(Logistic(), stats.logistic), (Gumbel(), stats.gumbel_r)]
 each_law = pytest.mark.parametrize(("law", "scipys"), LAWS, ids=["logistic", "gumbel"])
 
 
-def table(scipys, rows=80):
+def table(scipys, rows=80, sx=SX):
     rng = np.random.default_rng(0)
     true = rng.normal(1, 0.5, rows)
     y = 2 * np.exp(-true) + SY * scipys.rvs(size=rows, random_state=rng)
-    return {"x": rng.normal(true, SX), "y": y}
+    return {"x": rng.normal(true, sx), "y": y}
 
 
 @cache
@@ -200,6 +200,13 @@ def test_predictions_use_the_laws_own_quantiles(law, scipys):
     assert_allclose(ends(new), expected, atol=0.05 * float(new.stderr))
 
 
+@each_law
+def test_residuals_are_standard_normal_and_chance_is_no_outlier(law, scipys):
+    rows = ev.fit(CURVE, table(scipys, 2000, 0.01), sx=0.01, sy=SY, response=law).restored
+    assert stats.kstest(rows.residual[:, 0], "norm").pvalue > 0.001
+    assert not rows.outlier.any()
+
+
 def test_a_saved_fit_opens_without_its_law_and_is_whole_with_it(tmp_path):
     fit, path = ev.Quadrature().fit(problem(*LAWS[1])), tmp_path / "fit.nc"
     fit.save(path)
@@ -208,7 +215,7 @@ def test_a_saved_fit_opens_without_its_law_and_is_whole_with_it(tmp_path):
     xr.testing.assert_identical(bare.restored, fit.restored)
     xr.testing.assert_identical(bare.predict(1), fit.predict(1))
     for ask in bare.predict_new_y, bare.predict_true_input, bare.interval:
-        with pytest.raises(ev.InputError, match="Gumbel is Python code.*response="):
+        with pytest.raises(ev.InputError, match=r"Gumbel is Python code.*response="):
             ask(0.5)
     bare.save(path)
     whole = ev.load(path, response=Gumbel())

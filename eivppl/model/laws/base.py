@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri_exp
 
 from eivppl.errors import InputError
 from eivppl.model.parameters.priors import Prior
@@ -121,6 +121,10 @@ class Law(ABC):
         weight = self.weight(location)
         return np.where(weight > 0, self.score(location) / np.sqrt(weight), 0.0)
 
+    def normal_score(self, deviation: Array) -> Array:
+        """Return a deviation as the standard normal value that is as rare."""
+        return deviation
+
     def log_tail(self, location: Array, side: Array) -> Array:
         """Return the log probability of a value above (side 1) or below (−1) `observed`."""
         raise InputError(f"a {self.name} response cannot have limits")
@@ -208,6 +212,13 @@ class NoiseLaw(Law):
         error = self.deviation(location)
         fall = self.dlogpdf(error - ERROR_STEP) - self.dlogpdf(error + ERROR_STEP)
         return fall / (2 * ERROR_STEP * self.sd**2)
+
+    def normal_score(self, deviation: Array) -> Array:
+        # Heavy tails are chosen to expose far rows, which their own quantiles would hide.
+        if self.heavy_tailed or self.quadratic:
+            return deviation
+        below, above = self.logcdf(deviation), self.logsf(deviation)
+        return np.where(below < above, ndtri_exp(below), -ndtri_exp(above))
 
     def log_tail(self, location: Array, side: Array) -> Array:
         error = self.deviation(location)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from eivppl.model.laws import Law
 from eivppl.model.rows import Conditional, Model
-from eivppl.numerics.arrays import Array, total
+from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
 from eivppl.numerics.even import EvenGenerator
 from eivppl.numerics.gaussian import dot
@@ -25,47 +25,44 @@ FEWEST, MOST, BUDGET = 1024, 4096, 16_000_000
 STEP = 0.05
 
 
-def _mean_offsets(model: Model, coordinates: Array) -> list[Array]:
-    envelope = model.at(coordinates).envelope
-    return [
-        total(
-            share * part.mean[i]
-            for share, part in zip(envelope.shares, envelope.parts, strict=True)
-        )
-        + np.zeros((*coordinates.shape[1:-1], model.rows))
-        for i in range(len(model.inputs))
-    ]
+def _mean_offsets(conditional: Conditional) -> Array:
+    """Return the mean of z given the readings, (noisy inputs, ..., rows)."""
+    envelope, model = conditional.envelope, conditional.model
+    z = np.zeros((len(model.inputs), *conditional.coordinates.shape[1:-1], model.rows))
+    for i in range(len(z)):
+        z[i] = dot(envelope.shares, [part.mean[i] for part in envelope.parts])
+    return z
 
 
-def _from_the_fit(fitted: FittedCurve, model: Model) -> tuple[Array, Array]:
+def _expected(conditional: Conditional, z: Array) -> Array:
+    """Return where the outputs lie at z: the curve, and what correlated errors add to it."""
+    f = np.array(conditional.model.curve.value(z, conditional.theta))
+    for j, tilts in enumerate(conditional.outputs.tilts):
+        f[j] += dot(tilts, z)
+    return f
+
+
+def _from_the_fit(fitted: FittedCurve, conditional: Conditional) -> tuple[Array, Array]:
     """Return how averaging curves moves each location, and a root of its covariance.
 
     The slope and the population's width are each less certain than their product, which is what
     a prediction depends on, so the pull must move along with θ.
     """
-    fit, curve = fitted.uncertainty, model.curve
-    z = _mean_offsets(model, fit.coordinates)
-    x, logs = curve.inputs(z), np.array(curve.log_outputs)[:, None]
+    model, root = conditional.model, fitted.uncertainty.root
+    x = model.curve.inputs(_mean_offsets(conditional))
+    logs = np.array(model.curve.log_outputs)[:, None]
     (centre, shared), own = fitted.spread(x), fitted.value(x)
     shared = shared / np.where(logs, centre, 1.0)[:, None]
     if model.population.inputs:
-        steps = fit.coordinates[:, None] + STEP * np.hstack([fit.root, -fit.root])
-        ahead, behind = np.split(np.array(_mean_offsets(model, steps[..., None])), 2, axis=1)
-        conditional = model.at(fit.coordinates)
-        slopes = curve.slopes(z, conditional.theta)[1]
-        for j, tilts in enumerate(conditional.outputs.tilts):
-            for i, tilt in enumerate(tilts):
-                slopes[j, i] += tilt
-        shared = shared + np.einsum("oip,ikp->okp", slopes, (ahead - behind) / (2 * STEP))
+        steps = conditional.coordinates[:, None] + STEP * np.hstack([root, -root])
+        moved = _expected(conditional, _mean_offsets(model.at(steps[..., None])))
+        shared = shared + np.subtract(*np.split(moved, 2, axis=1)) / (2 * STEP)
     return np.where(logs, np.log(centre / own), centre - own), shared
 
 
-def _from_the_draws(model: Model, draws: Array) -> Array:
+def _from_the_draws(conditional: Conditional) -> Array:
     """Return a root of the locations' covariance over posterior draws (size, draws, 1)."""
-    conditional, z = model.at(draws), _mean_offsets(model, draws)
-    f = np.array(model.curve.value(z, conditional.theta))
-    for j, tilts in enumerate(conditional.outputs.tilts):
-        f[j] += dot(tilts, z)
+    f = _expected(conditional, _mean_offsets(conditional))
     return np.asarray(np.nan_to_num(f - f.mean(axis=1, keepdims=True)) / np.sqrt(f.shape[1]))
 
 
@@ -111,15 +108,15 @@ def _simulate(
     conditional = model.at(coordinates)
     z = np.empty((0, *shape))
     if model.inputs and absorbed:
-        z = np.array(_mean_offsets(model, coordinates))[:, None] + np.zeros(shape)
+        z = _mean_offsets(conditional)[:, None] + np.zeros(shape)
     elif model.inputs:
         z = conditional.envelope.draw(shape, rng)
     f = model.curve.value(z, conditional.theta)
     f = np.broadcast_to(f if f.ndim == 3 else f[:, None], (len(f), *shape))
     if drawn:
-        shared = _from_the_draws(model, coordinates[:, :: max(rng.count // FEWEST, 1)])
+        shared = _from_the_draws(model.at(uncertainty.spaced(FEWEST)[..., None]))
     else:
-        shift, shared = _from_the_fit(fitted, model)
+        shift, shared = _from_the_fit(fitted, conditional)
         f = f + shift[:, None]
         # A probability keeps the fit's uncertainty for its interval, and is not blurred by it.
         if model.outputs.channels[0].family.has_spread:

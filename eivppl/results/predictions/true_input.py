@@ -106,7 +106,7 @@ def predict_true_input(
     def compute(rows: slice) -> Band:
         return inversion.solve(owner[rows], left[rows], right[rows])
 
-    band = Band(*np.empty((4, 1, 0)), np.empty((1, 0, 0)))
+    band = Band.of_root(np.empty((1, 0)), np.empty((1, 0, 0)), 0.0)
     if len(owner):
         band = in_blocks(compute, len(owner), fitted.cost // 8 + 1, covariance)
     found = np.isfinite(band.estimate[0])
@@ -118,7 +118,7 @@ def predict_true_input(
 
     def by_point(values: Array) -> Array:
         """Arrange the solutions as (..., point, solution), with NaN where a point has no more."""
-        table = np.full((*values.shape[:-1], points.rows, max(counts.max(), 1)), np.nan)
+        table = np.full((*values.shape[:-1], points.rows, counts.max(initial=1)), np.nan)
         table[..., owner, rank] = values[..., found]
         return table
 

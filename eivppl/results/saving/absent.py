@@ -48,7 +48,7 @@ class AbsentLaw(NoiseLaw):
     def unknowns(self) -> Mapping[str, Prior]:
         return dict(self.description["unknowns"])
 
-    def logpdf(self, *arguments: Any) -> NoReturn:  # type: ignore[override]
+    def logpdf(self, *arguments: Any) -> NoReturn:
         raise InputError(
             f"The noise law {self.name} is Python code, which is not saved. To use it, load the "
             "fit with ev.load(path, response=the_law), or give --response module:Class."
