@@ -46,7 +46,8 @@ class Wald:
 
     def spaced(self, count: int) -> Array:
         """Return `count` evenly spaced columns of `sample`, which repeat if it has fewer."""
-        return np.asarray(self.sample.take(np.arange(count) * self.sample.shape[1] // count, 1))
+        chosen = np.arange(count) * self.sample.shape[1] // count
+        return np.ascontiguousarray(self.sample[:, chosen])
 
     def reach(self, level: float) -> float:
         """Return how many standard errors an interval reaches to either side."""

@@ -14,6 +14,7 @@ from scipy import optimize, special, stats
 import eivppl as ev
 from eivppl.cli import main
 from eivppl.model.laws.continuous import NORMAL
+from tests.reference.test_model import assert_densities_agree
 
 CURVE, SX, SY = "y ~ a*exp(-b*x)", 0.1, 0.06
 TRUE = np.linspace(-1.5, 3.5, 2001)[:, None]
@@ -57,7 +58,10 @@ class Gumbel(ev.NoiseLaw):
             error = (value - location) / scale
             return -error - pm.math.exp(-error) - pm.math.log(scale)
 
-        return pm.CustomDist.dist(location, scale * self.width, logp=logp)
+        def logcdf(value, location, scale):
+            return -pm.math.exp((location - value) / scale)
+
+        return pm.CustomDist.dist(location, scale * self.width, logp=logp, logcdf=logcdf)
 
 
 class Heavy(ev.NoiseLaw):
@@ -135,6 +139,12 @@ def test_sem_agrees_with_quadrature(law, scipys):
     for name, error in mode.stderr.items():
         assert fit.estimates[name] == pytest.approx(mode.estimates[name], abs=0.25 * error)
         assert fit.stderr[name] == pytest.approx(error, rel=0.1)
+
+
+@each_law
+def test_the_pymc_model_has_the_same_density_with_limits_and_correlation(law, scipys):
+    limit = ("<", ">", *[""] * 6) * 10
+    assert_densities_agree(problem(law, scipys, limit=limit, rho=0.3, scatter=True))
 
 
 def test_nuts_matches_dense_integration():

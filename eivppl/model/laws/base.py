@@ -218,7 +218,7 @@ class NoiseLaw(Law):
         if self.heavy_tailed or self.quadratic:
             return deviation
         below, above = self.logcdf(deviation), self.logsf(deviation)
-        return np.where(below < above, ndtri_exp(below), -ndtri_exp(above))
+        return np.asarray(np.where(below < above, ndtri_exp(below), -ndtri_exp(above)))
 
     def log_tail(self, location: Array, side: Array) -> Array:
         error = self.deviation(location)

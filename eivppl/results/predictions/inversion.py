@@ -61,12 +61,8 @@ class Inversion:
         rho, outputs = self.fitted.uncertainty.model.outputs.with_outputs, self._outputs
         sds = [channel.noise_sd(self.fitted.levels) for channel in self.channels]
         return tuple(
-            tuple(
-                np.mean(rho[j][k]) * sd * sds[i] if rho else 0.0
-                for i, k in enumerate(outputs)
-                if k < j
-            )
-            for j, sd in zip(outputs, sds, strict=True)
+            tuple(np.mean(rho[j][outputs[k]]) * sds[i] * sds[k] if rho else 0.0 for k in range(i))
+            for i, j in enumerate(outputs)
         )
 
     def _inputs(self, x: Array, rows: Indices) -> list[Array]:

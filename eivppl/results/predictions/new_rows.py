@@ -91,12 +91,10 @@ def _fitted_rho(points: Points) -> Any:
         return None
     if all(isinstance(value, str) and value in points.sources for value in each):
         return rho
-    found = {
-        (other.name, channel.name): value
-        for channel, *rows in zip(
-            noise.channels, noise.with_inputs, noise.with_outputs, strict=True
-        )
-        for other, given in zip(model.channels, (*rows[0], *rows[1]), strict=False)
-        if (value := constant(given, "rho", "rho=..."))
-    }
+    found = {}
+    for j, channel in enumerate(noise.channels):
+        values = (*noise.with_inputs[j], *noise.with_outputs[j])
+        for other, given in zip(model.channels, values, strict=False):
+            if value := constant(given, "rho", "rho=..."):
+                found[other.name, channel.name] = value
     return found or None

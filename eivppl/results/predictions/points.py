@@ -59,12 +59,10 @@ class Points:
         )
         if covariance:
             dataset["covariance"] = (("point", "output", "point_", "output_"), band.covariance())
-        outputs = list(self.fit.problem.curve.outputs)
         if len(band.estimate) == 1:
             dataset = dataset.isel(output=0, output_=0, missing_dims="ignore")
-        dataset = dataset.assign_coords(
-            {d: outputs for d in ("output", "output_") if d in dataset.dims}
-        )
+        for dimension in dataset.sizes.keys() & {"output", "output_"}:
+            dataset.coords[dimension] = list(self.fit.problem.curve.outputs)
         dataset = dataset.assign(solutions or {})
         return dataset.isel(point=0, point_=0, missing_dims="ignore") if self.single else dataset
 
@@ -104,9 +102,8 @@ class Points:
             noise = noise.get(name) if isinstance(noise, Mapping) else noise
             if not _columns_in(noise, sources):
                 return self._as_fitted(reading, option)
-        stated = read_noise(
-            sources, ones, plain_noise(sources, noise, sources.unit(name), what), option
-        )
+        noise = plain_noise(sources, noise, sources.unit(name), what)
+        stated = read_noise(sources, ones, noise, option)
         if stated.sd is None:
             raise InputError(f"{what} must be stated for new points, not left to be estimated")
         if fitted.logarithmic and not stated.logarithmic and np.any(stated.sd):
@@ -126,12 +123,8 @@ class Points:
             # A method that has not estimated an sx leaves it where its prior put it.
             return replace(reading, sd=np.array(problem.model.input_levels[level]))
         example = f'{{"{name}": ...}}' if isinstance(problem.options[option], Mapping) else "..."
-        sd, upper_sd = (
-            None
-            if sd is None
-            else np.array(constant(sd, f"the sd of {name}", f"{option}={example}"))
-            for sd in (fitted.sd, fitted.upper_sd)
-        )
+        words, sds = (f"the sd of {name}", f"{option}={example}"), (fitted.sd, fitted.upper_sd)
+        sd, upper_sd = (None if sd is None else np.array(constant(sd, *words)) for sd in sds)
         return replace(reading, sd=sd, upper_sd=upper_sd)
 
 

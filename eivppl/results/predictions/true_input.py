@@ -99,9 +99,8 @@ def predict_true_input(
     channels = [points.channel(reading) for reading in points.readings(outputs, sy, "sy")]
     inversion = Inversion(fitted, known, channels, level)
     logarithmic = fit.problem.channels[unknown].logarithmic and ends[0] > 0
-    owner, left, right = inversion.brackets(
-        partial(np.geomspace if logarithmic else np.linspace, *ends)
-    )
+    spacing = np.geomspace if logarithmic else np.linspace
+    owner, left, right = inversion.brackets(partial(spacing, *ends))
 
     def compute(rows: slice) -> Band:
         return inversion.solve(owner[rows], left[rows], right[rows])
@@ -110,22 +109,19 @@ def predict_true_input(
     if len(owner):
         band = in_blocks(compute, len(owner), fitted.cost // 8 + 1, covariance)
     found = np.isfinite(band.estimate[0])
-    owner = owner[found]
-    counts, rank = (
-        np.bincount(owner, minlength=points.rows),
-        np.arange(len(owner)) - np.searchsorted(owner, owner),
-    )
+    band, owner = band.map(lambda values: values[..., found]), owner[found]
+    counts = np.bincount(owner, minlength=points.rows)
 
-    def by_point(values: Array) -> Array:
-        """Arrange the solutions as (..., point, solution), with NaN where a point has no more."""
-        table = np.full((*values.shape[:-1], points.rows, counts.max(initial=1)), np.nan)
-        table[..., owner, rank] = values[..., found]
-        return table
+    def sole(values: Array) -> Array:
+        """Return each point's solution, or NaN unless it has exactly one."""
+        placed = np.full((*values.shape[:-1], points.rows), np.nan)
+        placed[..., counts == 1] = values[..., counts[owner] == 1]
+        return placed
 
     extra: dict[str, Any] = {"solutions": ("point", counts)}
     for part in COLUMNS if counts.max() > 1 else ():
-        key = f"candidate_{part}".removesuffix("_estimate")
-        extra[key] = ("point", "solution"), by_point(getattr(band, part)[0])
-    band = band.map(lambda values: np.where(counts == 1, by_point(values)[..., 0], np.nan))
+        table = np.full((points.rows, counts.max()), np.nan)
+        table[np.arange(counts.max()) < counts[:, None]] = getattr(band, part)[0]
+        extra[f"candidate_{part}".removesuffix("_estimate")] = ("point", "solution"), table
     what, notes = f"the true {unknown} from a measured y", _notes(points, counts, unknown, ends)
-    return points.label(band, what, level, covariance, notes, extra)
+    return points.label(band.map(sole), what, level, covariance, notes, extra)
