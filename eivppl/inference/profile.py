@@ -44,6 +44,11 @@ class Level:
     def _miss(self, coordinates: Array) -> float:
         return self.target - float(self.function.value(coordinates[:, None])[0])
 
+    def toward(self, origin: Array, step: Array) -> Array:
+        """Reach the surface by way of a step, unless that leads away from it, as past a pole."""
+        trial = (origin + step).clip(*self.posterior.box)
+        return self.onto(trial if abs(self._miss(trial)) < abs(self._miss(origin)) else origin)
+
     def onto(self, coordinates: Array) -> Array:
         """Solve by Newton's method, halving steps that overshoot, as they do beside a pole."""
         miss, share = self._miss(coordinates), 1.0
@@ -102,7 +107,7 @@ def profile_limit(
         distance = min(distance, *(stop for stop in stops if stop > inside))
         level = Level(function, centre + side * distance, posterior, root)
         step = posterior.valley.bend(origin, tangent * (level.target - reached), held)
-        start = level.onto((origin + step).clip(*posterior.box))
+        start = level.toward(origin, step)
         point, value, slope, doubt = _on_profile(marginal, level, start, origin)
         height = np.sqrt(2 * max(mode.point.value - value, 0.0))
         if height < depth:
