@@ -123,8 +123,9 @@ def prior_sensitivity(fit: Fit) -> dict[str, dict[str, Any]]:
     series = thinned.chains or {}
     names = [name for name in series if not is_of_population(name)]
     # Priors are stated for the noise levels, not their logarithms, so take out the Jacobian.
-    stated = [i for i, name in enumerate(fit.model.names) if name in resolved.priors]
-    jacobian = draws[:, [i for i in stated if i >= len(fit.parameters)]].sum(axis=1)
+    layout = fit.model.layout
+    stated = [layout.index[name] for name in layout.levels if name in resolved.priors]
+    jacobian = draws[:, stated].sum(axis=1)
     # ArviZ has many names of its own, so it is given none of the user's.
     groups = {
         "posterior": {f"v{i}": series[name] for i, name in enumerate(names)},
@@ -219,7 +220,7 @@ def _summaries(
         summaries[f"sd of {name}"] = np.nanstd(data[name], axis=1)
     if not residuals or problem.limits.keys() & set(curve.inputs):
         return summaries
-    theta = fit.model.curve.whole(fit.coordinates[: len(fit.parameters)])
+    theta = fit.model.curve.whole(fit.coordinates[fit.model.layout.theta])
     f = curve.value([data[name] for name in curve.inputs], theta)
     for j, name in enumerate(curve.outputs):
         if name not in variables:

@@ -151,14 +151,14 @@ def compare_curves(
     sampler = Quadrature(draws=DRAWS if draws is None else draws)
     failures: dict[str, str] = {}
     fits = _fit_all(problems, seed, watch, failures)
-    parts = {label: len(fit.population.weights) for label, fit in fits.items() if fit.population}
-    if len(set(parts.values())) > 1:
+    sizes = {label: len(fit.population.weights) for label, fit in fits.items() if fit.population}
+    if len(set(sizes.values())) > 1:
         best = min(fits, key=lambda label: _score(fits[label])[0].aic)
         stated = options.get("population")
-        shared = replace(stated if isinstance(stated, Mixture) else Mixture(), parts=parts[best])
+        shared = replace(stated if isinstance(stated, Mixture) else Mixture(), parts=sizes[best])
         problems = {
             label: fit.problem.with_options(population=shared)
-            if parts[label] != parts[best]
+            if sizes[label] != sizes[best]
             else fit.problem
             for label, fit in fits.items()
         }

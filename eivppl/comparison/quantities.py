@@ -42,10 +42,9 @@ def curve_band(fit: Fit, inputs: dict[str, Array]) -> Array:
 
 def quantities(fit: Fit) -> dict[str, Quantity]:
     """Return the parameters, or points on the curve if they are not identified; then the noise."""
-    identified = fit.problem.curve.identified
-    names = [name for name in fit.estimates if identified or name not in fit.parameters]
+    names = (*fit.model.meaningful, *fit.model.levels)
     ends = fit.interval(0.95) if names else {}
-    return ({} if identified else _curve_points(fit)) | {
+    return ({} if fit.model.meaningful else _curve_points(fit)) | {
         name: Quantity(fit.estimates[name], fit.stderr[name], *ends[name], name in fit.parameters)
         for name in names
     }

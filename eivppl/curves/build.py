@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from eivppl.arguments import parse_call
 from eivppl.curves.base import Curve
 from eivppl.curves.expansion import Scaled
 from eivppl.curves.formula import Formula, constants_in
@@ -13,10 +14,9 @@ from eivppl.curves.kernel import KernelCurve, place_centres
 from eivppl.curves.network import NetworkCurve
 from eivppl.curves.parser import FUNCTIONS, parse
 from eivppl.curves.roles import Columns, assign_roles, check_columns
-from eivppl.curves.shapes import Kernel, Network, Shape, Spline
+from eivppl.curves.shapes import SHAPES, Kernel, Network, Shape, Spline
 from eivppl.curves.spline import SplineCurve, place_knots
 from eivppl.errors import InputError
-from eivppl.model.options import parse_option
 from eivppl.wording import listed
 
 type Names = str | Iterable[str] | None
@@ -58,8 +58,8 @@ def build_curve(
     if isinstance(curve, Curve):
         check_columns(table, curve.inputs, curve.outputs)
         return curve
-    if isinstance(curve, str) and re.fullmatch(r"\s*(Network|Kernel|Spline)\([^~]*\)\s*", curve):
-        curve = parse_option(curve)
+    if isinstance(curve, str) and re.fullmatch(rf"\s*({'|'.join(SHAPES)})\([^~]*\)\s*", curve):
+        curve = parse_call(curve, SHAPES)
     if isinstance(curve, str):
         return _bind_formula(curve, table, outputs, parameters, inputs)
     if isinstance(curve, Network | Kernel | Spline):
@@ -68,7 +68,7 @@ def build_curve(
                 f"A {type(curve).__name__} names its own parameters. Drop parameters=."
             )
         return _bind_shape(curve, table, inputs or ("x",), outputs or ("y",), linked)
-    if isinstance(curve, type) and curve in (Network, Kernel, Spline):
+    if isinstance(curve, type) and curve in SHAPES.values():
         raise InputError(f"Call the class to make a curve: {curve.__name__}().")
     if hasattr(curve, "fit") and hasattr(curve, "predict"):
         raise InputError("A regressor has no parameters to report. Give it to fit_learner instead.")

@@ -77,6 +77,7 @@ class Spline:
 
 
 type Shape = Network | Kernel | Spline
+SHAPES: dict[str, type[Shape]] = {kind.__name__: kind for kind in (Network, Kernel, Spline)}
 
 
 def _set_count(shape: Shape, name: str, least: int) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from eivppl.data.values import BadCell, Reading, read_values
+from eivppl.data.reading import BadCell, Reading, read_dates, read_durations
 from eivppl.numerics.arrays import Array
 
 MISSING = (
@@ -62,11 +62,11 @@ class TextColumn:
             truth = cells.str.to_lowercase().replace_strict(_TRUTH, default=None)
             return Reading(truth.to_numpy(writable=True))
         if present.str.contains(DURATION).any():
-            return _read_durations(cells)
+            return _parse_durations(cells)
         for pattern, formats in _DATES:
             if present.head(1).str.replace(r"(\d)T(\d)", "$1 $2").str.contains(pattern).all():
-                return _read_dates(cells, formats)
-        return _read_decimals(cells, self.mark)
+                return _parse_dates(cells, formats)
+        return _parse_decimals(cells, self.mark)
 
     def text(self) -> Array:
         return self._calculated().str.strip_chars().fill_null("").to_numpy().astype(str)
@@ -111,7 +111,7 @@ def _with_mark(cells: pl.Series, mark: str) -> pl.Series:
     return cells.cast(pl.Float64, strict=False)
 
 
-def _read_decimals(cells: pl.Series, file_mark: str | None) -> Reading:
+def _parse_decimals(cells: pl.Series, file_mark: str | None) -> Reading:
     readings = {mark: _with_mark(cells, mark) for mark in ".,"}
     mark = min(readings, key=lambda mark: readings[mark].null_count())
     if readings[mark].null_count() > cells.null_count():
@@ -140,16 +140,16 @@ def _read_decimals(cells: pl.Series, file_mark: str | None) -> Reading:
     return Reading(chosen.to_numpy(writable=True), remark)
 
 
-def _read_durations(cells: pl.Series) -> Reading:
+def _parse_durations(cells: pl.Series) -> Reading:
     seconds = cells.str.extract(DURATION).cast(pl.Float64, strict=False)
     if seconds.null_count() > cells.null_count():
         index = _first(seconds.is_null() & cells.is_not_null())
         reason = "while other rows hold durations (format them all as [h]:mm:ss)"
         raise BadCell(index, cells[index], reason)
-    return read_values((seconds * 1e6).round().cast(pl.Duration("us")).to_numpy())
+    return read_durations((seconds * 1e6).round().cast(pl.Duration("us")).to_numpy())
 
 
-def _read_dates(cells: pl.Series, formats: tuple[str, ...]) -> Reading:
+def _parse_dates(cells: pl.Series, formats: tuple[str, ...]) -> Reading:
     spaced = cells.str.replace(r"(\d)T(\d)", "$1 $2").str.replace(r" ?(Z|UTC)$", "+00:00")
     readings = sorted((_with_format(spaced, date) for date in formats), key=pl.Series.null_count)
     best, rival = readings[0], readings[-1]
@@ -164,7 +164,7 @@ def _read_dates(cells: pl.Series, formats: tuple[str, ...]) -> Reading:
     if zoned.any() and not zoned.all():
         index = _first(~zoned)
         raise BadCell(index, cells[index], "which has no time zone, while other rows have one")
-    return read_values(best.to_numpy())
+    return read_dates(best.to_numpy())
 
 
 def _with_format(cells: pl.Series, date: str) -> pl.Series:

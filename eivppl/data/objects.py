@@ -6,9 +6,10 @@ from functools import cached_property
 from math import prod
 from typing import Any
 
+from eivppl.data.reading import Reading
 from eivppl.data.table import Table, check_rows
 from eivppl.data.units import Unit, split
-from eivppl.data.values import PERIOD, Reading, as_array, as_text, read_values, row_index
+from eivppl.data.values import PERIOD, as_array, as_text, read_values, row_index
 from eivppl.errors import InputError
 from eivppl.numerics.arrays import Array
 from eivppl.wording import listed

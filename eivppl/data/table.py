@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from eivppl.data.names import matching, suggestion, tidy
-from eivppl.data.values import BadCell, Reading
+from eivppl.data.reading import BadCell, Reading
 from eivppl.errors import InputError
 from eivppl.numerics.arrays import Array
 from eivppl.wording import listed
@@ -109,14 +109,14 @@ class Table:
     def row_labels(self, indices: Sequence[int] | Array) -> str:
         """Return words such as "row 3 (line 4)" for row indices, which count from zero."""
         indices = np.atleast_1d(indices)
-        shown, several = indices[:8], len(indices) > 1
+        shown, plural = indices[:8], len(indices) > 1
         if self._lines is None:
             labels = (shown if self.index is None else self.index[shown]).tolist()
-            place = f"{'indices' if several else 'index'} {listed([*map(_label, labels)])}"
+            place = f"{'indices' if plural else 'index'} {listed([*map(_label, labels)])}"
         else:
-            place = f"{'lines' if several else 'line'} {listed(self._lines[shown].tolist())}"
+            place = f"{'lines' if plural else 'line'} {listed(self._lines[shown].tolist())}"
         rest = f" and {len(indices) - len(shown):,} more" if len(indices) > len(shown) else ""
-        return f"{'rows' if several else 'row'} {listed((shown + 1).tolist())} ({place}){rest}"
+        return f"{'rows' if plural else 'row'} {listed((shown + 1).tolist())} ({place}){rest}"
 
     @contextmanager
     def _cells_named(self, header: str) -> Iterator[None]:

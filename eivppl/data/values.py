@@ -1,39 +1,19 @@
 """Turning a column of Python or NumPy values into floats."""
 
 import datetime as dt
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from eivppl.data.units import DAYS, Unit, convert, library, split
+from eivppl.data.reading import BadCell, Reading, read_dates, read_durations
+from eivppl.data.units import convert, library, split
 from eivppl.errors import InputError
 from eivppl.numerics.arrays import Array
-from eivppl.wording import shortened
 
 PERIOD = "is a span of time, not a date (convert the column with .dt.to_timestamp())"
-
-_DAY = np.timedelta64(1, "D")
-_EPOCH = np.datetime64("1970-01-01")
-
-
-@dataclass(frozen=True)
-class Reading:
-    """A column as floats, and the end of a sentence that says how it was read, if that matters."""
-
-    values: Array
-    remark: str = ""
-    unit: Unit = None
-
-
-class BadCell(Exception):
-    """A value that is not a number. The caller knows how to name its row."""
-
-    def __init__(self, index: int, value: object, reason: str = "which is not a number") -> None:
-        super().__init__(f"{shortened(repr(value))}, {reason}")
-        self.index = index
 
 
 def as_numbers(value: object, what: str) -> Array:
@@ -127,9 +107,9 @@ def read_values(array: Array) -> Reading:
         case "f" | "i" | "u" | "b":
             return Reading(array.astype(float))
         case "M":
-            return _dates(array)
+            return read_dates(array)
         case "m":
-            return Reading(array / _DAY, "holds durations, read as days", DAYS)
+            return read_durations(array)
     return _objects(array.tolist())
 
 
@@ -152,22 +132,6 @@ def is_missing(value: Any) -> bool:
     return isinstance(value, float | np.floating | np.datetime64) and bool(value != value)
 
 
-def _dates(array: Array) -> Reading:
-    if np.datetime_data(array.dtype)[0] in ("Y", "M"):
-        array = array.astype("datetime64[D]")
-    days = (array - _EPOCH) / _DAY
-    if np.isnan(days).all():
-        return Reading(days)
-    first = int(np.nanargmin(days))
-    shown = np.datetime_as_string(array[first], unit="auto")
-    return Reading(
-        days,
-        f"holds dates, read as days since 1970-01-01 (the earliest, {shown}, is "
-        f"{days[first]:.12g}), so its standard deviation is in days too",
-        DAYS,
-    )
-
-
 def _objects(items: list[Any]) -> Reading:
     items = [None if is_missing(item) else item for item in items]
     present = [item for item in items if item is not None]
@@ -176,9 +140,9 @@ def _objects(items: list[Any]) -> Reading:
 
         return read_strings([cell_text(item) for item in items])
     if present and all(isinstance(item, dt.date | np.datetime64) for item in present):
-        return _dates(np.array([_in_utc(item) for item in items], dtype="datetime64[us]"))
+        return read_dates(np.array([_in_utc(item) for item in items], dtype="datetime64[us]"))
     if present and all(isinstance(item, dt.timedelta | np.timedelta64) for item in present):
-        return read_values(np.array(items, dtype="timedelta64[us]"))
+        return read_durations(np.array(items, dtype="timedelta64[us]"))
     return Reading(np.array([_number(i, item) for i, item in enumerate(items)], dtype=float))
 
 

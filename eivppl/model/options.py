@@ -1,14 +1,11 @@
 """How users describe noise and populations, in Python or as text."""
 
-import ast
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eivppl.arguments import check_count
+from eivppl.arguments import QUOTED, check_count, parse_call
 from eivppl.curves.shapes import Kernel, Network, Spline
-from eivppl.errors import InputError
 from eivppl.model.laws.continuous import StudentT
 from eivppl.model.parameters.priors import (
     Gamma,
@@ -102,17 +99,14 @@ OPTION_TYPES: dict[str, type] = {
         *(Network, Kernel, Spline),
     )
 }
-LONGEST_OPTION = 2000
-_QUOTED = re.compile(r"`([^`]*)`")
 
 
 def parse_option(text: str) -> Any:
     """Read a number, or a call such as `Relative(0.02)`. Any other text is returned as it is.
 
-    Nothing is evaluated. Within a call, a bare word is the name of a column, and so is anything
-    in backticks.
+    Text in backticks is the name of a column.
     """
-    if quoted := _QUOTED.fullmatch(text):
+    if quoted := QUOTED.fullmatch(text):
         return quoted[1]
     try:
         return float(text)
@@ -120,25 +114,4 @@ def parse_option(text: str) -> Any:
         pass
     if text.strip().partition("(")[0] not in OPTION_TYPES or "(" not in text:
         return text
-    if len(text) > LONGEST_OPTION:
-        raise InputError(f"an option is limited to {LONGEST_OPTION} characters")
-    try:
-        call = _QUOTED.sub(lambda column: repr(column[1]), text.strip())
-        return _read(ast.parse(call, mode="eval").body)
-    except InputError:
-        raise
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
-        raise InputError(f"cannot read {text!r}: {error}") from None
-
-
-def _read(node: ast.expr) -> Any:
-    match node:
-        case ast.Call(func=ast.Name(id=name)) if name in OPTION_TYPES:
-            named = {keyword.arg or "": _read(keyword.value) for keyword in node.keywords}
-            return OPTION_TYPES[name](*map(_read, node.args), **named)
-        case ast.Name(id=column):
-            return column
-    try:
-        return ast.literal_eval(node)
-    except ValueError:
-        raise ValueError(f"{ast.unparse(node)} is not a number, a list or a column") from None
+    return parse_call(text, OPTION_TYPES)

@@ -159,7 +159,7 @@ def _with_draws(fit: Fit) -> Fit:
         raise InputError(
             f"it is slow beyond {checks.MOST_ROWS:,} rows; prior_sensitivity() runs it from Python"
         )
-    if fit.is_posterior or not fit.problem.curve.identified or len(fit.problem.noisy_inputs) > 1:
+    if fit.is_posterior or not fit.model.meaningful or len(fit.problem.noisy_inputs) > 1:
         return fit
     outcome = attempt(Quadrature(draws=checks.SENSITIVITY_DRAWS), fit.problem, fit.seed or 0)
     if outcome.reason or outcome.fit is None:

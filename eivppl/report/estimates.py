@@ -67,7 +67,7 @@ def answer(comparison: Comparison) -> list[str]:
     if len(stated) > MOST_NAMED + 1:
         stated = [*stated[:MOST_NAMED], f"{len(stated) - MOST_NAMED} more in the table below"]
     text = f"The fit by {reference} gives {join_words(stated)}."
-    if not comparison.problem.curve.identified:
+    if not comparison.problem.model.meaningful:
         text += " These are points on the curve, whose weights mean nothing one by one."
     if comparison.fits[reference].ignores_input_noise and comparison.problem.noisy_inputs:
         text += " It ignores the input noise, so it may well be biased."

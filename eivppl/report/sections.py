@@ -21,7 +21,9 @@ def subtitle(problem: Problem) -> str:
     inputs = [f"{n} ({'noisy' if n in problem.noisy_inputs else 'exact'})" for n in curve.inputs]
     free = problem.model.curve.parameters
     held = [f"{name} (fixed at {value:g})" for name, value in problem.fixed.items()]
-    parameters = join_words([*free, *held]) if curve.identified else counted(len(free), "weight")
+    parameters = (
+        join_words([*free, *held]) if problem.model.meaningful else counted(len(free), "weight")
+    )
     return (
         f"{counted(problem.rows, 'group' if problem.units.grouped else 'row')} · "
         f"{join_words(curve.outputs)} against {join_words(inputs)} · parameters: {parameters}"
@@ -81,9 +83,9 @@ def population_section(fits: Mapping[str, Fit], main: str, colours: Mapping[str,
         return Section("True inputs", [])
     caption = f"Each row's true input as {main} restores it, from its own x and y."
     if fit.population is not None:
-        parts = counted(len(fit.population.weights), "Gaussian")
+        components = counted(len(fit.population.weights), "Gaussian")
         caption = (
-            f"The population of true inputs ({parts}) over the measured ones, which the noise "
+            f"The population of true inputs ({components}) over the measured ones, which the noise "
             f"makes wider. {caption}"
         )
     images = data_plots.population_images(fits, main, colours)
@@ -95,7 +97,7 @@ def model_section(problem: Problem, fits: Mapping[str, Fit], main: str | None) -
     rows = [[name, python_value(value)] for name, value in stated_options(problem).items()]
     resolved = None if main is None else fits[main].resolved
     priors = {} if resolved is None else resolved.priors
-    hidden = () if problem.curve.identified else problem.curve.parameters
+    hidden = set(problem.curve.parameters) - set(problem.model.meaningful)
     rows += [[f"prior on {name}", _prior(p)] for name, p in priors.items() if name not in hidden]
     holders: dict[str, list[str]] = {note: [] for note in problem.notes}
     for name, fit in fits.items():

@@ -38,7 +38,7 @@ class CalibrationTrial(Trial):
         for key in ("replicates", "group", "covariance", "limit", "missing", "predict", "derived"):
             if getattr(design, key):
                 raise InputError(f"{key} cannot be used in a calibration study.")
-        if design.fit.curve or self.job.entrant.fit.without():
+        if design.fit.curve or self.job.estimator.fit.without():
             raise InputError(
                 "calibration fits the model that it simulates from: fit.curve, and a method's "
                 "own fit, cannot be used."
@@ -87,9 +87,7 @@ class CalibrationSpec(FittingSpec):
     """A study of whether methods give the posterior that they claim to."""
 
     always = (*FittingSpec.always, "rank")
-
-    def trial_type(self) -> type[Trial]:
-        return CalibrationTrial
+    trial_type = CalibrationTrial
 
     def summarise(self, results: "xr.Dataset") -> "pd.DataFrame":
         """Return the usual measures, and `uniformity_p` for each parameter's ranks."""

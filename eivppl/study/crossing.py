@@ -1,26 +1,18 @@
 """Studies in which methods fit simulated data: designs, crossed with factors and with methods."""
 
-import hashlib
-from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from importlib.metadata import version
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field
 
 from eivppl.errors import InputError
-from eivppl.files import user_path
-from eivppl.study.cells import Cell, Outcome
-from eivppl.study.design import Design, read_curve
-from eivppl.study.estimators import Budget, Entrant, takes_budget
-from eivppl.study.schema import Factors, choices, cross, label, plain, under
+from eivppl.study.cells import Cell
+from eivppl.study.design import Design
+from eivppl.study.estimators import Budget, Estimator, takes_budget
+from eivppl.study.schema import Factors, choices, cross, label, under
 from eivppl.study.spec import Spec, check_cell_count
-from eivppl.study.usercode import is_reference, source_digest
-
-if TYPE_CHECKING:
-    from eivppl.study.trial import Trial
+from eivppl.study.trial import FitJob, Trial
 
 
 def _as_tables(methods: Any) -> Any:
@@ -33,33 +25,31 @@ class FittingSpec(Spec):
     """The keys that performance and calibration studies share."""
 
     always: ClassVar[tuple[str, ...]] = ("estimate", "stderr", "lower", "upper", "truth")
+    # The class that runs a repeat.
+    trial_type: ClassVar[type[Trial]] = Trial
 
     level: Annotated[float, Field(gt=0, lt=1)] = 0.95
     budget: Budget | None = None
     designs: Annotated[dict[str, Design], Field(min_length=1)]
     factors: Factors = Field(default_factory=dict)
-    methods: Annotated[dict[str, Entrant], Field(min_length=1), BeforeValidator(_as_tables)]
-
-    @abstractmethod
-    def trial_type(self) -> type["Trial"]:
-        """Return the class that runs a repeat."""
+    methods: Annotated[dict[str, Estimator], Field(min_length=1), BeforeValidator(_as_tables)]
 
     def cells(self, folder: Path) -> list[Cell]:
-        entrants = list(self._entrants(folder))
+        estimators = list(self._estimators(folder))
         cells = []
         for count, (name, levels, design) in enumerate(self._scenarios(), 1):
-            check_cell_count(count * len(entrants))
+            check_cell_count(count * len(estimators))
             # A factor is a coordinate of the results, where `truth` is already a variable.
             factors = {"design": name} | {
                 "true_values" if key == "truth" else key: str(level)
                 for key, level in levels.items()
             }
-            for method, entrant, budget in entrants:
-                if entrant.designs is None or name in entrant.designs:
+            for method, estimator, budget in estimators:
+                if estimator.designs is None or name in estimator.designs:
                     keys = f"designs.{label(name, levels)}", f"methods.{method}"
                     settings = self.seed, self.level, budget, folder, keys
-                    job = FitJob(self.trial_type(), design, entrant, *settings)
-                    repeats = min(filter(None, (self.repeats, design.repeats, entrant.repeats)))
+                    job = FitJob(self.trial_type, design, estimator, *settings)
+                    repeats = min(filter(None, (self.repeats, design.repeats, estimator.repeats)))
                     cells.append(Cell(label(name, levels), method, repeats, job, factors))
         return cells
 
@@ -72,7 +62,7 @@ class FittingSpec(Spec):
                 scenarios = [(name, levels, design.changed(levels)) for levels in combinations]
             yield from scenarios
 
-    def _entrants(self, folder: Path) -> Iterator[tuple[str, Entrant, int | None]]:
+    def _estimators(self, folder: Path) -> Iterator[tuple[str, Estimator, int | None]]:
         count = 0
         for name, table in self.methods.items():
             with under(f"methods.{name}"):
@@ -80,59 +70,7 @@ class FittingSpec(Spec):
                     if design not in self.designs:
                         advice = choices(design, self.designs)
                         raise InputError(f"designs: there is no design {design!r:.60}. {advice}")
-                for method, entrant in table.variants(name):
+                for method, estimator in table.variants(name):
                     check_cell_count(count := count + 1)
-                    capped = takes_budget(entrant.build(folder, self.budget))
-                    yield method, entrant, self.budget if capped else None
-
-
-@dataclass(frozen=True)
-class FitJob:
-    """One method on one design at one level of each factor.
-
-    Attributes
-    ----------
-    keys : tuple of str
-        Where the design and the method stand in the spec, for messages.
-    """
-
-    trial_type: type["Trial"]
-    design: Design
-    entrant: Entrant
-    seed: int
-    level: float
-    budget: int | None
-    folder: Path
-    keys: tuple[str, str]
-
-    def definition(self) -> dict[str, Any]:
-        with under(self.keys[0]):
-            files = self._files()
-        curves = (self.design.curve, self.design.fit.curve, self.entrant.fit.curve)
-        with under(" with ".join(self.keys)):
-            code = {c: source_digest(read_curve(c, self.folder)) for c in curves if is_reference(c)}
-        return {
-            "kind": self.trial_type.__name__,
-            "eivppl": version("eivppl"),
-            "seed": self.seed,
-            "level": self.level,
-            "budget": self.budget,
-            "design": plain(self.design.without("factors", "repeats")),
-            "method": plain(self.entrant.without("factors", "repeats", "designs")),
-            "code": code | self.entrant.code(self.folder),
-            "files": files,
-        }
-
-    def prepare(self) -> Callable[[int], Outcome]:
-        return self.trial_type(self).outcome
-
-    def _files(self) -> dict[str, str]:
-        named = (self.design.data, *(self.design.covariance or {}).values())
-        digests = {}
-        for name in (str(name) for name in named if isinstance(name, str | Path)):
-            try:
-                with (self.folder / user_path(name)).open("rb") as file:
-                    digests[name] = hashlib.file_digest(file, "sha256").hexdigest()[:24]
-            except (OSError, ValueError) as error:
-                raise InputError(f"cannot read {name!r:.100} beside the spec: {error}") from None
-        return digests
+                    capped = takes_budget(estimator.build(folder, self.budget))
+                    yield method, estimator, self.budget if capped else None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +21,8 @@ from eivppl.study.schema import choices, under
 type Columns = dict[str, Array]
 
 
-class World(Protocol):
-    """True values, and how they are measured.
+class StatedTruth:
+    """True inputs drawn from the design's population.
 
     Attributes
     ----------
@@ -31,20 +31,6 @@ class World(Protocol):
     noise : dict
         Options of `Problem` that state the true noise.
     """
-
-    curve: Any
-    values: dict[str, float]
-    noise: dict[str, Any]
-
-    def true_table(self, rng: np.random.Generator) -> Columns:
-        """Return the true inputs, the other columns, and any valid numbers for the outputs."""
-
-    def record(self, table: Columns) -> Columns:
-        """Return measurements as the user's table would hold them, gaps and limits included."""
-
-
-class StatedWorld:
-    """True inputs drawn from the design's population."""
 
     def __init__(self, design: Design, folder: Path) -> None:
         if design.n is None or not design.population:
@@ -74,6 +60,7 @@ class StatedWorld:
                     self._formulas[name] = _formula_of(law.plus, list(self._laws)[:position])
 
     def true_table(self, rng: np.random.Generator) -> Columns:
+        """Return the true inputs, the other columns, and any valid numbers for the outputs."""
         streams = dict(zip(sorted(self._laws), rng.spawn(len(self._laws)), strict=True))
         table: Columns = {}
         for name, law in self._laws.items():
@@ -87,8 +74,8 @@ class StatedWorld:
         return table
 
 
-class FittedWorld:
-    """A user's rows and sds, with the default fit as the truth.
+class FittedTruth:
+    """A user's rows and sds, with the default fit as the truth. It stands in for `StatedTruth`.
 
     Each repeat draws a row's true inputs around those that the fit restored, so their spread and
     their ties to the other columns are those of the data.
@@ -138,6 +125,7 @@ class FittedWorld:
         return table
 
     def record(self, table: Columns) -> Columns:
+        """Return measurements as the user's table would hold them, gaps and limits included."""
         problem, original = self._problem, self._problem.sources.used
         limits = problem.options["limit"]
         for name, reading in problem.readings.items():

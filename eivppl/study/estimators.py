@@ -18,7 +18,7 @@ from eivppl.study.usercode import is_reference, load, source_digest
 type Budget = Annotated[int, Field(ge=1, le=10**15)]
 
 
-class Entrant(Section):
+class Estimator(Section):
     """A method, its settings, and the options of `Problem` that are its own.
 
     Attributes
@@ -40,8 +40,8 @@ class Entrant(Section):
     designs: Annotated[list[str], Field(min_length=1)] | None = None
     repeats: Repeats | None = None
 
-    def variants(self, name: str) -> Iterator[tuple[str, "Entrant"]]:
-        """Yield the label and the entrant at each combination of the factors."""
+    def variants(self, name: str) -> Iterator[tuple[str, "Estimator"]]:
+        """Yield the label and the estimator at each combination of the factors."""
         for levels in cross(self.factors):
             changes = {
                 key if key.startswith("fit.") else f"settings.{key}": level

@@ -99,8 +99,9 @@ class Mixture(Law):
         return self
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        parts = rng.choice(len(self.weights), count, p=np.divide(self.weights, sum(self.weights)))
-        return rng.normal(np.take(self.means, parts), np.take(self.sds, parts))
+        shares = np.divide(self.weights, sum(self.weights))
+        components = rng.choice(len(shares), count, p=shares)
+        return rng.normal(np.take(self.means, components), np.take(self.sds, components))
 
 
 class Binary(Law):

@@ -11,7 +11,6 @@ from eivppl.study.claims import Claim, is_named
 from eivppl.study.crossing import FittingSpec
 from eivppl.study.schema import choices
 from eivppl.study.summary import summarise
-from eivppl.study.trial import Trial
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,9 +31,6 @@ class PerformanceSpec(FittingSpec):
     reference: str | None = None
     show: list[str] = Field(default_factory=list)
     claims: list[Claim] = Field(default_factory=list)
-
-    def trial_type(self) -> type[Trial]:
-        return Trial
 
     def cells(self, folder: Path) -> list[Cell]:
         cells = super().cells(folder)

@@ -6,10 +6,10 @@ from typing import Any
 from eivppl.arguments import check_count
 from eivppl.errors import InputError
 from eivppl.results.fit import Fit
-from eivppl.study.crossing import FitJob
 from eivppl.study.design import Assumptions, Design
 from eivppl.study.planning import SpecSource, read_study
 from eivppl.study.spec import Study
+from eivppl.study.trial import FitJob
 
 
 def rerun_repeat(spec: SpecSource, scenario: str, method: str, repeat: int) -> Fit:

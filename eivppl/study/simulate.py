@@ -11,7 +11,7 @@ from eivppl.model.problem import Problem
 from eivppl.model.rows import scatter_name
 from eivppl.numerics.arrays import Array
 from eivppl.study.cells import digest, stream
-from eivppl.study.data_generation import Columns, FittedWorld, StatedWorld, World
+from eivppl.study.data_generation import Columns, FittedTruth, StatedTruth
 from eivppl.study.design import Design, problem_options
 from eivppl.study.schema import choices, plain
 
@@ -42,8 +42,8 @@ class Simulator:
     def __init__(self, design: Design, seed: int, folder: Path) -> None:
         self._design = design
         self._key = seed, digest(plain(design.generating()))
-        kind = StatedWorld if design.data is None else FittedWorld
-        self._world: World = kind(design, folder)
+        kind = StatedTruth if design.data is None else FittedTruth
+        self._generator = kind(design, folder)
         self._replicates = design.replicates or {}
         self.options: dict[str, Any] = problem_options(
             {"curve": design.curve, **design.stated()}, folder
@@ -53,9 +53,11 @@ class Simulator:
                 raise InputError("give censor or limit, not both.")
             self.options["limit"] = {name: f"{name} limit" for name in design.censor}
 
-        template = self._template(self._world.curve, self._world.true_table(self.stream("check")))
+        template = self._template(
+            self._generator.curve, self._generator.true_table(self.stream("check"))
+        )
         self.curve = template.curve
-        self._values = dict(self._world.values)
+        self._values = dict(self._generator.values)
         if design.scatter is not None:
             outputs = template.with_options(scatter=True).model.outputs.channels
             self._values |= {scatter_name(c.name, len(outputs)): design.scatter for c in outputs}
@@ -71,14 +73,14 @@ class Simulator:
 
     def sample(self, rng: np.random.Generator) -> Sample:
         """Draw true inputs and measure them."""
-        true = self._world.true_table(rng)
+        true = self._generator.true_table(rng)
         template = self._template(self.curve, true)
         table = true | self._measure(template, rng)
         for name, columns in self._replicates.items():
             del table[name]
             table |= {column: self._measure(template, rng)[name] for column in columns}
         inputs = {name: true[name] for name in self.curve.inputs}
-        return Sample(self.degrade(self._world.record(table), rng), inputs)
+        return Sample(self.degrade(self._generator.record(table), rng), inputs)
 
     def degrade(self, table: Columns, rng: np.random.Generator) -> Columns:
         """Apply the design's missing values and detection limits."""
@@ -101,7 +103,7 @@ class Simulator:
 
     def _template(self, curve: Any, true: Columns) -> Problem:
         """Return the problem of measuring each row once."""
-        noise = self._world.noise
+        noise = self._generator.noise
         single = {key: noise[key] for key in noise.keys() - {"replicates", "group", "limit"}}
         return Problem(curve, true, population="flat", **single)
 
@@ -149,6 +151,8 @@ class Simulator:
             # An sy that is estimated takes in the scatter, so the stated one is not its truth.
             if sd and reading.upper_sd is None and not (option == "sy" and scattered):
                 levels |= dict.fromkeys([option, f"{option}_{name}"], sd)
-            if nu := getattr(template.channels[name].family, "nu", None):
-                levels |= dict.fromkeys(["nu", f"nu_{name}"], float(nu))
+            # A fit may estimate any number that the true law states, such as Student's ν.
+            for shape, value in vars(template.channels[name].family).items():
+                if isinstance(value, int | float):
+                    levels |= dict.fromkeys([shape, f"{shape}_{name}"], float(value))
         return levels

@@ -1,28 +1,33 @@
 """One repeat of one method: simulate, fit, and set the answers beside the truth."""
 
+import hashlib
 import math
 import time
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from eivppl.curves.formula import Formula
 from eivppl.errors import FitError, InputError
+from eivppl.files import user_path
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.results.fit import Fit
 from eivppl.study.cells import Outcome, failure
 from eivppl.study.data_generation import Columns
-from eivppl.study.design import problem_options
-from eivppl.study.schema import under
+from eivppl.study.design import Design, problem_options, read_curve
+from eivppl.study.estimators import Estimator
+from eivppl.study.schema import plain, under
 from eivppl.study.simulate import Simulator
 from eivppl.study.summary import NOISE
+from eivppl.study.usercode import is_reference, source_digest
 
 if TYPE_CHECKING:
     import xarray as xr
-
-    from eivppl.study.crossing import FitJob
 
 _CURVE_POINTS = 500
 _DRAWN_POINTS = 300
@@ -38,19 +43,71 @@ class Answer(NamedTuple):
     truth: float
 
 
+@dataclass(frozen=True)
+class FitJob:
+    """One method on one design at one level of each factor.
+
+    Attributes
+    ----------
+    keys : tuple of str
+        Where the design and the method stand in the spec, for messages.
+    """
+
+    trial_type: type["Trial"]
+    design: Design
+    estimator: Estimator
+    seed: int
+    level: float
+    budget: int | None
+    folder: Path
+    keys: tuple[str, str]
+
+    def definition(self) -> dict[str, Any]:
+        with under(self.keys[0]):
+            files = self._files()
+        curves = (self.design.curve, self.design.fit.curve, self.estimator.fit.curve)
+        with under(" with ".join(self.keys)):
+            code = {c: source_digest(read_curve(c, self.folder)) for c in curves if is_reference(c)}
+        return {
+            "kind": self.trial_type.__name__,
+            "eivppl": version("eivppl"),
+            "seed": self.seed,
+            "level": self.level,
+            "budget": self.budget,
+            "design": plain(self.design.without("factors", "repeats")),
+            "method": plain(self.estimator.without("factors", "repeats", "designs")),
+            "code": code | self.estimator.code(self.folder),
+            "files": files,
+        }
+
+    def prepare(self) -> Callable[[int], Outcome]:
+        return self.trial_type(self).outcome
+
+    def _files(self) -> dict[str, str]:
+        named = (self.design.data, *(self.design.covariance or {}).values())
+        digests = {}
+        for name in (str(name) for name in named if isinstance(name, str | Path)):
+            try:
+                with (self.folder / user_path(name)).open("rb") as file:
+                    digests[name] = hashlib.file_digest(file, "sha256").hexdigest()[:24]
+            except (OSError, ValueError) as error:
+                raise InputError(f"cannot read {name!r:.100} beside the spec: {error}") from None
+        return digests
+
+
 class Trial:
     """A job that is ready to run. Making one checks the design against the method's options."""
 
-    def __init__(self, job: "FitJob") -> None:
+    def __init__(self, job: FitJob) -> None:
         self.job = job
         with under(job.keys[0]):
             self.simulator = Simulator(job.design, job.seed, job.folder)
             self._derived = {
                 name: self._true_value(name, text) for name, text in job.design.derived.items()
             }
-        assumed = job.design.fit.without() | job.entrant.fit.without()
+        assumed = job.design.fit.without() | job.estimator.fit.without()
         self._same_curve = "curve" not in assumed
-        with under(" with ".join(job.keys) if job.entrant.fit.without() else job.keys[0]):
+        with under(" with ".join(job.keys) if job.estimator.fit.without() else job.keys[0]):
             self.options = self.simulator.options | problem_options(assumed, job.folder)
             self.set_up()
 
@@ -78,7 +135,7 @@ class Trial:
 
     def fit(self, problem: Problem, repeat: int) -> Fit:
         """Fit with a new instance of the method, so that no repeat can affect another."""
-        method = self.job.entrant.build(self.job.folder, self.job.budget)
+        method = self.job.estimator.build(self.job.folder, self.job.budget)
         return method.fit(problem, seed=int(self.simulator.stream("fit", repeat).integers(2**31)))
 
     def outcome(self, repeat: int) -> Outcome:
@@ -210,7 +267,7 @@ def _answer(found: "xr.Dataset", truth: float) -> Answer:
 def _fitted_curve(fit: Fit, inputs: Columns) -> Array:
     curve = fit.problem.curve
     known = {**fit.problem.fixed, **fit.estimates}
-    if curve.identified and known.keys() >= set(curve.parameters):
+    if fit.problem.model.meaningful and known.keys() >= set(curve.parameters):
         theta = [np.asarray(known[name]) for name in curve.parameters]
         return curve.value([inputs[name] for name in curve.inputs], theta)
     return np.asarray(np.atleast_2d(fit.predict(inputs)["estimate"].transpose(..., "point")))

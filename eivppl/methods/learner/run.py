@@ -17,8 +17,8 @@ from eivppl.model.problem import Problem
 from eivppl.sem.samplers.base import Sampler
 from eivppl.sem.samplers.one_step import OneStep
 
-# With no likelihood to choose by, a mixture gets this many parts where the rows allow.
-DEFAULT_PARTS = 3
+# With no likelihood to choose by, a mixture gets this many components where the rows allow.
+DEFAULT_COMPONENTS = 3
 
 
 def fit_learner(
@@ -86,8 +86,10 @@ def fit_learner(
     _check(problem)
     check_count(folds, "folds", 1, min(problem.rows, 100))
     stated = problem.population.parts if isinstance(problem.population, Mixture) else 1
-    parts = stated or min(DEFAULT_PARTS, most_parts(problem.model.population, problem.rows))
-    model, rng = problem.model.with_parts(parts), np.random.default_rng(seed)
+    components = stated or min(
+        DEFAULT_COMPONENTS, most_parts(problem.model.population, problem.rows)
+    )
+    model, rng = problem.model.with_parts(components), np.random.default_rng(seed)
 
     with np.errstate(all="ignore"):
         trainer = Trainer(regressor, problem, model, (chains, folds), rng)

@@ -65,7 +65,7 @@ class Trainer:
         population = population_of_measurements(model)
         first = model.layout.coordinates(levels | {"chain": 0.0}, population)
         coordinates = np.repeat(first[:, None, None, None], chains, axis=1)
-        coordinates[0, :, 0, 0] = np.arange(chains)
+        coordinates[model.layout.index["chain"], :, 0, 0] = np.arange(chains)
         return Target(fitted.at(coordinates), (chains, draws, model.rows))
 
     def maximise(self, target: Target, z: Array) -> Target:
