@@ -2,97 +2,73 @@
 
 import ast
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from eivppl.numerics.arrays import Array
 
-
-@dataclass(frozen=True)
-class Operation:
-    """A function of one or two arrays, u and v, whose result is w.
-
-    Attributes
-    ----------
-    source : str
-        The module that has a ufunc of this operation's name.
-    partials : tuple of str
-        Its derivative in each argument, as a formula in u, v and w.
-    """
-
-    source: str
-    partials: tuple[str, ...]
-
-    @property
-    def arity(self) -> int:
-        return len(self.partials)
-
-
-def _rule(*partials: str, source: str = "numpy") -> Operation:
-    return Operation(source, partials)
-
-
-OPERATIONS = {
-    "add": _rule("1", "1"),
-    "subtract": _rule("1", "-1"),
-    "multiply": _rule("v", "u"),
-    "divide": _rule("1/v", "-(w/v)"),
-    "power": _rule("v*u**(v - 1)", "w*log(u)"),
-    "negative": _rule("-1"),
-    "square": _rule("2*u"),
-    "sqrt": _rule("0.5/w"),
-    "cbrt": _rule("1/(3*w**2)"),
-    "absolute": _rule("sign(u)"),
-    "sign": _rule("0"),
-    "less": _rule("0", "0", source=__name__),
-    "less_equal": _rule("0", "0", source=__name__),
-    "keep": _rule("0", "where(u, 1, 0)", source=__name__),
-    "minimum": _rule("u <= v", "v < u"),
-    "maximum": _rule("v <= u", "u < v"),
-    "arctan2": _rule("v/(u**2 + v**2)", "-u/(u**2 + v**2)"),
-    "hypot": _rule("u/w", "v/w"),
-    "exp": _rule("w"),
-    "expm1": _rule("exp(u)"),
-    "log": _rule("1/u"),
-    "log1p": _rule("1/(1 + u)"),
-    "log2": _rule("1/(u*log(2))"),
-    "log10": _rule("1/(u*log(10))"),
-    "expit": _rule("w*expit(-u)", source="scipy.special"),
-    "gamma": _rule("w*digamma(u)", source="scipy.special"),
-    "gammaln": _rule("digamma(u)", source="scipy.special"),
+# Each is a function of u, or of u and v, whose result is w. Listed are its derivatives in them.
+OPERATIONS: dict[str, list[str]] = {
+    "add": ["1", "1"],
+    "subtract": ["1", "-1"],
+    "multiply": ["v", "u"],
+    "divide": ["1/v", "-(w/v)"],
+    "power": ["v*u**(v - 1)", "w*log(u)"],
+    "negative": ["-1"],
+    "square": ["2*u"],
+    "sqrt": ["0.5/w"],
+    "cbrt": ["1/(3*w**2)"],
+    "absolute": ["sign(u)"],
+    "sign": ["0"],
+    "less": ["0", "0"],
+    "less_equal": ["0", "0"],
+    "keep": ["0", "where(u, 1, 0)"],
+    "minimum": ["u <= v", "v < u"],
+    "maximum": ["v <= u", "u < v"],
+    "arctan2": ["v/(u**2 + v**2)", "-u/(u**2 + v**2)"],
+    "hypot": ["u/w", "v/w"],
+    "exp": ["w"],
+    "expm1": ["exp(u)"],
+    "log": ["1/u"],
+    "log1p": ["1/(1 + u)"],
+    "log2": ["1/(u*log(2))"],
+    "log10": ["1/(u*log(10))"],
+    "expit": ["w*expit(-u)"],
+    "gamma": ["w*digamma(u)"],
+    "gammaln": ["digamma(u)"],
     # Only ever part of a derivative, and never differentiated itself.
-    "digamma": _rule(source="scipy.special"),
-    "erf": _rule("2*exp(-u**2)/sqrt(pi)", source="scipy.special"),
-    "erfc": _rule("-2*exp(-u**2)/sqrt(pi)", source="scipy.special"),
-    "sin": _rule("cos(u)"),
-    "cos": _rule("-sin(u)"),
-    "tan": _rule("w**2 + 1"),
-    "sinh": _rule("cosh(u)"),
-    "cosh": _rule("sinh(u)"),
-    "tanh": _rule("1 - w**2"),
-    "arcsin": _rule("1/sqrt(1 - u**2)"),
-    "arccos": _rule("-1/sqrt(1 - u**2)"),
-    "arctan": _rule("1/(u**2 + 1)"),
-    "arcsinh": _rule("1/sqrt(u**2 + 1)"),
-    "arccosh": _rule("1/(sqrt(u - 1)*sqrt(u + 1))"),
-    "arctanh": _rule("1/(1 - u**2)"),
+    "digamma": [],
+    "erf": ["2*exp(-u**2)/sqrt(pi)"],
+    "erfc": ["-2*exp(-u**2)/sqrt(pi)"],
+    "sin": ["cos(u)"],
+    "cos": ["-sin(u)"],
+    "tan": ["w**2 + 1"],
+    "sinh": ["cosh(u)"],
+    "cosh": ["sinh(u)"],
+    "tanh": ["1 - w**2"],
+    "arcsin": ["1/sqrt(1 - u**2)"],
+    "arccos": ["-1/sqrt(1 - u**2)"],
+    "arctan": ["1/(u**2 + 1)"],
+    "arcsinh": ["1/sqrt(u**2 + 1)"],
+    "arccosh": ["1/(sqrt(u - 1)*sqrt(u + 1))"],
+    "arctanh": ["1/(1 - u**2)"],
 }
 
 
 def array_function(name: str) -> Callable[..., Any]:
-    """Return the function that does an operation on arrays. It accepts `out=`."""
-    function: Callable[..., Any] = getattr(import_module(OPERATIONS[name].source), name)
+    """Return the function that does an operation on arrays: ours, NumPy's or SciPy's."""
+    own = {"less": less, "less_equal": less_equal, "keep": keep}
+    function: Callable[..., Any] = own.get(name) or vars(np).get(name) or getattr(special, name)
     return function
 
 
 @cache
 def partials(name: str) -> tuple[ast.expr | None, ...]:
     """Return an operation's derivative in each argument as a tree in u, v and w, or None if 0."""
-    rules = OPERATIONS[name].partials
+    rules = OPERATIONS[name]
     return tuple(None if rule == "0" else ast.parse(rule, mode="eval").body for rule in rules)
 
 

@@ -198,7 +198,7 @@ def _operation(name: str, given: int) -> str:
             f"The functions are: {', '.join(sorted(FUNCTIONS))}."
         )
     operation = FUNCTIONS[name.lower()]
-    wanted = 3 if operation == "where" else OPERATIONS[operation].arity
+    wanted = 3 if operation == "where" else len(OPERATIONS[operation])
     if given != wanted:
         raise InputError(f"{name} takes {counted(wanted, 'argument')}, not {given}.")
     return operation

@@ -3,24 +3,14 @@
 import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
-from typing import Protocol
 
 from eivppl.data.names import folded, matching, suggestion, without_unit
-from eivppl.data.table import no_such_column
+from eivppl.data.sources import Sources
+from eivppl.data.table import Table, no_such_column
 from eivppl.errors import InputError
-from eivppl.numerics.arrays import Array
 from eivppl.wording import listed
 
-
-class Columns(Protocol):
-    """What a curve needs to know of the data."""
-
-    @property
-    def names(self) -> Sequence[str]: ...
-
-    def __contains__(self, name: object, /) -> bool: ...
-
-    def numbers(self, name: str, /) -> Array: ...
+type Columns = Table | Sources
 
 
 def assign_roles(

@@ -37,7 +37,6 @@ class Naive(Method):
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
         squares = LeastSquares(problem, ignore_input_noise=True)
-        solution = squares.naive(TOLERANCE)
-        fit = squares.known_inputs_result(solution)
+        fit = squares.naive_result(squares.naive(TOLERANCE))
         absorbs = fit.absorbs_input_noise or problem.response.discrete
         return replace(fit, ignores_input_noise=True, absorbs_input_noise=absorbs)

@@ -40,7 +40,7 @@ class RegressionCalibration(Method):
         rows, normal = problem.rows, problem.with_options(population="normal").model
         z = _expected_offsets(normal, np.arange(rows))
         solution = squares.naive(1e-10, z)
-        fit = squares.result(solution, squares.known_inputs(z)(solution.theta, np.arange(1)))
+        fit = squares.result(solution, squares.point(solution.theta, z))
         count = min(JACKKNIFE_GROUPS, rows)
         # Groups are drawn from the sorted rows, so that the order of the table does not matter.
         group = np.empty(rows, dtype=np.intp)

@@ -41,11 +41,12 @@ class SIMEX(Method):
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
         squares = LeastSquares(problem, ignore_input_noise=True)
         solution = squares.naive(1e-8)
-        naive = squares.known_inputs_result(solution)
+        naive = squares.naive_result(solution)
         if naive.failure:
             return naive
-        model, count = squares.model, solution.theta.shape[1]
-        basis, size = naive.root[:count, :count], max(POINTS_PER_BATCH // model.rows // 2, 1)
+        model, count = squares.model, len(naive.parameters)
+        basis = naive.root[model.layout.theta, model.layout.theta]
+        size = max(POINTS_PER_BATCH // model.rows // 2, 1)
         shift, influence, start = np.zeros(count), np.zeros((count, model.rows)), solution.theta
         for level, (variance, weight) in enumerate(
             zip(ADDED_VARIANCES, EXTRAPOLATION, strict=True)
@@ -63,8 +64,8 @@ class SIMEX(Method):
                 start = refits.theta.mean(axis=0, keepdims=True)
                 point = evaluate(refits.theta, np.arange(z.shape[1]))
                 gram = normal_equations(point.jacobian, point.residual, basis, point.penalty)[0]
-                turned, shares = basis.T @ point.jacobian, squares.curvature_shares(refits.theta, z)
-                gram += turned * (shares[:, None] - 1) @ turned.mT
+                turned = basis.T @ point.jacobian
+                gram += squares.excess_curvature(refits.theta, z, turned)
                 scores = turned * point.residual[:, None]
                 scores = scores.reshape(*gram.shape[:2], -1, model.rows).sum(axis=2)
                 shift += weight * (refits.theta - solution.theta).sum(axis=0) / (2 * pairs)

@@ -20,10 +20,9 @@ from eivppl.numerics.arrays import Array
 from eivppl.numerics.quiet import ignoring_warnings
 from eivppl.report.page import Image
 
-# Sizes in inches. A page is three SMALL, two HALF or one FULL wide.
+# Sizes in inches. A page is three SMALL or two HALF wide.
 SMALL = (3.4, 2.6)
 HALF = (5.2, 3.5)
-FULL = (10.6, 4.0)
 
 INK = "#1f2933"
 GREY = "#8793a1"

@@ -131,7 +131,7 @@ def test_a_formula_at_the_depth_limit_is_differentiated():
 @pytest.mark.parametrize("name", sorted(set(FUNCTIONS.values()) - {"where"}))
 def test_each_function_against_differences_of_numpy_or_scipy(name):
     function = getattr(np, name, None) or getattr(special, name)
-    arity = OPERATIONS[name].arity
+    arity = len(OPERATIONS[name])
     curve = Formula(f"{name}({', '.join('uv'[:arity])})", (), "uv"[:arity])
     point = np.array([[0.3, 0.8], [0.6, 0.5]])[:arity] + (name == "arccosh")
     value, jacobian = curve.jacobian([], point)

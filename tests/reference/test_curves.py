@@ -52,7 +52,7 @@ def check(given, **options):
 @pytest.mark.parametrize("name", sorted(set(FUNCTIONS.values()) - {"where"}))
 def test_every_function_of_a_formula_is_native(name):
     shift = " + 1" if name == "arccosh" else ""
-    arguments = f"a*x{shift}" if OPERATIONS[name].arity == 1 else "a*x, b - x"
+    arguments = f"a*x{shift}" if len(OPERATIONS[name]) == 1 else "a*x, b - x"
     assert not check(f"y ~ 0.1*{name}({arguments}) + b*(x > 0.5)")
 
 

@@ -189,16 +189,18 @@ class CorrelatedRowsCost(JointCost):
             self.correlations.append(covariance(channel.name, scale) / np.outer(unit, unit))
 
     def project(self, conditional: Conditional, z: Array, solved: Mask | None = None) -> Projection:
-        each = [self._one(theta, z[:, b]) for b, theta in enumerate(conditional.theta[..., 0].T)]
+        members = map(self.model.at, conditional.coordinates[..., 0].T)
+        each = [self._one(member, z[:, b]) for b, member in enumerate(members)]
         return Projection(*map(np.array, zip(*each, strict=True)))
 
-    def _one(self, theta: Array, z: Array) -> tuple[Array, float, Array, Array]:
+    def _one(self, conditional: Conditional, z: Array) -> tuple[Array, float, Array, Array]:
         from scipy.linalg import cho_solve, solve_triangular
 
-        curve, observed = self.model.curve, self.model.outputs.channels[0].observed
+        (law,) = conditional.outputs.laws
         for _ in range(4 * INNER_ITERATIONS):
-            f, slopes = (value[0] for value in curve.slopes(z, theta))
-            miss = observed - f + (slopes * z).sum(axis=0)
+            terms = conditional.terms(z, in_z=True)
+            slopes = [column[0] for column in terms.in_z]
+            miss = terms.deviations[0] * law.sd + dot(slopes, z)
             if not np.isfinite(miss).all():
                 break
             carried = (np.outer(g, g) * c for g, c in zip(slopes, self.correlations, strict=True))
@@ -212,7 +214,7 @@ class CorrelatedRowsCost(JointCost):
             )
             change, z = np.abs(moved.reshape(z.shape) - z).max(initial=0.0), moved.reshape(z.shape)
             if change < 1e-6:
-                jacobian = finite_or(curve.jacobian(z, theta)[1][0], 0.0)
+                jacobian = conditional.terms(z, in_theta=True).in_theta[0]
                 both = solve_triangular(factor, np.vstack([miss, jacobian]).T, lower=True).T
                 return z, float(both[0] @ both[0]), both[0], both[1:]
-        return z, np.inf, miss, np.zeros((len(theta), len(miss)))
+        return z, np.inf, miss, np.zeros((len(conditional.theta), len(miss)))

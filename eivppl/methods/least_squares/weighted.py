@@ -89,11 +89,15 @@ class LeastSquares:
         return Linearisation(cost + extra, residual, jacobian, penalty)
 
     def known_inputs(self, z: Array | None = None, emphasis: Array | None = None) -> Evaluate:
-        """Return least squares with the true inputs at z (inputs, batch, rows), or as measured."""
+        """Return least squares with the true inputs at z (inputs, batch, rows), or as measured.
+
+        A z with a batch of one serves every member.
+        """
 
         def evaluate(theta: Array, members: Indices) -> Linearisation:
             weights = 1.0 if emphasis is None else emphasis[members]
-            terms = self.terms(theta, None if z is None else z[:, members], in_theta=True)
+            own = z if z is None or z.shape[1] == 1 else z[:, members]
+            terms = self.terms(theta, own, in_theta=True)
             residual, jacobian = stack_outputs(*terms.least_squares(weights))
             if self.has_chi_square:
                 cost = np.einsum("bn,bn->b", residual, residual)
@@ -102,6 +106,10 @@ class LeastSquares:
             return self.penalised(theta, cost, residual, jacobian)
 
         return evaluate
+
+    def point(self, theta: Array, z: Array | None = None) -> Linearisation:
+        """Linearise `known_inputs` at one θ, of shape (1, parameters)."""
+        return self.known_inputs(z)(theta, np.arange(1))
 
     def solve(self, evaluate: Evaluate, starts: Array, tolerance: float) -> Solution:
         return minimise(evaluate, starts, self.box, tolerance, ITERATIONS)
@@ -128,18 +136,14 @@ class LeastSquares:
 
     def naive(self, tolerance: float, z: Array | None = None) -> Solution:
         """Fit with the inputs taken as exact, and estimate any unknown sy from the residuals."""
-
-        def make() -> Evaluate:
-            evaluate = self.known_inputs(z)
-            return lambda theta, members: evaluate(theta, 0 * members)
-
-        solution = self.best(make, Search.optima, tolerance)
+        evaluate = self.known_inputs(z)
+        solution = self.best(lambda: evaluate, Search.optima, tolerance)
         # One output's level only matters against a prior or another output.
         coupled = bool(self.priors) or len(self.model.outputs.channels) > 1
         for _ in range(20 if self.from_residuals else 0):
             if self._update_levels(solution.theta, z) < 1e-4 or not coupled:
                 break
-            solution = self.solve(make(), solution.theta, tolerance)
+            solution = self.solve(evaluate, solution.theta, tolerance)
         return solution
 
     def _update_levels(self, theta: Array, z: Array | None) -> float:
@@ -165,32 +169,27 @@ class LeastSquares:
         """Count the parameters that the data determine, which is all of them without priors."""
         if not self.priors:
             return float(theta.shape[1])
-        return _effective_parameters(self.known_inputs(z)(theta, np.arange(1)))
+        return _effective_parameters(self.point(theta, z))
 
-    def observed_root(self, theta: Array, z: Array | None = None) -> Array:
-        """Return a root of θ's covariance from the laws' own curvature, with the inputs known.
-
-        The weights of Student's t, which least squares iterates with, would overstate it.
-        """
-        point = self.known_inputs(z)(theta, np.arange(1))
-        root = standard_axes(point.jacobian[0], point.penalty and point.penalty[1][0])[0]
-        turned = root.T @ point.jacobian[0]
-        excess = turned * (self.curvature_shares(theta, z)[0] - 1) @ turned.T
-        curvatures, axes = np.linalg.eigh(np.eye(len(root)) + finite_or(excess, 0.0))
-        return np.asarray(root @ axes / np.sqrt(np.abs(curvatures)) @ axes.T)
-
-    def curvature_shares(self, theta: Array, z: Array | None) -> Array:
-        """Return each residual's curvature over its weight, (batch, points)."""
+    def excess_curvature(self, theta: Array, z: Array | None, jacobian: Array) -> Array:
+        """Return what the laws' own curvature adds to J Jᵀ, given J (batch, axes, points)."""
         terms = self.terms(theta, z)
         each = zip(terms.curvatures, terms.weights, terms.locations, strict=True)
         shares = [curvature / weight + 0 * location for curvature, weight, location in each]
-        return finite_or(np.concatenate(shares, axis=-1), 1.0)
+        excess = finite_or(np.concatenate(shares, axis=-1), 1.0) - 1
+        return np.asarray(jacobian * excess[:, None] @ jacobian.mT)
 
-    def known_inputs_result(self, solution: Solution, z: Array | None = None) -> Fit:
-        fit = self.result(solution, self.known_inputs(z)(solution.theta, np.arange(1)))
-        fit.root[self.model.layout.theta, self.model.layout.theta] = self.observed_root(
-            solution.theta, z
-        )
+    def naive_result(self, solution: Solution) -> Fit:
+        """Return the fit at the measured inputs, with a covariance from the laws' own curvature.
+
+        The weights of Student's t, which least squares iterates with, would overstate it.
+        """
+        point, block = self.point(solution.theta), self.model.layout.theta
+        fit = self.result(solution, point)
+        root = fit.root[block, block]
+        excess = self.excess_curvature(solution.theta, None, root.T @ point.jacobian)[0]
+        curvatures, axes = np.linalg.eigh(np.eye(len(root)) + finite_or(excess, 0.0))
+        fit.root[block, block] = root @ axes / np.sqrt(np.abs(curvatures)) @ axes.T
         return fit
 
     def result(self, solution: Solution, point: Linearisation) -> Fit:
@@ -198,10 +197,9 @@ class LeastSquares:
         theta, jacobian = solution.theta[0], point.jacobian[0]
         if not np.isfinite(point.cost[0]):
             raise FitError(self._undefined(point))
-        root = standard_axes(jacobian, point.penalty and point.penalty[1][0])[0]
         layout = self.model.layout
         whole = np.zeros((layout.size, layout.size))
-        whole[layout.theta, layout.theta] = root
+        whole[layout.theta, layout.theta] = _root(point)
         for channel in self.model.channels:
             if channel.level:
                 degrees = np.sum(channel.replicates - 1) or max(self.freedom, 1)
@@ -222,7 +220,7 @@ class LeastSquares:
         failure = not_identified(unidentified(self.model, jacobian, self.priors))
         if not (failure or solution.converged[0] or not self.model.meaningful):
             # Restored inputs can drift apart and hide that the measured ones do not fix θ.
-            measured = finite_or(self.known_inputs()(theta[None], np.arange(1)).jacobian[0], 0.0)
+            measured = finite_or(self.point(theta[None]).jacobian[0], 0.0)
             failure = not_identified(unidentified(self.model, measured, self.priors))
             failure = failure or "least squares did not converge; try start= or bounds="
         return Fit(
@@ -244,17 +242,21 @@ class LeastSquares:
         return f"the curve is undefined at the input of {where}; the default method allows for that"
 
 
+def _root(point: Linearisation) -> Array:
+    """Return a square root of θ's Gauss-Newton covariance."""
+    return standard_axes(point.jacobian[0], point.penalty and point.penalty[1][0])[0]
+
+
 def _effective_parameters(point: Linearisation) -> float:
-    root = standard_axes(point.jacobian[0], point.penalty and point.penalty[1][0])[0]
-    return float(np.sum((root.T @ point.jacobian[0]) ** 2))
+    return float(np.sum((_root(point).T @ point.jacobian[0]) ** 2))
 
 
 def corrected(fit: Fit, theta: Array, spread: Array) -> Fit:
     """Return a least-squares fit with another θ, whose covariance is spread × spreadᵀ."""
-    coordinates, root, count = fit.coordinates.copy(), fit.root.copy(), len(theta)
+    coordinates, root, block = fit.coordinates.copy(), fit.root.copy(), fit.model.layout.theta
     triangle = np.linalg.qr(spread.T, mode="r").T
-    coordinates[:count], root[:count] = theta, 0.0
-    root[:count, : triangle.shape[1]] = triangle
+    coordinates[block] = theta
+    root[block, block] = np.pad(triangle, [(0, 0), (0, len(theta) - triangle.shape[1])])
     notes = ("Here sy is the residual sd, which includes what input noise adds.",)
     estimated = any(channel.level for channel in fit.model.outputs.channels)
     return replace(
