@@ -8,7 +8,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
+from importlib.metadata import version
 
 from eivppl.errors import FitError, InputError
 
@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
     try:
-        arguments = _parser(words).parse_args(_joined(words))
+        arguments = _parser().parse_args(_joined(words))
         arguments.command_line = shlex.join(["eivppl", *words])
         status: int = arguments.run(arguments) or 0
         sys.stdout.flush()
@@ -73,27 +73,16 @@ def _joined(words: list[str]) -> list[str]:
     return joined
 
 
-class _Version(argparse.Action):
-    """argparse's own action needs the version beforehand, and looking it up slows every start."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *unused: Any, **named: Any) -> None:
-        from importlib.metadata import version
-
-        print(f"eivppl {version('eivppl')}")
-        parser.exit()
-
-
-def _parser(words: list[str]) -> argparse.ArgumentParser:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="eivppl",
         description="Fit curves when the inputs are noisy too, and compare the methods that do so.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--version", action="version", version=f"eivppl {version('eivppl')}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    # A command does not pay for importing the others.
-    for name in [word for word in words[:1] if word in SUBCOMMANDS] or SUBCOMMANDS:
+    for name in SUBCOMMANDS:
         import_module(f"eivppl.cli.{name}").add_parser(subparsers)
     return parser
 

@@ -68,7 +68,7 @@ class Formula(Curve):
         program = self._compiled.derivatives(wrt)
         block, count = program(variables), len(self.results)
         value, rest = block[:count], block[count:]
-        if not program.is_polynomial and rest.size and math.isnan(np.minimum.reduce(rest, None)):
+        if rest.size and math.isnan(np.minimum.reduce(rest, None)):
             self._take_limits(program, variables, block, wrt)
         return value, rest.reshape(count, len(wrt), *block.shape[1:])
 
@@ -91,7 +91,6 @@ class _Compiled:
 
     def __init__(self, text: str, inputs: tuple[str, ...], parameters: tuple[str, ...]) -> None:
         names = inputs + parameters
-        self._inputs = range(len(inputs))
         self.graph = graph = Graph(len(names))
         scope = {name: graph.constant(value) for name, value in CONSTANTS.items()}
         scope |= {name: index for index, name in enumerate(names)}
@@ -111,9 +110,9 @@ class _Compiled:
         self.linear = tuple(index - len(inputs) for index in linear)
         self.periodic = any(
             graph.nodes[index].operation in ("sin", "cos", "tan")
-            for index in graph.dependents(self._inputs)
+            for index in graph.dependents(range(len(inputs)))
         )
-        self.value = Program(graph, self.results, self._inputs)
+        self.value = Program(graph, self.results)
         self._programs: dict[tuple[int, ...], Program] = {}
 
     def derivatives(self, wrt: tuple[int, ...]) -> Program:
@@ -121,7 +120,7 @@ class _Compiled:
         if wrt not in self._programs:
             graph = self.graph.copy()  # Threads share the original.
             nodes = [node for result in self.results for node in graph.gradient(result, wrt)]
-            self._programs[wrt] = Program(graph, self.results + nodes, self._inputs)
+            self._programs[wrt] = Program(graph, self.results + nodes)
         return self._programs[wrt]
 
 

@@ -79,12 +79,6 @@ class Graph:
                 return last
             case ("multiply" | "divide" | "power", [_, 1]) | ("add" | "subtract", [_, 0]):
                 return first
-            case "multiply", [-1, _]:
-                return self.apply("negative", last)
-            case "multiply", [_, -1]:
-                return self.apply("negative", first)
-            case "negative", _ if self.nodes[first].operation == "negative":
-                return self.nodes[first].arguments[0]
             case "power", [float(base), _] if base == math.e:
                 return self.apply("exp", last)
             case "power", [_, 0.5]:
@@ -106,7 +100,7 @@ class Graph:
             scope = dict(zip("uv", arguments, strict=False), w=index, pi=self.constant(math.pi))
             for argument, rule in zip(arguments, partials(operation), strict=True):
                 if argument in varying and rule is not None:
-                    term = self._chained(adjoints[index], self.add_tree(rule, scope))
+                    term = self.apply("multiply", adjoints[index], self.add_tree(rule, scope))
                     adjoints[argument] = self.apply("add", adjoints.get(argument, zero), term)
         return [adjoints.get(variable, zero) for variable in variables]
 
@@ -151,12 +145,6 @@ class Graph:
                 f"The numbers in the formula {shortened(text)!r} give a value that is undefined "
                 "or too large (the limit is 1.8e308). Check its powers, divisions and logarithms."
             )
-
-    def _chained(self, outer: int, inner: int) -> int:
-        operation, arguments, _ = self.nodes[inner]
-        if operation == "divide" and self._value(arguments[0]) == 1:
-            return self.apply("divide", outer, arguments[1])
-        return self.apply("multiply", outer, inner)
 
     def _whole_power(self, base: int, exponent: int) -> int:
         # NumPy's general power is tens of times slower than a few products.

@@ -72,16 +72,16 @@ def partials(name: str) -> tuple[ast.expr | None, ...]:
     return tuple(None if rule == "0" else ast.parse(rule, mode="eval").body for rule in rules)
 
 
-def less(u: Array, v: Array, out: Array | None = None) -> Any:
+def less(u: Array, v: Array) -> Any:
     """Return u < v as 0 or 1, and NaN where either is undefined."""
-    return np.heaviside(v - u, 0.0, out=out)
+    return np.heaviside(v - u, 0.0)
 
 
-def less_equal(u: Array, v: Array, out: Array | None = None) -> Any:
+def less_equal(u: Array, v: Array) -> Any:
     """Return u ≤ v as 0 or 1, and NaN where either is undefined."""
-    return np.heaviside(v - u, 1.0, out=out)
+    return np.heaviside(v - u, 1.0)
 
 
-def keep(u: Array, v: Array, out: Array | None = None) -> Any:
+def keep(u: Array, v: Array) -> Any:
     """Return u·v, but zero where u is zero even if v is undefined: one branch of `where`."""
-    return np.multiply(u, np.where(u == 0, 0.0, v), out=out)
+    return np.multiply(u, np.where(u == 0, 0.0, v))

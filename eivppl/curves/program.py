@@ -1,6 +1,6 @@
-"""Running part of a formula's graph on arrays, with little overhead and few temporaries."""
+"""Running part of a formula's graph on arrays."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,8 @@ from eivppl.curves.graph import Graph
 from eivppl.curves.operations import array_function
 from eivppl.numerics.arrays import Array
 
-# A function, the registers of its arguments and result, and the result's row in the output.
-type Step = tuple[Callable[..., Any], int, int | None, int, int | None]
-
-_TOTAL = {"variable", "constant", "add", "subtract", "multiply", "negative", "square"}
+# A function, the nodes of its arguments and of its result, and those that it is the last to use.
+type Step = tuple[Callable[..., Any], tuple[int, ...], int, list[int]]
 
 
 def common_shape(arrays: Arrays) -> tuple[int, ...]:
@@ -24,49 +22,19 @@ def common_shape(arrays: Arrays) -> tuple[int, ...]:
 
 
 class Program:
-    """The NumPy calls that compute some nodes of a graph.
+    """The NumPy calls that compute some nodes of a graph."""
 
-    Attributes
-    ----------
-    is_polynomial : bool
-        Whether there is no operation that could meet a singularity.
-    """
-
-    def __init__(self, graph: Graph, results: Sequence[int], inputs: Collection[int]) -> None:
+    def __init__(self, graph: Graph, results: Sequence[int]) -> None:
         needed = graph.needed(results)
         last_use = {argument: i for i in needed for argument in graph.nodes[i].arguments}
-        per_row = graph.dependents(inputs)
-        register = {index: index for index in range(graph.variables)}
-        self._spare: list[Any] = []
+        self._results = results
+        self._constants = [np.array(node.value) for node in graph.nodes[graph.variables :]]
         self._steps: list[Step] = []
-        self._height = len(results)
-        self.is_polynomial = all(graph.nodes[index].operation in _TOTAL for index in needed)
-        free: list[int] = []
-        written = set()
         for index in needed:
-            operation, arguments, value = graph.nodes[index]
-            if operation == "variable":
-                continue
-            # Reusing a register releases its array while that memory is still in the cache.
-            free += [
-                register[argument]
-                for argument in set(arguments)
-                if last_use[argument] == index
-                and argument not in results
-                and graph.nodes[argument].arguments
-            ]
-            if arguments and free:
-                register[index] = free.pop()
-            else:
-                register[index] = graph.variables + len(self._spare)
-                self._spare.append(np.array(value))
+            operation, arguments, _ = graph.nodes[index]
             if arguments:
-                row = results.index(index) if index in results and index in per_row else None
-                written.add(row)
-                second = register[arguments[1]] if len(arguments) > 1 else None
-                function = array_function(operation)
-                self._steps.append((function, register[arguments[0]], second, register[index], row))
-        self._copies = [(row, register[i]) for row, i in enumerate(results) if row not in written]
+                spent = [i for i in arguments if last_use[i] == index and i not in results]
+                self._steps.append((array_function(operation), arguments, index, spent))
 
     def __call__(self, variables: list[Any]) -> Array:
         """Return the results stacked, of shape (results, *shape)."""
@@ -78,36 +46,25 @@ class Program:
         These arise in derivatives where the curve itself is finite: in a·x**b at x = 0, in a
         logistic whose exponential has overflowed, and in the unused branch of `where`.
         """
-        steps = [
-            (
-                _zero_if_undefined(step[0]) if step[0] in (np.multiply, np.divide) else step[0],
-                *step[1:],
-            )
-            for step in self._steps
-        ]
+        limits: dict[Any, Any] = {f: _zero_if_undefined(f) for f in (np.multiply, np.divide)}
+        steps = [(limits.get(step[0], step[0]), *step[1:]) for step in self._steps]
         return self._run(steps, variables)
 
     def _run(self, steps: list[Step], variables: list[Any]) -> Array:
-        block = np.empty((self._height, *common_shape(variables)))
-        held = variables + self._spare
-        for function, first, second, result, row in steps:
-            if row is None:
-                held[result] = (
-                    function(held[first]) if second is None else function(held[first], held[second])
-                )
-            elif second is None:
-                held[result] = function(held[first], out=block[row, ...])
-            else:
-                held[result] = function(held[first], held[second], out=block[row, ...])
-        for row, source in self._copies:
-            block[row] = held[source]
+        held = variables + self._constants
+        for function, arguments, result, spent in steps:
+            held[result] = function(*[held[index] for index in arguments])
+            for index in spent:
+                held[index] = None  # Its memory is used again while it is still in the cache.
+        block = np.empty((len(self._results), *common_shape(variables)))
+        for row, index in enumerate(self._results):
+            block[row] = held[index]
         return block
 
 
 def _zero_if_undefined(function: Callable[..., Any]) -> Callable[..., Any]:
-    def guarded(u: Array, v: Array, out: Array | None = None) -> Array:
-        result = np.asarray(function(u, v, out=out))
-        result[np.isnan(result)] = 0.0
-        return result
+    def guarded(u: Array, v: Array) -> Array:
+        result = function(u, v)
+        return np.where(np.isnan(result), 0.0, result)
 
     return guarded

@@ -81,7 +81,7 @@ def curve_images(
         margin, (bottom, top) = (high - low) / 4, axes.get_ylim()
         axes.set_ylim(max(bottom, low - margin), min(top, high + margin))
         if not images:
-            legend_below(axes, columns=int(np.clip(56 // max(map(len, ["95% band", *fits])), 1, 3)))
+            legend_below(axes, columns=3)
         images.append(embed(axes, f"{y} against {x}, with the fitted curves"))
         if len(pairs) == 1 and len(fits) > 1 and main is not None:
             apart = new_axes(TALL, xlabel=x, ylabel=f"difference in {y}")
@@ -119,21 +119,13 @@ def _curves(
     for (name, (estimate, lower, upper)), dashes in zip(
         bands.items(), cycle(_DASHES), strict=False
     ):
-        if name == main:
-            axes.plot(
-                grid, estimate, color=colours[name], label=in_legend(name), linewidth=2, zorder=3
-            )
+        (line,) = axes.plot(grid, estimate, color=colours[name], label=in_legend(name))
+        if name != main:
+            line.set(linestyle=dashes, zorder=4)
+        else:
+            line.set(linewidth=2, zorder=3)
             axes.fill_between(
                 grid, lower, upper, color=colours[name], alpha=0.16, linewidth=0, label="95% band"
-            )
-        else:
-            axes.plot(
-                grid,
-                estimate,
-                color=colours[name],
-                label=in_legend(name),
-                linestyle=dashes,
-                zorder=4,
             )
 
 

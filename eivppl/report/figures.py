@@ -16,9 +16,9 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from PIL import Image as Bitmap
 
-from eivppl.numerics.arrays import Array
 from eivppl.numerics.quiet import ignoring_warnings
 from eivppl.report.page import Image
+from eivppl.wording import shortened
 
 # Sizes in inches. A page is three SMALL or two HALF wide.
 SMALL = (3.4, 2.6)
@@ -43,7 +43,7 @@ _METHOD_ORDER = (
 _DRAWING = threading.RLock()
 _CSS_PIXELS_PER_INCH = 96
 _DOTS_PER_INCH = 168
-_SHADES, _EXACT_COLOURS = 128, 16
+_SHADES = 144
 _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.edgecolor": GREY,
@@ -99,9 +99,12 @@ def legend_below(axes: Axes, columns: int) -> None:
     """Make the figure taller, and put the legend there: beside it, a phone would hide it."""
     figure = axes.get_figure(root=True)
     assert figure is not None
-    lines = -(-len(axes.get_legend_handles_labels()[1]) // columns)
+    handles, labels = axes.get_legend_handles_labels()
+    labels = [shortened(label) for label in labels]
+    columns = max(1, min(columns, 72 // (max(map(len, labels), default=0) + 5)))
+    lines = -(-len(labels) // columns)
     figure.set_figheight(figure.get_figheight() + 0.2 * lines + 0.1)
-    figure.legend(loc="outside lower center", ncols=columns)
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
 
 def log_ticks(axis: Axis) -> None:
@@ -137,29 +140,14 @@ def embed(drawing: Figure | Axes, description: str) -> Image:
     figure.set_dpi(_DOTS_PER_INCH)
     canvas: Any = FigureCanvasAgg(figure)
     canvas.draw()
-    paletted = _paletted(np.asarray(canvas.buffer_rgba()))
+    bitmap = Bitmap.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    # A palette makes the file a quarter of the size. Median cut keeps pale bands apart from white.
+    paletted = bitmap.quantize(_SHADES, Bitmap.Quantize.MEDIANCUT)
     stream = io.BytesIO()
     paletted.save(stream, "webp", lossless=True, method=2)
     width, height = np.rint(figure.get_size_inches() * _CSS_PIXELS_PER_INCH)
     source = "data:image/webp;base64," + base64.b64encode(stream.getvalue()).decode("ascii")
     return Image(source, int(width), int(height), description)
-
-
-def _paletted(rgba: Array) -> Bitmap.Image:
-    """Reduce a plot to a palette, which makes its file a quarter of the size."""
-    rough = Bitmap.fromarray(rgba).convert("RGB").quantize(_SHADES, Bitmap.Quantize.FASTOCTREE)
-    indices, palette = np.array(rough), np.zeros((256, 3), np.uint8)
-    shades = np.reshape(rough.getpalette() or [], (-1, 3))
-    palette[: len(shades)] = shades
-    # The octree merges pale bands with the background, so the commonest colours are kept exact.
-    packed = rgba.view(np.uint32)[..., 0]
-    colours, counts = np.unique(packed[::3, ::3], return_counts=True)
-    for index, colour in enumerate(colours[np.argsort(-counts)[:_EXACT_COLOURS]], start=_SHADES):
-        indices[packed == colour] = index
-        palette[index] = np.array([colour]).view(np.uint8)[:3]
-    paletted = Bitmap.fromarray(indices)
-    paletted.putpalette(palette.tobytes())
-    return paletted
 
 
 def arviz_figure(collection: Any, size: tuple[float, float]) -> Figure:

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from eivppl.report.figures import (
     ALERT,
@@ -17,12 +16,15 @@ from eivppl.report.figures import (
     MARKERS,
     PALETTE,
     SMALL,
+    in_legend,
+    legend_below,
     log_ticks,
     new_axes,
 )
 from eivppl.wording import shortened
 
 _BAND = "#d9ecdf"
+_PANEL = (HALF[0], 2.7)
 _MOST_COLOURS = 6
 _ZIP_LINES = 400
 
@@ -32,7 +34,7 @@ def dot_plot(rows: pd.DataFrame, by: str, title: str, axis: str, band: tuple[flo
     if rows["parameter"].nunique() > _MOST_COLOURS:
         rows = rows.assign(**{by: rows[by] + ": " + rows["parameter"], "parameter": ""})
     lines, parameters = list(rows[by].unique()), list(rows["parameter"].unique())
-    height = min(1.2 + len(lines) * (0.13 + 0.04 * min(len(parameters), 4)), 30)
+    height = min(0.95 + len(lines) * (0.13 + 0.04 * min(len(parameters), 4)), 30)
     axes = new_axes((HALF[0], height), title=shortened(title, 50), xlabel=axis)
     axes.axvspan(*band, color=_BAND, linewidth=0, zorder=0)
     if band[0]:
@@ -40,24 +42,22 @@ def dot_plot(rows: pd.DataFrame, by: str, title: str, axis: str, band: tuple[flo
     within = rows.groupby(by, sort=False)["value"]
     count = within.transform("size")
     places = rows[by].map(lines.index) + (within.cumcount() - (count - 1) / 2) * 0.6 / count
-    handles = []
     for index, parameter in enumerate(parameters):
         own = rows["parameter"] == parameter
-        handles.append(
-            axes.errorbar(
-                rows["value"][own],
-                places[own],
-                xerr=_bars(rows[own]),
-                fmt=MARKERS[index],
-                color=PALETTE[index],
-                markersize=3.5,
-                linewidth=1,
-            )
+        axes.errorbar(
+            rows["value"][own],
+            places[own],
+            xerr=_bars(rows[own]),
+            fmt=MARKERS[index],
+            color=PALETTE[index],
+            label=in_legend(parameter),
+            markersize=3.5,
+            linewidth=1,
         )
     axes.set_yticks(range(len(lines)), [shortened(line, 42) for line in lines])
     axes.set_ylim(len(lines) - 0.5, -0.5)
     if parameters != [""]:
-        _legend(axes, handles, parameters, 4)
+        legend_below(axes, columns=4)
     return axes
 
 
@@ -71,25 +71,19 @@ def factor_plot(
 ) -> Axes:
     """Draw a measure across the levels of a factor, with a line for each method."""
     levels, methods = list(rows[factor].unique()), list(rows["method"].unique())
-    size = HALF[0], 2.7 + 0.18 * -(-len(methods) // 2)
-    axes = new_axes(size, title=shortened(title, 55), xlabel=factor, ylabel=axis)
+    axes = new_axes(_PANEL, title=shortened(title, 55), xlabel=factor, ylabel=axis)
     if band:
         axes.axhspan(*band, color=_BAND, linewidth=0, zorder=0)
-    handles = []
     for index, (method, own) in enumerate(rows.groupby("method", sort=False)):
         shift = (index - (len(methods) - 1) / 2) * min(0.04, 0.4 / len(methods))
-        handles.append(
-            axes.errorbar(
-                own[factor].map(levels.index) + shift,
-                own["value"],
-                _bars(own),
-                marker=MARKERS[list(colours).index(method) % len(MARKERS)],
-                color=colours[method],
-                linewidth=1,
-            )
+        axes.errorbar(
+            own[factor].map(levels.index) + shift,
+            own["value"],
+            _bars(own),
+            **_style(method, colours),
         )
     axes.set_xticks(range(len(levels)), [shortened(level, 18) for level in levels])
-    _legend(axes, handles, methods, 3)
+    legend_below(axes, columns=3)
     return axes
 
 
@@ -129,28 +123,19 @@ def zip_plot(cell: xr.Dataset, title: str, level: float) -> Axes:
 def cost_plot(rows: pd.DataFrame, colours: Mapping[str, str], title: str) -> Axes:
     """Draw each method's relative curve error, with error bars, against its time."""
     axes = new_axes(
-        (HALF[0], 2.7 + 0.18 * -(-len(rows) // 2)),
+        _PANEL,
         title=shortened(title, 55),
         xlabel="Median processor seconds a fit",
         ylabel="Relative error of the curve",
         xscale="log",
         yscale="log",
     )
-    handles = [
-        axes.errorbar(
-            row.seconds,
-            row.value,
-            np.nan_to_num(2 * row.mcse),
-            fmt=MARKERS[list(colours).index(row.method) % len(MARKERS)],
-            color=colours[row.method],
-            markersize=6,
-            linewidth=1,
-        )
-        for row in rows.itertuples()
-    ]
+    for row in rows.itertuples():
+        style, reach = _style(row.method, colours), np.nan_to_num(2 * row.mcse)
+        axes.errorbar(row.seconds, row.value, reach, linestyle="none", markersize=6, **style)
     log_ticks(axes.xaxis)
     log_ticks(axes.yaxis)
-    _legend(axes, handles, list(rows["method"]), 3)
+    legend_below(axes, columns=3)
     return axes
 
 
@@ -168,14 +153,20 @@ def curve_plot(curves: Mapping[str, Any], colours: Mapping[str, str], title: str
     """Draw one repeat's data, the true curve and the methods' curves."""
     first = next(iter(curves.values()))
     x, y = first["names"]
-    axes = new_axes(HALF, title=shortened(title, 55), xlabel=x, ylabel=y)
+    axes = new_axes((HALF[0], 3.2), title=shortened(title, 55), xlabel=x, ylabel=y)
     axes.plot(*first["data"], ".", color=GREY)
-    handles = axes.plot(first["grid"], first["true"], color=INK, linestyle="--", zorder=3)
+    axes.plot(first["grid"], first["true"], color=INK, linestyle="--", zorder=3, label="truth")
     axes.set_ylim(axes.get_ylim())
     for method, curve in curves.items():
-        handles += axes.plot(curve["grid"], curve["fitted"], color=colours[method])
-    _legend(axes, handles, ["truth", *curves], 3)
+        axes.plot(curve["grid"], curve["fitted"], color=colours[method], label=in_legend(method))
+    legend_below(axes, columns=3)
     return axes
+
+
+def _style(method: str, colours: Mapping[str, str]) -> dict[str, Any]:
+    """Return how a method is drawn, which is the same in every figure."""
+    marker = MARKERS[list(colours).index(method) % len(MARKERS)]
+    return {"marker": marker, "color": colours[method], "label": in_legend(method), "linewidth": 1}
 
 
 def _bars(rows: pd.DataFrame) -> list[pd.Series]:
@@ -183,11 +174,3 @@ def _bars(rows: pd.DataFrame) -> list[pd.Series]:
     reach, coverage = 2 * rows["mcse"].fillna(0), rows["measure"] == "coverage"
     room = rows["value"], 100 - rows["value"]
     return [reach.mask(coverage, reach.clip(upper=limit)) for limit in room]
-
-
-def _legend(axes: Axes, handles: list[Any], labels: list[str], columns: int) -> None:
-    figure = axes.get_figure(root=True)
-    assert isinstance(figure, Figure)
-    labels = [shortened(label, 36) for label in labels]
-    columns = max(1, min(columns, 72 // (max(map(len, labels)) + 5)))
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=1.2)
