@@ -7,6 +7,7 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize
 
 from eivppl.arguments import settled_seed
 from eivppl.comparison.checks import quiet_arviz
@@ -44,7 +45,7 @@ class Score:
     difference, difference_error : float
         elpd less the best curve's, and the standard error of that, from the rows' differences.
     weight : float
-        The stacking weight from `az.compare`, or else Akaike's.
+        The stacking weight, or else Akaike's.
     loo : ELPDData or None
         What `az.loo` returned.
     """
@@ -257,6 +258,7 @@ def _rank_by_loo(scores: dict[str, Score], loos: dict[str, Any]) -> tuple[dict[s
     relative = {label: replace(loo, elpd_i=loo.elpd_i - best) for label, loo in loos.items()}
     with quiet_arviz():
         table = az.compare(relative, round_to="none")
+    table["weight"] = _stacking_weights(np.exp([relative[label].elpd_i for label in table.index]))
     ranked = {
         label: replace(
             scores[label],
@@ -269,6 +271,23 @@ def _rank_by_loo(scores: dict[str, Score], loos: dict[str, Any]) -> tuple[dict[s
         for label, row in table.iterrows()
     }
     return ranked, table
+
+
+def _stacking_weights(densities: Array) -> Array:
+    """Return the mixture of the curves that predicts best, given densities (curves, rows).
+
+    ArviZ's search can stop far short when only one curve predicts some row. Here Σ weights joins
+    the loss, which makes them add up to 1 at its minimum with no constraint but their sign.
+    """
+
+    def loss(weights: Array) -> tuple[float, Array]:
+        mixed = weights @ densities
+        return weights.sum() - np.log(mixed).mean(), 1 - (densities / mixed).mean(axis=1)
+
+    count, rows = densities.shape
+    start, bounds = np.full(count, 1 / count), [(1e-6 / rows, 1)] * count
+    weights = minimize(loss, start, jac=True, bounds=bounds, tol=1e-14).x
+    return np.asarray(weights / weights.sum())
 
 
 def _rank_by_aic(scored: dict[str, tuple[Score, Array]]) -> dict[str, Score]:
