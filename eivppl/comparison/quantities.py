@@ -42,7 +42,7 @@ def curve_band(fit: Fit, inputs: dict[str, Array]) -> Array:
 
 def quantities(fit: Fit) -> dict[str, Quantity]:
     """Return the parameters, or points on the curve if they are not identified; then the noise."""
-    names = (*fit.model.meaningful, *fit.model.levels)
+    names = fit.reported
     ends = fit.interval(0.95) if names else {}
     return ({} if fit.model.meaningful else _curve_points(fit)) | {
         name: Quantity(fit.estimates[name], fit.stderr[name], *ends[name], name in fit.parameters)

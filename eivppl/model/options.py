@@ -6,6 +6,7 @@ from typing import Any
 
 from eivppl.arguments import QUOTED, check_count, parse_call
 from eivppl.curves.shapes import Kernel, Network, Spline
+from eivppl.errors import InputError
 from eivppl.model.laws.continuous import StudentT
 from eivppl.model.parameters.priors import (
     Gamma,

@@ -55,6 +55,10 @@ class Terms:
     def deviations(self) -> list[Array]:
         return [law.deviation(location) for law, location in self._pairs]
 
+    @property
+    def wildness(self) -> list[Values]:
+        return [law.wildness(location) for law, location in self._pairs]
+
     @cached_property
     def in_theta(self) -> Vector:
         """The locations' derivatives in θ, each of shape (parameters, *points)."""

@@ -85,7 +85,7 @@ def noise_effect(comparison: Comparison) -> list[str]:
     name, distance = comparison.farthest(naive)
     ours, theirs = comparison.quantities[comparison.reference], comparison.quantities[naive]
     ignored = f"the noise in {join_words(noisy)}"
-    if comparison.fits[comparison.reference].model.scattered:
+    if comparison.fits[comparison.reference].scattered:
         ignored += ", and the intrinsic scatter,"
     if abs(distance) <= AGREEMENT:
         text = f"Ignoring {ignored} would move no estimate by more than {_errors(distance)}."
@@ -151,7 +151,7 @@ def _troubles(comparison: Comparison) -> list[str]:
 def remarks(fit: Fit) -> list[str]:
     """Say what the reader should know of the data: how they were read, scatter and outliers."""
     found = list(fit.problem.notes)
-    if any(fit.problem.scatter[output] is None for output in fit.model.scattered):
+    if any(fit.problem.scatter[output] is None for output in fit.scattered):
         found.append(
             "The data scatter more than their stated errors allow, so intrinsic scatter was "
             "estimated too."

@@ -73,7 +73,7 @@ def selection_table(selection: Selection) -> Table:
             [
                 label,
                 str(score.size),
-                "added" if score.fit.model.scattered else MISSING,
+                "added" if score.fit.scattered else MISSING,
                 *(number_beside(total, 1.0) for total in totals),
                 Cell("best", "good") if label == selection.best else behind,
                 f"{score.weight:.2f}",

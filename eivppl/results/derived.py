@@ -57,7 +57,7 @@ class Quantity:
 
 
 def _bind(fit: Estimate, given: Any) -> tuple[str, Quantity]:
-    known = {name: fit.estimates[name] for name in (*fit.model.meaningful, *fit.model.levels)}
+    known = {name: fit.estimates[name] for name in fit.reported}
     known = (fit.problem.fixed if fit.model.meaningful else {}) | known
     choices = f"this fit has {', '.join(known) or 'only weights, so use predict'}"
     curve: Curve

@@ -36,7 +36,7 @@ def _heading(fit: Estimate) -> list[str]:
 
 
 def _table(fit: Estimate) -> list[tuple[str, ...]]:
-    names = (*fit.model.meaningful, *fit.model.levels)
+    names = fit.reported
     ends = fit.interval(0.95) if names else {}
     return [
         (name, *(rounded(v, error) for v in (fit.estimates[name], error, *ends[name])))

@@ -108,15 +108,33 @@ class Estimate:
         return self.model.layout.parameters
 
     @cached_property
+    def scattered(self) -> dict[str, str]:
+        """The outputs whose intrinsic scatter is reported, each with the name of that."""
+        unshown = self.resolved.unshown if self.resolved else ()
+        return {output: n for output, n in self.model.scattered.items() if output not in unshown}
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """What is estimated, less any scatter that is allowed for though the data show none."""
+        unshown = set(self.model.scattered.values()) - set(self.scattered.values())
+        return tuple(name for name in self.model.names if name not in unshown)
+
+    @property
+    def reported(self) -> tuple[str, ...]:
+        """The estimates that mean something by themselves, which a curve's weights do not."""
+        return (*self.model.meaningful, *self.names[len(self.parameters) :])
+
+    @cached_property
     def estimates(self) -> dict[str, float]:
         """The mode, or the median where there are posterior draws."""
         values = self.model.layout.natural(self.coordinates)
-        return {name: float(value) for name, value in values.items()}
+        return {name: float(values[name]) for name in self.names}
 
     @cached_property
     def covariance(self) -> Array:
         """The covariance of `estimates`, in their order."""
-        return self.uncertainty.covariance()
+        kept = [self.model.layout.index[name] for name in self.names]
+        return self.uncertainty.covariance()[np.ix_(kept, kept)]
 
     @cached_property
     def stderr(self) -> dict[str, float]:
@@ -137,11 +155,11 @@ class Estimate:
         level, known = check_level(level), self.known.setdefault("intervals", {})
         if level not in known:
             with engine_conditions():
-                ends = self.model.layout.natural(self.uncertainty.limits(level))
+                ends = self.model.layout.natural(self.uncertainty.limits(level, self.names))
             bounds = self.problem.constraints.bounds
             known[level] = {
-                name: tuple(pair.clip(*bounds.get(name, (-inf, inf))).tolist())
-                for name, pair in ends.items()
+                name: tuple(ends[name].clip(*bounds.get(name, (-inf, inf))).tolist())
+                for name in self.names
             }
         return dict(known[level])
 

@@ -7,6 +7,7 @@ from scipy.special import chdtrc
 
 from eivppl.model.parameters.priors import Normal
 from eivppl.model.parameters.valley import Valley
+from eivppl.results.chosen import chosen
 from eivppl.results.estimate import Estimate
 
 # The priors' share of the precision along some direction in θ. Data that fix θ leave them 1e-3.
@@ -40,14 +41,7 @@ def choices(fit: Estimate) -> list[str]:
         return []
     problem, model, population = fit.problem, fit.model, fit.model.population
     notes = _curved_valley(fit.resolved.posterior.valley, model.meaningful) if fit.converged else []
-    notes += [
-        f"{output} scatters more than its noise explains (likelihood-ratio test, p < 0.05), so "
-        f"intrinsic scatter was estimated: {fit.estimates[name]:.3g}."
-        for output, name in model.scattered.items()
-        if problem.scatter[output] is None
-    ]
-    if population.is_learned_mixture:
-        notes.append(f"The true inputs were modelled as a mixture of {population.parts} Gaussians.")
+    notes += chosen(fit, fit.resolved.choices)
     if problem.population is None and len(problem.covariates) < len(problem.curve.inputs):
         notes.append("A flat population keeps most of the bias that input noise causes.")
     for i, position in enumerate(population.inputs if population.size else ()):
@@ -126,12 +120,7 @@ def _idle_options(fit: Estimate) -> list[str]:
     if fit.resolved is None:
         return []
     problem = fit.problem
-    notes = [
-        f"The test found no {name}, so its prior or bounds play no part; scatter=True keeps it."
-        for name in problem.constraints.bounds
-        if name not in fit.model.names
-    ]
     stated = problem.population is not None and problem.options["population"] != "auto"
     if stated and not problem.model.population.inputs:
-        notes.append("population= plays no part: exact inputs and set points have no population.")
-    return notes
+        return ["population= plays no part: exact inputs and set points have no population."]
+    return []

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eivppl.model.population.scale import Scale
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import LOG_ROOT_2PI, Array
 
@@ -18,6 +19,8 @@ class FittedPopulation:
         Of shape (parts,).
     means, sds : array
         Of shape (parts, inputs). For an input that is `logarithmic`, those of its logarithm.
+    scales : tuple
+        For an input that spans decades, the `Scale` that its means and sds are on; otherwise None.
     """
 
     inputs: tuple[str, ...]
@@ -25,6 +28,7 @@ class FittedPopulation:
     weights: Array
     means: Array
     sds: Array
+    scales: tuple[Scale | None, ...]
 
     @classmethod
     def of(cls, model: Model, coordinates: Array) -> "FittedPopulation":
@@ -33,6 +37,7 @@ class FittedPopulation:
             tuple(channel.name for channel in channels),
             tuple(channel.logarithmic for channel in channels),
             *model.population.marginals(coordinates[model.layout.population]),
+            model.population.scales,
         )
 
     def density(self, x: Array, input: int | str = 0) -> Array:
@@ -43,6 +48,10 @@ class FittedPopulation:
         if self.logarithmic[i]:
             positive = np.where(x > 0, x, 1.0)
             x, gain = np.log(positive), (x > 0) / positive
+        if scale := self.scales[i]:
+            inside = (x > scale.centre) | (scale.knee > 0)
+            x = np.where(inside, x, scale.centre + 1)
+            x, gain = scale.forward(x), gain * inside / np.hypot(scale.knee, x - scale.centre)
         standard = (x[..., None] - self.means[:, i]) / self.sds[:, i]
         heights = self.weights / self.sds[:, i]
         return np.asarray(gain * (np.exp(-0.5 * standard**2 - LOG_ROOT_2PI) @ heights))

@@ -7,6 +7,7 @@ from scipy.special import ndtri
 from eivppl.model.rows import Conditional
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
+from eivppl.results.chosen import wild_rows
 from eivppl.results.estimate import Estimate
 
 OUTLIER_DEVIATION = 3.0
@@ -78,6 +79,7 @@ def _restore(fit: Estimate) -> xr.Dataset:
     if not fit.problem.response.heavy_tailed:
         threshold = max(threshold, -ndtri(0.005 / residuals.size))
     flagged = (np.abs(residuals) > threshold).any(axis=0) & fit.problem.response.has_spread
+    flagged |= wild_rows(fit).any(axis=0)
     by_input, by_output = ("row", "input"), ("row", "output")
     return xr.Dataset(
         {

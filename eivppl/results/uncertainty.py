@@ -1,5 +1,6 @@
 """The three kinds of uncertainty: all that intervals and predictions need to know about a fit."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from math import inf
 from typing import ClassVar
@@ -54,8 +55,8 @@ class Wald:
         root = self.root[layout.named] * layout.gains(self.coordinates)[:, None]
         return np.asarray(root @ root.T)
 
-    def limits(self, level: float) -> Array:
-        """Return the ends of each named coordinate's interval, (named, 2)."""
+    def limits(self, level: float, wanted: Collection[str]) -> Array:
+        """Return the ends of the named coordinates' intervals, (named, 2), or of those wanted."""
         named = self.model.layout.named
         reach = self.reach(level) * np.linalg.norm(self.root[named], axis=1)
         return np.asarray(self.coordinates[named, None] + reach[:, None] * [-1, 1])
@@ -77,14 +78,12 @@ class Profile(Wald):
     def _depth(self, level: float) -> float:
         return profile_depth(self.model, self.mode.root, level)
 
-    def limits(self, level: float) -> Array:
+    def limits(self, level: float, wanted: Collection[str]) -> Array:
         marginal, depth = self.mode.marginal(), self._depth(level)
-        return np.array(
-            [
-                [coordinate_limit(self.mode, marginal, index, side * depth) for side in (-1, 1)]
-                for index in self.model.layout.index.values()
-            ]
-        )
+        ends = np.full((len(self.model.names), 2), np.nan)
+        for i in map(self.model.layout.index.__getitem__, wanted):
+            ends[i] = [coordinate_limit(self.mode, marginal, i, side * depth) for side in (-1, 1)]
+        return ends
 
     def highest(self, function: Smooth, level: float) -> float:
         # A function that can rise by a million standard errors has a pole.
@@ -106,6 +105,6 @@ class Draws(Wald):
     def covariance(self) -> Array:
         return np.atleast_2d(np.cov(list(self.model.layout.natural(self.sample).values())))
 
-    def limits(self, level: float) -> Array:
+    def limits(self, level: float, wanted: Collection[str]) -> Array:
         tails = [(1 - level) / 2, (1 + level) / 2]
         return np.asarray(np.quantile(self.sample[self.model.layout.named], tails, axis=1).T)

@@ -57,7 +57,12 @@ def _resolve(problem: Problem) -> Resolved:
         grown = _extended(grown, [noise.wild_rows])
     if current.choices.wild_rows:
         grown = _extended(grown, [noise.no_wild_rows])
-    untested = [name for name, stated in problem.scatter.items() if stated is None]
+    # A scatter that has a prior or bounds from the user is reported, as one that was asked for is.
+    untested = [
+        output
+        for output, name in grown.model.scattered.items()
+        if problem.scatter[output] is None and name not in problem.constraints.bounds
+    ]
     unshown = tuple(name for name in untested if not _shows_scatter(grown, name))
     if grown.fitted:
         check_possible(problem, grown.fit.marginal.likelihood, grown.fit.point)
@@ -97,4 +102,4 @@ def _shows_scatter(current: Selection, output: str) -> bool:
     rest = tuple(name for name in choices.scatter if name != output)
     needed = fit.point.log_likelihood - SCATTER_MARGIN
     without = current.varied(Proposal(replace(choices, scatter=rest), -1), needed)
-    return without.fit.point.log_likelihood < needed
+    return bool(without.fit.point.log_likelihood < needed)

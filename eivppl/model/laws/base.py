@@ -125,6 +125,10 @@ class Law(ABC):
         """Return a deviation as the standard normal value that is as rare."""
         return deviation
 
+    def wildness(self, location: Array) -> Values:
+        """Return the probability that the observation has nothing to do with the location."""
+        return 0.0
+
     def log_tail(self, location: Array, side: Array) -> Array:
         """Return the log probability of a value above (side 1) or below (−1) `observed`."""
         raise InputError(f"a {self.name} response cannot have limits")

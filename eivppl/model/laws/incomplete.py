@@ -91,6 +91,9 @@ class PartlyMissingLaw(Law):
     def curvature(self, location: Array) -> Values:
         return np.where(self.present, self.law.curvature(location), 0.0)
 
+    def wildness(self, location: Array) -> Values:
+        return self.present * self.law.wildness(location)
+
     def deviation(self, location: Array) -> Array:
         return np.where(self.present, self.law.deviation(location), np.nan)
 

@@ -54,7 +54,8 @@ class SdFormula(PerRow):
         value = self.formula.value(x, theta)[0] / self.reference
         if true is None:
             # A count of 0 has no root to speak of, but its true value has.
-            return np.where(value > 0, value, value.min(where=value > 0, initial=np.inf))
+            least = value.min(where=value > 0, initial=np.inf)
+            return np.asarray(np.where(value > 0, value, least))
         return np.where(value > 0, value, np.nan)
 
     def elasticities(self, levels: Levels) -> Array:
@@ -66,7 +67,7 @@ class SdFormula(PerRow):
     @property
     def signed(self) -> dict[str, float]:
         """The coefficients that may be negative, each with its usual value: 1 for an exponent."""
-        graph, usual = self.formula.graph, {}
+        graph, usual = self.formula.graph, dict[str, float]()
         for index, name in enumerate(self.coefficients, len(self.values)):
             involved = graph.dependents([index])
             for operation, arguments, _ in map(graph.nodes.__getitem__, sorted(involved)):

@@ -53,7 +53,7 @@ class VaryingLaw(Law):
             step = (location + STEP * self.sd) - location
             found = self.log_density(location - step), self.log_density(location + step), step
             last = self.__dict__["_last"] = location, found
-        return last[1]  # type: ignore[no-any-return]
+        return last[1]
 
     def score(self, location: Array) -> Array:
         below, above, step = self._differences(location)

@@ -22,7 +22,8 @@ class Wild:
         density = -np.log(np.pi * self.spread * (1 + standard**2))
         if side is None:
             return np.asarray(density)
-        return np.where(side, np.log(0.5 - side * np.arctan(standard) / np.pi), density)
+        tail = np.log(0.5 - side * np.arctan(standard) / np.pi)
+        return np.asarray(np.where(side, tail, density))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,9 @@ class ContaminatedLaw(Law):
     def tame(self, location: Array) -> Array:
         """Return the probability that a row is not wild."""
         return np.asarray(1 / (1 + np.exp(self._floor - self.law.log_density(location))))
+
+    def wildness(self, location: Array) -> Values:
+        return 1 - self.tame(location)
 
     def _weighted(self, location: Array) -> tuple[Array, Array]:
         tame = self.tame(location)

@@ -10,11 +10,13 @@ import xarray as xr
 
 from eivppl.data import as_numbers
 from eivppl.errors import InputError
+from eivppl.model.choices import Choices
 from eivppl.model.options import OPTION_TYPES
 from eivppl.numerics.arrays import Array
 
 FORMAT, VERSION = "eivppl-fit", 2
 LONGEST_LIST = 100
+RECORD_TYPES = OPTION_TYPES | {"Choices": Choices}
 
 
 class Encoder:
@@ -33,7 +35,7 @@ class Encoder:
             return int(value)
         if isinstance(value, Mapping):
             return {"dict": [[self(key), self(item)] for key, item in value.items()]}
-        if is_dataclass(value) and type(value) is OPTION_TYPES.get(kind):
+        if is_dataclass(value) and type(value) is RECORD_TYPES.get(kind):
             given = {field.name: self(getattr(value, field.name)) for field in fields(value)}
             return {"option": kind, "fields": given}
         if isinstance(value, list | tuple) and not (
@@ -63,7 +65,7 @@ def decode(value: Any, arrays: xr.Dataset) -> Any:
         case {"dict": pairs}:
             return dict(decode(pairs, arrays))
         case {"option": kind, "fields": given}:
-            return OPTION_TYPES[kind](**{name: decode(v, arrays) for name, v in given.items()})
+            return RECORD_TYPES[kind](**{name: decode(v, arrays) for name, v in given.items()})
         case {"labels": labels, "codes": codes}:
             return np.array(labels, dtype=str)[decode(codes, arrays)]
         case {"array": name}:

@@ -1,9 +1,11 @@
 """Format 1, which eivppl 0.1.0 wrote, put into the terms of the present format."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from eivppl.model.choices import Choices
 from eivppl.model.problem import Problem
 
 
@@ -25,11 +27,15 @@ def upgrade(record: dict[str, Any], problem: Problem) -> dict[str, Any]:
         return record | {"fit": fit, "mode": None}
     point, posterior, shift = old["point"], old["posterior"], _correction(problem)
     valley = {"basis": posterior["basis"], "theta": point["coordinates"][: len(posterior["basis"])]}
+    saved = record["model"]
+    scattered = tuple(compress(problem.curve.outputs, saved["scatter"]))
     resolved = valley | {
         "priors": posterior["priors"],
         "start": old["start"],
         "near": point["coordinates"],
         "effort": old["effort"],
+        "choices": Choices((saved["population"] or {}).get("parts", 1), scattered),
+        "unshown": (),
     }
     mode = (
         valley

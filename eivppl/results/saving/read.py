@@ -18,6 +18,7 @@ from eivppl.files import user_path
 from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.marginal.posterior import Point
 from eivppl.inference.mode import Mode
+from eivppl.model.choices import Choices
 from eivppl.model.louis import Derivatives
 from eivppl.model.options import Mixture
 from eivppl.model.parameters.posterior import Posterior
@@ -29,7 +30,7 @@ from eivppl.results.fit import Fit
 from eivppl.results.saving import format_1
 from eivppl.results.saving.absent import AbsentCurve, AbsentLaw
 from eivppl.results.saving.codec import FORMAT, VERSION, decode
-from eivppl.results.saving.write import DERIVATIVE_FIELDS, FIT_FIELDS, POINT_FIELDS
+from eivppl.results.saving.write import DERIVATIVE_FIELDS, FIT_FIELDS, POINT_FIELDS, RESOLVED_FIELDS
 
 DAMAGE = (
     ArithmeticError,
@@ -114,7 +115,8 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any], curve: Curve) -> Fit:
     problem = Problem(curve, data, **record["options"])
     if tree.attrs["format_version"] == 1:
         record = format_1.upgrade(record, problem)
-    model, saved = _model(problem, record["model"]), record["fit"]
+    choices = record["resolved"] and record["resolved"]["choices"]
+    model, saved = _model(problem, record["model"], choices), record["fit"]
     if model.names != record["model"]["names"] or saved["coordinates"].shape != (model.size,):
         raise ValueError("its estimates do not match its model")
     if record["resolved"] is not None:
@@ -122,7 +124,7 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any], curve: Curve) -> Fit:
     table = tree["estimates"].to_dataset()
     ends = np.stack([table["lower"], table["upper"]], axis=-1).tolist()
     intervals = {
-        level: dict(zip(model.names, map(tuple, pairs), strict=True))
+        level: dict(zip(table["parameter"].values.tolist(), map(tuple, pairs), strict=True))
         for level, pairs in zip(table["level"].values.tolist(), ends, strict=True)
     }
     details = {name: saved[name] for name in FIT_FIELDS}
@@ -133,24 +135,20 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any], curve: Curve) -> Fit:
     return fit
 
 
-def _model(problem: Problem, saved: dict[str, Any]) -> Model:
+def _model(problem: Problem, saved: dict[str, Any], choices: Choices | None) -> Model:
     """Apply to the stated model what the method chose: scatter, correlations and a population."""
-    model, chosen = problem.model, saved["population"]
-    channels = tuple(
-        replace(channel, scatter=name)
-        for channel, name in zip(model.outputs.channels, saved["scatter"], strict=True)
-    )
-    outputs = replace(model.outputs, channels=channels)
+    statement, chosen = problem.statement, saved["population"]
+    if chosen and chosen["known"] is None:
+        count = len(problem.model.population.inputs) + len(problem.covariates)
+        mixture = Mixture(chosen["parts"], chosen["centre"][:count], chosen["spread"][:count])
+        statement = replace(statement, population=mixture)
+    model = statement.model(choices or Choices())
+    scattered = zip(problem.curve.outputs, saved["scatter"], strict=True)
+    outputs = model.with_scatter(output for output, name in scattered if name).outputs
     if not saved["correlated"]:
         outputs = outputs.apart_from_inputs()
     population = model.population if chosen else Population()
     if chosen and chosen["known"] is None:
-        if population.known or (population.centre, population.spread) != (
-            chosen["centre"],
-            chosen["spread"],
-        ):
-            mixture = Mixture(chosen["parts"], chosen["centre"], chosen["spread"])
-            population = problem.with_options(population=mixture).model.population
         population = replace(population, parts=chosen["parts"], has_prior=chosen["has_prior"])
     inputs = tuple(c if c.level in saved["names"] else c.as_stated() for c in model.inputs)
     return replace(model, inputs=inputs, outputs=outputs, population=population)
@@ -165,7 +163,7 @@ def _shared(
         valley = Valley(model, saved["theta"], saved["basis"])
         return Posterior(model, resolved["priors"], problem.constraints.bounds, valley)
 
-    chosen = Resolved(posterior(resolved), resolved["start"], resolved["near"], resolved["effort"])
+    chosen = Resolved(posterior(resolved), **{name: resolved[name] for name in RESOLVED_FIELDS})
     if mode is None:
         return {"resolved": Shared(chosen)}
     derivatives = Derivatives(**{name: mode[name] for name in DERIVATIVE_FIELDS})

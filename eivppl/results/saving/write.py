@@ -31,6 +31,7 @@ FIT_FIELDS = (
     *("log_likelihood", "statistics", "diagnostics", "notes", "failure", "method", "seed"),
     *("seconds", "evaluations"),
 )
+RESOLVED_FIELDS = ("start", "near", "effort", "choices", "unshown")
 POINT_FIELDS = ("coordinates", "value", "log_likelihood", "error", "converged")
 DERIVATIVE_FIELDS = ("gradient", "information", "metric")
 
@@ -68,7 +69,7 @@ def _valley(posterior: Posterior) -> dict[str, Any]:
 
 
 def _resolved(resolved: Resolved) -> dict[str, Any]:
-    own = _fields(resolved, ("start", "near", "effort"))
+    own = _fields(resolved, RESOLVED_FIELDS)
     return own | _valley(resolved.posterior) | {"priors": resolved.posterior.priors}
 
 
