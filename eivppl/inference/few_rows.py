@@ -5,6 +5,7 @@ Student's, from the mean squared residual, but never shorter than the stated sds
 it (Hartung and Knapp's rule, with a floor). The same depth then serves any curve's profile.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from math import inf, log, log1p, sqrt
 
@@ -59,12 +60,15 @@ class EqualRows:
         return sqrt(self._height(self.squares) - self._height(self.squares + reach))
 
 
-def profile_depth(model: Model, root: Array, level: float) -> float:
-    """Return the root of twice the fall in log posterior at which an interval ends."""
+def profile_depth(model: Model, root: Array, level: float, unshown: Collection[str]) -> float:
+    """Return the root of twice the fall in log posterior at which an interval ends.
+
+    `unshown` are the outputs whose data show no scatter, where the floor comes into play.
+    """
     degrees, channels = model.freedom, model.outputs.channels
     reach = multiplier(level, degrees)
     if degrees == inf:
         return reach
-    if any(channel.estimated or channel.growth for channel in channels):
+    if any(c.estimated or (c.scatter and c.name not in unshown) for c in channels):
         return sqrt((degrees + len(model.layout.parameters) - 1) * log1p(reach**2 / degrees))
-    return max(EqualRows.like(model, root, output).depth(level) for output in model.scattered)
+    return max(EqualRows.like(model, root, output).depth(level) for output in unshown)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from eivppl.errors import InputError
+from eivppl.inference.choice.resolve import resolve
 from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.diagnostics import watched
 from eivppl.inference.estimator import posterior_mode
@@ -91,7 +92,7 @@ class Estimate:
         if self.is_posterior:
             return Draws(*estimate)
         if self.interval_kind == Profile.kind:
-            return Profile(*estimate, posterior_mode(self.problem))
+            return Profile(*estimate, posterior_mode(self.problem), resolve(self.problem).unshown)
         return Wald(*estimate)
 
     @property

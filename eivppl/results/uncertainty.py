@@ -73,10 +73,11 @@ class Profile(Wald):
     """Intervals that follow the profile of the log posterior outward from its mode."""
 
     mode: Mode
+    unshown: tuple[str, ...]
     kind = "profile"
 
     def _depth(self, level: float) -> float:
-        return profile_depth(self.model, self.mode.root, level)
+        return profile_depth(self.model, self.mode.root, level, self.unshown)
 
     def limits(self, level: float, wanted: Collection[str]) -> Array:
         marginal, depth = self.mode.marginal(), self._depth(level)
