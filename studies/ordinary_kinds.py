@@ -235,3 +235,31 @@ def draw(kind, curves, rng):
         options["sx"] = {"x": options["sx"], "z": 0}
     label = f"{inputs.__name__} + {noise.__name__}" if noise else inputs.__name__
     return f"y ~ {design.formula}", design.truth, data, options, strength, label
+
+
+def _two_groups(rng, n):
+    low = rng.random(n) < 0.6
+    return rng.normal(np.where(low, -1, 1.2), np.where(low, 0.5, 0.6))
+
+
+# The scorecard's designs: curve, truth, true inputs, sx, sy, and whether the fit is told sy.
+FIXED = {
+    "decay": ("a*exp(-b*x)", (2, 3), lambda rng: rng.uniform(0, 1, 100), 0.05, 0.1, True),
+    "noisy-decay": ("a*exp(-b*x)", (2, 3), lambda rng: rng.uniform(0, 1, 500), 0.15, 0.1, True),
+    "line": ("a + b*x", (1, 5), lambda rng: rng.exponential(8, 1000), 1, 2.83, False),
+    "wave": ("a*sin(b*x)", (2, 1.5), lambda rng: rng.gamma(3, 0.7, 500), 0.4, 0.3, True),
+    "dose": (
+        *("a/(1 + exp(-b*(x - c)))", (1, 3, 0.2)),
+        *(lambda rng: _two_groups(rng, 300), 0.4, 0.05, False),
+    ),
+    "calibration": ("a*x/(b + x)", (10, 4), lambda rng: np.arange(1.0, 13), 0.1, 0.1, True),
+}
+
+
+def draw_fixed(name, rng):
+    """Return the same as `draw` for one of the scorecard's designs."""
+    formula, truth, inputs, sx, sy, told = FIXED[name]
+    design = Design(rng, "", formula, dict(zip("abc", truth, strict=False)))
+    design.x = inputs(rng)
+    data = {"x": rng.normal(design.x, sx), "y": rng.normal(design.curve(), sy)}
+    return f"y ~ {formula}", design.truth, data, {"sx": sx, "sy": sy if told else None}, 0.0, name
