@@ -1,5 +1,6 @@
 """Fits from the posterior's mode and from its draws, for the methods that share it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from eivppl.inference.choice.resolve import resolve
 from eivppl.inference.diagnostics import diagnose, watched
 from eivppl.inference.mode import Mode
+from eivppl.inference.sampling.draws import WORST_ERROR
+from eivppl.inference.sampling.weighing import Sample
 from eivppl.methods.base import not_identified
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
@@ -15,6 +18,7 @@ from eivppl.results.uncertainty import Draws, Profile, Wald
 
 # In standard errors.
 MOST_TILT = 0.5
+FAILING_R_HAT = 1.05
 
 
 def mode_fit(problem: Problem, mode: Mode) -> Fit:
@@ -49,8 +53,14 @@ def tilted(problem: Problem, mode: Mode) -> str | None:
     )
 
 
-def posterior_fit(problem: Problem, mode: Mode, draws: Array, **details: Any) -> Fit:
-    """Return the fit for posterior draws of shape (chain, draw, size)."""
+def posterior_fit(
+    problem: Problem,
+    mode: Mode,
+    draws: Array,
+    diagnostics: dict[str, dict[str, float]] | None = None,
+    **details: Any,
+) -> Fit:
+    """Return the fit for draws (chain, draw, size). Pass their `diagnostics` if they are known."""
     flat = draws.reshape(-1, draws.shape[-1])
     centred = (flat - flat.mean(axis=0)) / np.sqrt(len(flat) - 1)
     return Fit(
@@ -62,6 +72,24 @@ def posterior_fit(problem: Problem, mode: Mode, draws: Array, **details: Any) ->
         draws,
         interval_kind=Draws.kind,
         log_likelihood=mode.point.log_likelihood,
-        diagnostics=diagnose(watched(mode.model, draws)),
+        diagnostics=diagnostics or diagnose(watched(mode.model, draws)),
         **details,
     )
+
+
+def sampled_fit(problem: Problem, mode: Mode, sample: Sample) -> Fit:
+    """Return the fit for quadrature's draws, which fails if they did not pass their tests."""
+    statistics = sample.statistics
+    fit = posterior_fit(
+        problem, mode, sample.coordinates, sample.diagnostics, statistics=statistics
+    )
+    if not statistics["log_likelihood_error"] < WORST_ERROR:
+        return replace(fit, failure="the integrals did not meet their error check; use nuts")
+    if (r_hat := statistics.get("r_hat")) is None:
+        return fit
+    note = "Importance sampling was not reliable here, so the draws were made by MCMC."
+    failure = (
+        f"MCMC did not converge: R-hat is {r_hat:.2f}; use nuts, which copes better with a "
+        'network\'s weights, or a simpler population such as "normal"'
+    )
+    return replace(fit, notes=(note,), failure=None if r_hat < FAILING_R_HAT else failure)

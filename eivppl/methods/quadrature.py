@@ -6,9 +6,9 @@ import numpy as np
 
 from eivppl.arguments import Progress, check_count
 from eivppl.inference.estimator import posterior_mode
-from eivppl.inference.sampling.checked import sample_posterior
+from eivppl.inference.sampling.draws import sample_posterior
 from eivppl.methods.base import Method
-from eivppl.methods.posterior import mode_fit, tilted
+from eivppl.methods.posterior import mode_fit, sampled_fit, tilted
 from eivppl.model.problem import Problem
 from eivppl.results.fit import Fit
 
@@ -45,4 +45,4 @@ class Quadrature(Method):
             return fit
         if failure := tilted(problem, mode):
             return replace(fit, failure=failure)
-        return sample_posterior(problem, mode, self.draws, rng, progress)
+        return sampled_fit(problem, mode, sample_posterior(mode, self.draws, rng, progress))

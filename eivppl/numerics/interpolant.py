@@ -1,4 +1,4 @@
-"""A stand-in for a costly log density that is smooth and roughly standard normal."""
+"""A surrogate for a costly log density that is smooth and roughly standard normal."""
 
 from math import comb
 
@@ -11,10 +11,9 @@ DEGREE = 4
 POINTS_PER_TERM = 3
 # The polynomial is fitted a little beyond where it is used, which is the bulk of the mass.
 SPREAD = 1.3
-
-
-def points_needed(size: int) -> int:
-    return POINTS_PER_TERM * comb(size + DEGREE, DEGREE)
+# The root mean square allowed to the leave-one-out errors, where the polynomial would be used.
+TOLERANCE = 0.02
+MOST_POINTS = 2000
 
 
 def _monomials(points: Array) -> Array:
@@ -28,16 +27,17 @@ def _monomials(points: Array) -> Array:
     return np.array(terms)
 
 
-def interpolated(
-    log_density: LogDensity, size: int, tolerance: float, rng: np.random.Generator
+def quartic_surrogate(
+    log_density: LogDensity, size: int, uses: int, rng: np.random.Generator
 ) -> LogDensity | None:
-    """Return the density with a quartic standing in for it near the origin, if that is accurate.
+    """Return the density with a quartic in its place near the origin. The tails are left to it.
 
-    Accuracy is the root mean square of the leave-one-out errors, where the quartic would be used.
-    The tails are always left to the density itself.
+    The result is None if the quartic is inaccurate, or if so many `uses` would not repay it.
     """
-    reach = size + 3 * np.sqrt(2 * size)
-    points = SPREAD * rng.standard_normal((points_needed(size), size))
+    count, reach = POINTS_PER_TERM * comb(size + DEGREE, DEGREE), size + 3 * np.sqrt(2 * size)
+    if count >= min(uses / 3, MOST_POINTS):
+        return None
+    points = SPREAD * rng.standard_normal((count, size))
     values = log_density(points)
     if not np.isfinite(values).all():
         return None
@@ -50,14 +50,14 @@ def interpolated(
     misses /= 1 - np.einsum("tn,tn->n", design, solver)
     squares = np.einsum("ns,ns->n", points, points)
     mass = np.exp(values - peak + 0.5 * squares / SPREAD**2) * (squares < reach)
-    if not mass @ misses**2 < tolerance**2 * mass.sum():
+    if not mass @ misses**2 < TOLERANCE**2 * mass.sum():
         return None
 
-    def stand_in(points: Array) -> Array:
+    def surrogate(points: Array) -> Array:
         values = coefficients @ _monomials(points) + peak
         far = np.einsum("ns,ns->n", points, points) >= reach
         if far.any():
             values[far] = log_density(points[far])
         return np.asarray(values)
 
-    return stand_in
+    return surrogate

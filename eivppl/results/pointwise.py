@@ -8,7 +8,7 @@ from eivppl.errors import InputError
 from eivppl.inference.estimator import posterior_mode
 from eivppl.inference.marginal.likelihood import Likelihood
 from eivppl.inference.mode import Mode
-from eivppl.inference.sampling.fixed_rules import POINTS_PER_BATCH, NearbyLikelihood
+from eivppl.inference.sampling.fixed_rules import POINTS_PER_BATCH, FixedRules, Trials
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array, total
 from eivppl.numerics.conditions import engine_conditions
@@ -69,12 +69,11 @@ def _by_draw(mode: Mode, model: Model, draws: Array) -> Array:
         replace(mode.posterior, model=model),
         Likelihood(model, mode.effort),
     )
-    # Leaving a row out leans on the posterior's tails, so the quick rules are tried there too.
+    # Leaving a row out leans on the posterior's tails, so the fixed rules are tried there too.
     spaced = np.linspace(0, draws.shape[1] - 1, TRIALS).astype(int)
     trials = draws[:, np.unique([*spaced, *draws.argmin(axis=1), *draws.argmax(axis=1)])]
-    return NearbyLikelihood(posterior, likelihood, mode.coordinates, trials, TOLERANCE).by_row(
-        draws
-    )
+    exact = Trials(posterior, likelihood, np.column_stack([mode.coordinates, trials]))
+    return FixedRules(exact, TOLERANCE).by_row(draws)
 
 
 def _normal_inputs(model: Model, coordinates: Array) -> Array:

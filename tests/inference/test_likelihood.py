@@ -7,8 +7,7 @@ from scipy import integrate, stats
 import eivppl as ev
 from eivppl.inference.estimator import posterior_mode
 from eivppl.inference.marginal.likelihood import Likelihood, choose_effort
-from eivppl.inference.sampling.fixed_rules import NearbyLikelihood
-from eivppl.inference.sampling.surrogate import QuickPosterior
+from eivppl.inference.sampling.fixed_rules import FixedRules, Trials
 
 CURVES = {
     "a*x + b": lambda x, a, b: a * x + b,
@@ -181,10 +180,14 @@ def test_no_crossing_of_a_wiggly_curve_is_missed():
     np.testing.assert_allclose(Likelihood(problem.model).by_row(np.ones(1)), expected, 0, 1e-5)
 
 
+def trials_at(mode, points):
+    return Trials(mode.posterior, mode.likelihood(), np.column_stack([mode.coordinates, points]))
+
+
 @pytest.mark.parametrize(
     "options", [{"population": ev.Mixture(3)}, {"sy": None}, {"sx": 0}], ids=str
 )
-def test_the_quick_rules_match_the_adaptive_one_near_the_mode(options):
+def test_the_fixed_rules_match_the_adaptive_one_near_the_mode(options):
     data = "studies/data/decay.csv"
     mode = posterior_mode(ev.Problem("y ~ a*exp(-b*x)", data, **{"sx": 0.05, "sy": 0.1} | options))
     rng, likelihood = np.random.default_rng(0), mode.likelihood()
@@ -192,7 +195,7 @@ def test_the_quick_rules_match_the_adaptive_one_near_the_mode(options):
         0, 0.7, (2, len(mode.coordinates), 30)
     )
     with np.errstate(all="ignore"):
-        nearby = NearbyLikelihood(mode.posterior, likelihood, mode.coordinates, trials, 0.005)
+        nearby = FixedRules(trials_at(mode, trials), 0.005)
         errors = nearby.total(others) - [likelihood.by_row(point).sum() for point in others.T]
     assert np.median(np.abs(errors)) < 0.005
 
@@ -203,13 +206,12 @@ def test_a_false_peak_fails_the_error_check():
     true = rng.uniform(0, 1, 300)
     data = {"x": rng.normal(true, 0.1), "y": rng.normal(2 * np.exp(-3 * true), 0.03)}
     mode = posterior_mode(ev.Problem("y ~ a*exp(-b*x)", data, sx=0.1, population="normal"))
-    density = QuickPosterior(mode.posterior, mode.likelihood(), mode.point, mode.root)
-    density.tune(rng.standard_normal((8, mode.model.size)), 0.01)
-    far = 6 + 0.01 * rng.standard_normal((8, mode.model.size))
-    assert density(far).max() < density(0 * far[:1])[0] - 40
+    far = 6 + 0.01 * rng.standard_normal((mode.model.size, 8))
+    trials = trials_at(mode, mode.coordinates[:, None] + mode.root @ far)
+    peak = trials.densities[0]
+    assert trials.densities[1:].max() < peak - 40
     # Level, and as high as the true peak, however improbable the point.
-    density.stand_in = lambda points: np.full(len(points), density.nearby.peak)
-    assert density.error(far) > 1
+    assert trials.error(np.full(9, peak)) > 1
 
 
 def test_rules_for_two_inputs_and_a_mixture_match_adaptive_lines():
@@ -221,6 +223,6 @@ def test_rules_for_two_inputs_and_a_mixture_match_adaptive_lines():
     mode = posterior_mode(ev.Problem("y ~ a*exp(-b*u) + c*v", data, **noise))
     steps = 0.7 * mode.root @ rng.standard_normal((mode.model.size, 10))
     points = mode.coordinates[:, None] + steps
-    nearby = NearbyLikelihood(mode.posterior, mode.likelihood(), mode.coordinates, points, 0.002)
+    nearby = FixedRules(trials_at(mode, points), 0.002)
     thorough = [Likelihood(mode.model, 4).by_row(point).sum() for point in points.T]
     assert np.std(nearby.total(points) - thorough) < 0.003

@@ -1,94 +1,120 @@
 """Draws for a mixture: the mixture first, and then the rest given it.
 
-A mixture's parts trade off along thin, curved ridges that defeat importance sampling. Hamiltonian
-chains follow them on the binned posterior, where a step costs microseconds. The rest is nearly
-normal given the mixture, and importance weights against the true posterior correct both stages.
+A mixture's components trade off along thin, curved ridges that defeat importance sampling.
+Hamiltonian chains follow them on the binned posterior, where a step costs microseconds. The rest
+is nearly normal given the mixture, and importance weights correct both stages.
 """
-
-from collections.abc import Iterator
 
 import numpy as np
 
 from eivppl.arguments import Progress
+from eivppl.inference.diagnostics import is_of_population
 from eivppl.inference.mode import Mode
 from eivppl.inference.sampling import weighing
 from eivppl.inference.sampling.binned import BinnedPosterior
-from eivppl.inference.sampling.bins import binnings
-from eivppl.inference.sampling.surrogate import BinnedQuickPosterior
-from eivppl.inference.sampling.weighing import TYPICAL_POINTS, Drawn
+from eivppl.inference.sampling.standardisation import Standardisation
+from eivppl.inference.sampling.weighing import TYPICAL_POINTS, Sample
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.hamiltonian import Hamiltonian
-from eivppl.numerics.importance import ImportanceSampler
+from eivppl.numerics.importance import ImportanceSampler, LogDensity
+from eivppl.numerics.interpolant import quartic_surrogate
 
-CHAINS, FEWEST_MOVES, THINNINGS = 64, 16, (1, 4)
-# In standard errors. Bins that miss the mode by more also miss the posterior's shape.
-WORST_BINS = 2.0
-
-
-def mixture_routes(mode: Mode, draws: int, rng: np.random.Generator) -> Iterator["MixtureFirst"]:
-    """Yield routes for a learned mixture, each slower and surer than the last."""
-    posterior, likelihood, model = mode.posterior, mode.likelihood(), mode.model
-    if not model.population.is_learned_mixture:
-        return
-    named = len(model.names)
-    root = np.linalg.qr(mode.root[named:].T, mode="r").T
-    for bins in binnings(posterior, likelihood, mode.coordinates):
-        binned = BinnedPosterior(posterior, mode.point, mode.root, bins)
-        if not binned.error < WORST_BINS:
-            continue
-        density = BinnedQuickPosterior(posterior, likelihood, mode.point, binned)
-        start = mode.coordinates[named:, None] + 0.1 * root @ rng.standard_normal(
-            (len(root), CHAINS)
-        )
-        chains = Hamiltonian(binned.with_gradient, start, root)
-        chains.warm_up(rng)
-        for thinning in THINNINGS:
-            visited = chains.run(thinning * max(-(-draws // CHAINS), FEWEST_MOVES), rng)
-            yield (route := MixtureFirst(density, visited[thinning - 1 :: thinning], draws, rng))
-            if not route.weights_held:
-                break
+CHAINS, FEWEST_MOVES, MOST_THINNING = 64, 16, 4
+LEAST_ESS, LEAST_POPULATION_ESS = 400, 120
 
 
 class MixtureFirst:
-    """The route from mixtures of shape (moves, chains, size) to draws.
+    """The sampler for a learned mixture. The mixture's part of a point is a step from the mode.
 
     Attributes
     ----------
     centres, densities : array
-        Each mixture with the rest at its mean given that mixture, and its binned log density.
+        The chains' mixtures, each with the rest at its mean, and their binned log densities.
     typical : array
         A few of those points, with the rest drawn.
-    weights_held : bool
-        False once the weights have failed, which longer chains would not mend.
     """
 
     def __init__(
-        self, density: BinnedQuickPosterior, mixtures: Array, draws: int, rng: np.random.Generator
+        self, mode: Mode, binned: BinnedPosterior, draws: int, rng: np.random.Generator
     ) -> None:
-        self.density, self.draws, self.named = density, draws, density.named
-        self.centres, self.densities = density.centres(mixtures)
+        self.binned, self.draws, layout = binned, draws, mode.model.layout
+        self.named, self.own, root = layout.named, layout.population, np.eye(layout.size)
+        root[self.named, self.named] = binned.root
+        self.space, self.origin = Standardisation(mode, root), mode.coordinates[self.own, None]
+        spread = np.linalg.qr(mode.root[self.own].T, mode="r").T
+        start = self.origin + 0.1 * spread @ rng.standard_normal((len(spread), CHAINS))
+        self.chains = Hamiltonian(binned.with_gradient, start, spread)
+        self.chains.warm_up(rng)
+        self._run_chains(1, rng)
         self.typical = rng.choice(self.centres, TYPICAL_POINTS)
-        self.typical[:, : self.named] += 1.1 * rng.standard_normal((TYPICAL_POINTS, self.named))
-        self.weights_held = True
+        self.typical[:, self.named] += 1.1 * rng.standard_normal((TYPICAL_POINTS, len(binned.root)))
 
-    def draw(self, rng: np.random.Generator, progress: Progress) -> Drawn | None:
-        """Pair each proposal with the next mixture in turn. Return None if the weights fail."""
+    def _run_chains(self, thinning: int, rng: np.random.Generator) -> None:
+        visited = self.chains.run(thinning * max(-(-self.draws // CHAINS), FEWEST_MOVES), rng)
+        mixtures = np.vstack(visited[thinning - 1 :: thinning]).T
+        mixtures = self.space.model.population.ordered(mixtures)
+        self.thinning, (self.densities, shifts) = thinning, self.binned.values(mixtures)
+        self.centres = self._points(shifts.T, (mixtures - self.origin).T)
+
+    def _points(self, named: Array, steps: Array | float) -> Array:
+        points = np.empty((len(named), self.space.model.size))
+        points[:, self.named], points[:, self.own] = named, steps
+        return points
+
+    def surrogate(self, density: LogDensity, rng: np.random.Generator) -> LogDensity | None:
+        """Return the binned posterior, with a quartic in place of its quadratic in the rest."""
+        binned = self.binned
+        at_mode = quartic_surrogate(
+            lambda named: density(self._points(named, 0.0)), len(binned.root), self.draws, rng
+        )
+        if at_mode is None:
+            return None
+        peak = binned.values(self.origin)[0]
+
+        def surrogate(points: Array) -> Array:
+            values, shifts = binned.values(self.origin + points[:, self.own].T)
+            coupling = (shifts * points[:, self.named].T).sum(axis=0) - binned.gain(shifts)
+            return np.asarray(values - peak + coupling + at_mode(points[:, self.named]))
+
+        return surrogate
+
+    def draw(
+        self, density: LogDensity, cheap: bool, rng: np.random.Generator, progress: Progress
+    ) -> Sample | None:
+        """Return None if the weights fail, or if even thinned chains have not mixed."""
+        while (sample := self._weighed(density, rng, progress)) and not self._mixed(sample):
+            if self.thinning == MOST_THINNING:
+                return None
+            self._run_chains(MOST_THINNING, rng)
+        return sample
+
+    def _weighed(
+        self, density: LogDensity, rng: np.random.Generator, progress: Progress
+    ) -> Sample | None:
+        """Pair each proposal for the rest with the next mixture in turn."""
         rounds: list[Array] = []
 
         def given_mixtures(offsets: Array) -> Array:
             turns = (sum(map(len, rounds)) + np.arange(len(offsets))) % len(self.centres)
-            rounds.append(self.centres[turns])
-            rounds[-1][:, : self.named] += offsets
-            return np.asarray(self.density(rounds[-1]) - self.densities[turns])
+            rounds.append(self.centres[turns] + self._points(offsets, 0.0))
+            return np.asarray(density(rounds[-1]) - self.densities[turns])
 
-        proposal = weighing.standard_proposal(self.density.model.rows, self.named)
+        proposal = weighing.standard_proposal(self.space.model.rows, len(self.binned.root))
         sampler = ImportanceSampler(given_mixtures, proposal)
         statistics = weighing.weigh(sampler, self.draws, False, rng, progress)
-        self.weights_held = weighing.reliable(statistics, self.draws)
-        if not self.weights_held:
+        if not weighing.reliable(statistics, self.draws):
             return None
         # Back in the chains' own order, so that the diagnostics see their autocorrelation.
         move, chain = np.divmod(np.arange(len(sampler.points)) % len(self.centres), CHAINS)
         order = np.lexsort((move, chain))
         points, log_weights = np.vstack(rounds)[order], sampler.log_weights[order]
-        return weighing.resampled(points, log_weights, self.draws, rng), statistics
+        points = weighing.resampled(points, log_weights, self.draws, rng)
+        return Sample(self.space, points, statistics)
+
+    def _mixed(self, sample: Sample) -> bool:
+        """Judge the chains by their effective size, in which one that is stuck counts once."""
+        needed = min(LEAST_ESS, self.draws / 4)
+        return all(
+            row["ess"] >= (min(needed, LEAST_POPULATION_ESS) if is_of_population(name) else needed)
+            for name, row in sample.diagnostics.items()
+        )

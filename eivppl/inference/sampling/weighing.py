@@ -1,8 +1,13 @@
 """Running importance sampling until its weights can be trusted, or plainly cannot."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 
 from eivppl.arguments import Progress
+from eivppl.inference.diagnostics import diagnose, watched
+from eivppl.inference.sampling.standardisation import Standardisation
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.importance import ImportanceSampler, StudentMixture, normalised, resample
 
@@ -15,8 +20,22 @@ WANTED_SHARE, POINTS_PER_DRAW = 0.5, 6
 # The draws are dealt into this many chains, for ArviZ's diagnostics.
 GROUPS = 4
 
-# Points of shape (chain, draw, size), and the statistics of how they were made.
-type Drawn = tuple[Array, dict[str, float]]
+
+@dataclass(frozen=True)
+class Sample:
+    """Standardised points of shape (chain, draw, size), and the statistics of their making."""
+
+    space: Standardisation
+    points: Array
+    statistics: dict[str, float]
+
+    @cached_property
+    def coordinates(self) -> Array:
+        return self.space.coordinates(self.points)
+
+    @cached_property
+    def diagnostics(self) -> dict[str, dict[str, float]]:
+        return diagnose(watched(self.space.model, self.coordinates))
 
 
 def standard_proposal(rows: int, size: int) -> StudentMixture:

@@ -1,5 +1,8 @@
 """Derivatives of a population's log density and log prior."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 
 from eivppl.model.population.mixture import WEIGHT_CONCENTRATION, Population
@@ -43,6 +46,18 @@ def _weight_curvature(weights: Array) -> Array:
     return np.asarray(free[..., None] * (np.eye(len(weights) - 1) - free[..., None, :]))
 
 
+def _part_scores(
+    population: Population, regressors: Vector, residuals: Vector, parameters: Array, out: Array
+) -> None:
+    """Fill `out` with the gradient of one part's log density in that part's own parameters."""
+    for where, residual in zip(population.regressions[0], residuals, strict=True):
+        np.multiply(residual, np.exp(-parameters[where.stop]), out=out[where.start])
+        for j in range(1, where.stop - where.start):
+            np.multiply(out[where.start], regressors[j], out=out[where.start + j])
+        np.multiply(residual, residual, out=out[where.stop])
+        out[where.stop] -= 1
+
+
 def scores_and_curvature(
     population: Population,
     z: Vector,
@@ -69,13 +84,7 @@ def scores_and_curvature(
     for k, part in enumerate(population.regressions):
         block = slice(k * size, (k + 1) * size)
         mass = weights * shares[k] if parts > 1 else weights
-        for where, residual in zip(population.regressions[0], residuals[k], strict=True):
-            inverse_sd = np.exp(-parameters[k * size + where.stop])
-            np.multiply(residual, inverse_sd, out=own[where.start])
-            for j in range(1, where.stop - where.start):
-                np.multiply(own[where.start], regressors[j], out=own[where.start + j])
-            np.multiply(residual, residual, out=own[where.stop])
-            own[where.stop] -= 1
+        _part_scores(population, regressors, residuals[k], parameters[block], own)
         np.multiply(own[:-1], shares[k], out=scores[block])
         moments = (flat * mass.ravel()) @ flat.T
         sums, count = moments[-1, :-1], moments[-1, -1]
@@ -103,6 +112,36 @@ def _design_moments(regressors: list[Array], mass: Array, count: float) -> Array
         return np.array([[count]])
     design = np.array([np.broadcast_to(value, mass.shape).ravel() for value in regressors])
     return np.asarray((design * mass.ravel()) @ design.T)
+
+
+class Components:
+    """A mixture's components at fixed `points`: covariates, then standardised inputs, by point."""
+
+    def __init__(self, population: Population, points: Array) -> None:
+        self.population, self._regressors = population, [np.ones(1), *points[..., None, None]]
+        self._inputs = self._regressors[1 + len(population.covariates) :]
+        # The components go through as one batch of single normal populations.
+        covariates = tuple(self._regressors[1 : 1 + len(population.covariates)])
+        self._single = replace(population, parts=1, covariates=covariates)
+
+    def at(self, parameters: Array) -> tuple[Array, Callable[[Array], Array]]:
+        """Return weighted log densities (points, parts, count) for parameters (size, count).
+
+        The second result takes masses of that shape to the gradient of Σ mass × log density.
+        """
+        parts, count = self.population.parts, parameters.shape[1]
+        own = parameters[: 1 - parts].reshape(parts, -1, count).swapaxes(0, 1)
+        log_weights = np.array(self.population.log_weights(parameters))
+        ((densities, residuals),) = self._single.part_terms(self._inputs, own)
+
+        def gradient(masses: Array) -> Array:
+            scores, counts = np.empty((len(own), *masses.shape)), masses.sum(axis=0)
+            _part_scores(self._single, self._regressors, residuals, own, scores)
+            within = np.einsum("spkc,pkc->ksc", scores, masses).reshape(-1, count)
+            between = counts - np.exp(log_weights) * counts.sum(axis=0)
+            return np.concatenate([within, between[:-1]])
+
+        return densities + log_weights, gradient
 
 
 def prior_gradient(population: Population, parameters: Array) -> Array:

@@ -1,0 +1,81 @@
+"""The one rule by which posterior draws are made.
+
+There are two ordered lists: samplers, and ever more exact evaluations of the posterior. A sampler
+that fails its own diagnostics gives way to the next sampler. An evaluation that disagrees with the
+exact posterior at some of the draws gives way to the next evaluation. The first draws that pass
+both tests are kept.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from eivppl.arguments import Progress
+from eivppl.inference.mode import Mode
+from eivppl.inference.sampling.binned import BinnedPosterior
+from eivppl.inference.sampling.bins import binnings
+from eivppl.inference.sampling.direct import Direct
+from eivppl.inference.sampling.fixed_rules import FixedRules, Trials
+from eivppl.inference.sampling.mixture import MixtureFirst
+from eivppl.inference.sampling.standardisation import Standardisation
+from eivppl.inference.sampling.weighing import Sample
+from eivppl.numerics.arrays import Array
+from eivppl.numerics.importance import LogDensity
+
+# The sd allowed to the error in the log posterior. It bounds the error of a mean, in sds.
+WORST_ERROR = 0.05
+# The error that each evaluation's rules aim at. At 0 every row's integral is adaptive.
+TOLERANCES = (0.01, 0.0025, 0.0)
+# In standard errors. Bins that miss the mode by more also miss the posterior's shape.
+WORST_BINS = 2.0
+
+type Sampler = Direct | MixtureFirst
+
+
+def sample_posterior(
+    mode: Mode, draws: int, rng: np.random.Generator, progress: Progress
+) -> Sample:
+    """Return the first draws that pass, or else those of the last sampler and evaluation."""
+    samples = (_checked(sampler, rng, progress) for sampler in _samplers(mode, draws, rng))
+    return next(filter(None, samples))
+
+
+def _samplers(mode: Mode, draws: int, rng: np.random.Generator) -> Iterator[Sampler]:
+    """Yield samplers, each slower and surer than the one before. The last never gives way."""
+    if mode.model.population.is_learned_mixture:
+        for bins in binnings(mode):
+            if (binned := BinnedPosterior(mode, bins)).error < WORST_BINS:
+                yield MixtureFirst(mode, binned, draws, rng)
+    yield Direct(mode, draws, rng)
+
+
+def _checked(sampler: Sampler, rng: np.random.Generator, progress: Progress) -> Sample | None:
+    """Draw on each evaluation in turn until one passes. Return None if the sampler gives way."""
+    space = sampler.space
+    points = np.vstack([np.zeros(space.model.size), space.trial_points(sampler.typical)])
+    for tolerance in TOLERANCES:
+        trials = _trials(space, points)
+        density = space.log_density(FixedRules(trials, tolerance).total)
+        surrogate = sampler.surrogate(density, rng) if tolerance == TOLERANCES[0] else None
+        cheap = False
+        if surrogate and _error(space, surrogate, points, trials) < WORST_ERROR:
+            density, cheap = space.within_bounds(surrogate), True
+        if (sample := sampler.draw(density, cheap, rng, progress)) is None:
+            return None
+        drawn = rng.permutation(sample.points.reshape(-1, space.model.size))
+        # The mode shows up an error that all the draws share.
+        checks = np.vstack([points[0], space.trial_points(drawn)])
+        error = _error(space, density, checks, _trials(space, checks))
+        sample.statistics["log_likelihood_error"] = error
+        if error < WORST_ERROR:
+            break
+        points = np.vstack([points, checks[1:]])
+    return sample
+
+
+def _trials(space: Standardisation, points: Array) -> Trials:
+    return Trials(space.mode.posterior, space.mode.likelihood(), space.coordinates(points).T)
+
+
+def _error(space: Standardisation, density: LogDensity, points: Array, trials: Trials) -> float:
+    return trials.error(density(points) - space.transform(points)[1])

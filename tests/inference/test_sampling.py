@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import eivppl as ev
+from eivppl.inference.estimator import posterior_mode
+from eivppl.inference.sampling.binned import BinnedPosterior
+from eivppl.inference.sampling.bins import binnings
+from eivppl.inference.sampling.direct import Direct
+from eivppl.inference.sampling.fixed_rules import FixedRules
+from eivppl.inference.sampling.mixture import MixtureFirst
+
+
+def mode_with(second, rows=600):
+    rng = np.random.default_rng(0)
+    true, v = rng.normal(rng.choice([0.3, 1.0], rows), 0.15), rng.normal(0, 1, rows)
+    v = np.sign(v) if second == "binary covariate" else v
+    y = 2 * np.exp(-true) + (0.3 * v if second else 0)
+    sv = 0.2 if second == "noisy input" else 0.0
+    data = {"x": rng.normal(true, 0.05), "v": rng.normal(v, sv), "y": rng.normal(y, 0.1)}
+    curve, sx = ("y ~ a*exp(-b*x) + c*v", {"x": 0.05, "v": sv})
+    curve, sx = (curve, sx) if second else ("y ~ a*exp(-b*x)", 0.05)
+    return posterior_mode(ev.Problem(curve, data, sx=sx, population=ev.Mixture(2)))
+
+
+@pytest.mark.parametrize("second", [None, "binary covariate", "covariate", "noisy input"])
+@np.errstate(all="ignore")
+def test_every_binning_follows_the_true_posterior(second):
+    mode, rng = mode_with(second), np.random.default_rng(1)
+    posterior, named = mode.posterior, len(mode.model.names)
+    steps = mode.root[named:] @ rng.standard_normal((mode.model.size, 12))
+    mixtures = mode.coordinates[named:, None] + steps
+    for bins in binnings(mode):
+        binned = BinnedPosterior(mode, bins)
+        values, shifts = binned.values(mixtures)
+        points = np.vstack([mode.coordinates[:named, None] + binned.root @ shifts, mixtures])
+        exact = [mode.likelihood().by_row(p).sum() + posterior.log_prior(p) for p in points.T]
+        assert np.std(values - exact) < 0.15 * np.std(exact)
+        above, below = (binned.values(mixtures + sign * 1e-4 * steps)[0] for sign in (1, -1))
+        slopes = (binned.with_gradient(mixtures)[1] * steps).sum(axis=0)
+        assert slopes == pytest.approx((above - below) / 2e-4, rel=1e-4)
+
+
+def decay(rows, population):
+    rng = np.random.default_rng(0)
+    true = rng.normal(rng.choice([0.3, 1.0], rows), 0.15)
+    data = {"x": rng.normal(true, 0.05), "y": rng.normal(2 * np.exp(-true), 0.1)}
+    return ev.Problem("y ~ a*exp(-b*x)", data, sx=0.05, sy=0.1, population=population)
+
+
+def spy_on_draws(monkeypatch, sampler):
+    """Return a list that gains, for each attempt to draw, whether it was on a surrogate."""
+    attempts, draw = [], sampler.draw
+
+    def spy(self, density, cheap, *rest):
+        attempts.append(cheap)
+        return draw(self, density, cheap, *rest)
+
+    monkeypatch.setattr(sampler, "draw", spy)
+    return attempts
+
+
+@pytest.mark.parametrize("tilt", [0.0, 0.2])
+@pytest.mark.parametrize(
+    ("sampler", "population"), [(Direct, "normal"), (MixtureFirst, ev.Mixture(2))]
+)
+def test_a_surrogate_is_used_only_if_it_is_right(monkeypatch, sampler, population, tilt):
+    make, attempts = sampler.surrogate, spy_on_draws(monkeypatch, sampler)
+
+    def tilted(*arguments):
+        right = make(*arguments)
+        return lambda points: right(points) + tilt * points[:, 0]
+
+    monkeypatch.setattr(sampler, "surrogate", tilted)
+    fit = ev.Quadrature(draws=2000).fit(decay(1500, population), seed=0)
+    assert attempts == [not tilt]
+    assert fit.statistics["log_likelihood_error"] < 0.05
+
+
+@pytest.mark.parametrize("wrong", [1, 2, 3])
+def test_an_evaluation_that_fails_its_check_gives_way_to_the_next(monkeypatch, wrong):
+    problem, total = decay(30, "normal"), FixedRules.total
+    attempts, sd = spy_on_draws(monkeypatch, Direct), ev.Quadrature().fit(problem).stderr["a"]
+
+    def tilted(self, draws):
+        return total(self, draws) + (len(attempts) <= wrong) * draws[0] / sd
+
+    monkeypatch.setattr(FixedRules, "total", tilted)
+    if wrong == 3:
+        with pytest.raises(ev.FitError, match="did not meet their error check"):
+            ev.Quadrature(draws=400).fit(problem, seed=0)
+    else:
+        ev.Quadrature(draws=400).fit(problem, seed=0)
+        assert len(attempts) == wrong + 1
+
+
+def test_chains_that_do_not_mix_give_way_to_the_next_sampler(monkeypatch):
+    monkeypatch.setattr(MixtureFirst, "_mixed", lambda self, sample: False)
+    attempts = spy_on_draws(monkeypatch, Direct)
+    assert ev.Quadrature(draws=400).fit(decay(300, ev.Mixture(2)), seed=0).converged
+    assert attempts
+
+
+def test_draws_of_a_small_sd_reach_toward_zero_as_the_closed_form_does():
+    rng = np.random.default_rng(0)
+    true = rng.normal(0, 3, 200)
+    x, y = rng.normal(true, 1), rng.normal(2 * true, 1)
+    options = {"population": ev.FixedPopulation(0, 3), "priors": {"sy": ev.HalfNormal(2)}}
+    problem = ev.Problem("y ~ b*x", {"x": x, "y": y}, sx=1, **options)
+    fit = ev.Quadrature(draws=4000).fit(problem, seed=0)
+    edges, b = np.linspace(0, 3, 301), np.linspace(1.6, 2.4, 81)[:, None, None]
+    sy = (edges[1:, None] + edges[:-1, None]) / 2
+    # Given x, the true input has the mean 0.9 x and the variance 0.9.
+    logs = stats.norm.logpdf(y, 0.9 * b * x, np.sqrt(0.9 * b**2 + sy**2)).sum(axis=-1)
+    marginal = special.softmax(logs + stats.norm.logpdf(sy[:, 0], 0, 2)).sum(axis=0)
+    shares, ess = np.array([0.01, 0.05, 0.5, 0.95]), fit.diagnostics["sy"]["ess"]
+    found = np.interp(np.quantile(fit.chains["sy"], shares), edges[1:], marginal.cumsum())
+    assert (np.abs(found - shares) < 4 * np.sqrt(shares * (1 - shares) / ess)).all()
