@@ -50,5 +50,5 @@ class Ensemble:
 
     def adapt(self, visited: Array) -> None:
         self.guides = visited.reshape(-1, visited.shape[-1])
-        parts = len(self.proposal.shares) + 2
-        self.proposal = self.proposal.refitted(self.guides, np.zeros(len(self.guides)), parts)
+        count = len(self.proposal.shares) + 2
+        self.proposal = self.proposal.refitted(self.guides, np.zeros(len(self.guides)), count)

@@ -10,14 +10,14 @@ from eivppl.numerics.arrays import Array, Indices, log_sum_exp
 
 type LogDensity = Callable[[Array], Array]
 
-# Effective points needed for each dimension, to fit a covariance or add a part to the proposal.
+# Effective points needed for each dimension, to fit a covariance or add a component.
 POINTS_PER_DIMENSION = 12
-MOST_PARTS = 6
+MOST_COMPONENTS = 6
 
 
 @dataclass(frozen=True)
 class StudentMixture:
-    """Multivariate t laws: `means` are (parts, size), and `roots` (parts, size, size)."""
+    """Multivariate t laws: `means` are (count, size), and `roots` (count, size, size)."""
 
     shares: Array
     means: Array
@@ -32,12 +32,12 @@ class StudentMixture:
         """Return points of shape (count, size)."""
         points = rng.standard_normal((count, self.means.shape[1]))
         points *= np.sqrt(self.nu / rng.chisquare(self.nu, (count, 1)))
-        part = rng.choice(len(self.shares), count, p=self.shares)
+        chosen = rng.choice(len(self.shares), count, p=self.shares)
         for k, root in enumerate(self.roots):
-            points[part == k] = points[part == k] @ root.T + self.means[k]
+            points[chosen == k] = points[chosen == k] @ root.T + self.means[k]
         return points
 
-    def part_densities(self, points: Array) -> Array:
+    def component_densities(self, points: Array) -> Array:
         size, nu = points.shape[1], self.nu
         standard = np.linalg.inv(self.roots) @ (points.T - self.means[..., None])
         constant = gammaln((nu + size) / 2) - gammaln(nu / 2) - size / 2 * np.log(nu * np.pi)
@@ -46,26 +46,26 @@ class StudentMixture:
         return np.asarray((constant + heights)[:, None] - (nu + size) / 2 * np.log1p(squares / nu))
 
     def log_density(self, points: Array) -> Array:
-        return np.asarray(log_sum_exp(list(self.part_densities(points))))
+        return np.asarray(log_sum_exp(list(self.component_densities(points))))
 
-    def refitted(self, points: Array, log_weights: Array, parts: int) -> "StudentMixture":
-        """Fit to weighted points by EM, splitting the largest parts until there are `parts`."""
+    def refitted(self, points: Array, log_weights: Array, components: int) -> "StudentMixture":
+        """Fit to weighted points by EM, splitting the largest until there are `components`."""
         size = points.shape[1]
         weights = tempered(log_weights, 2 * POINTS_PER_DIMENSION * size)
         useful = weights > 1e-2 / len(weights)
         points, weights, count = points[useful], weights[useful], effective_size(weights)
         mixture = self
-        while len(mixture.shares) < min(parts, count / (POINTS_PER_DIMENSION * size)):
+        while len(mixture.shares) < min(components, count / (POINTS_PER_DIMENSION * size)):
             mixture = mixture._split()
         for _ in range(1 if len(mixture.shares) == 1 else 5):
-            densities = mixture.part_densities(points)
+            densities = mixture.component_densities(points)
             own = np.exp(densities - log_sum_exp(list(densities))) * weights + 1e-300
             shares = own.sum(axis=1)
             own /= shares[:, None]
             means = own @ points
             centred = points.T - means[..., None]
             covariances = (centred * own[:, None]) @ centred.mT
-            # A part that rests on few points leans on the shape it had.
+            # A component that rests on few points leans on the shape it had.
             trust = (1 / (1 + (size + 2) * (own**2).sum(axis=1)))[:, None, None]
             scales = (
                 trust * covariances * (1 - 1 / self.nu)
@@ -148,7 +148,7 @@ class ImportanceSampler:
         return effective_size(normalised(self.log_weights))
 
     def adapt(self) -> None:
-        """Move the proposal toward the weighted points, with more parts if it fits badly."""
+        """Move the proposal toward the weighted points, with more components if it fits badly."""
         poor = self.effective_size < 0.5 * len(self.points)
-        parts = min(len(self.proposal.shares) + 2 * poor, MOST_PARTS)
-        self.proposal = self.proposal.refitted(self.points, self.log_weights, parts)
+        components = min(len(self.proposal.shares) + 2 * poor, MOST_COMPONENTS)
+        self.proposal = self.proposal.refitted(self.points, self.log_weights, components)

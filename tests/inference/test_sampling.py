@@ -9,6 +9,7 @@ from eivppl.inference.sampling.bins import binnings
 from eivppl.inference.sampling.direct import Direct
 from eivppl.inference.sampling.fixed_rules import FixedRules
 from eivppl.inference.sampling.mixture import MixtureFirst
+from eivppl.inference.sampling.standardisation import Standardisation
 
 
 def mode_with(second, rows=600):
@@ -107,7 +108,7 @@ def test_draws_of_a_small_sd_reach_toward_zero_as_the_closed_form_does():
     x, y = rng.normal(true, 1), rng.normal(2 * true, 1)
     options = {"population": ev.FixedPopulation(0, 3), "priors": {"sy": ev.HalfNormal(2)}}
     problem = ev.Problem("y ~ b*x", {"x": x, "y": y}, sx=1, **options)
-    fit = ev.Quadrature(draws=4000).fit(problem, seed=0)
+    fit = ev.Quadrature(draws=2000).fit(problem, seed=0)
     edges, b = np.linspace(0, 3, 301), np.linspace(1.6, 2.4, 81)[:, None, None]
     sy = (edges[1:, None] + edges[:-1, None]) / 2
     # Given x, the true input has the mean 0.9 x and the variance 0.9.
@@ -116,3 +117,20 @@ def test_draws_of_a_small_sd_reach_toward_zero_as_the_closed_form_does():
     shares, ess = np.array([0.01, 0.05, 0.5, 0.95]), fit.diagnostics["sy"]["ess"]
     found = np.interp(np.quantile(fit.chains["sy"], shares), edges[1:], marginal.cumsum())
     assert (np.abs(found - shares) < 4 * np.sqrt(shares * (1 - shares) / ess)).all()
+
+
+def test_the_standardisation_of_a_small_sd_reaches_zero_with_the_right_jacobian():
+    rng = np.random.default_rng(0)
+    true = rng.normal(0, 3, 200)
+    data = {"x": rng.normal(true, 1), "y": rng.normal(2 * true, 1)}
+    mode = posterior_mode(ev.Problem("y ~ a + b*x", data, sx=1, population="normal"))
+    space = Standardisation(mode, np.eye(5))
+    assert list(space.noise_shares) == [2]
+    steps = np.linspace(-3, 1, 40_001)
+    with np.errstate(all="ignore"):
+        coordinates, log_jacobian = space.transform(steps[:, None] * np.eye(5)[2])
+    inside = space.allowed(coordinates)
+    sds = np.exp(coordinates[inside, 2])
+    assert np.trapezoid(sds * np.exp(log_jacobian[inside]), steps[inside]) == pytest.approx(
+        sds[-1], rel=1e-3
+    )

@@ -100,7 +100,8 @@ class BinnedPosterior:
             by_component[:] *= (self._transposed @ sums.reshape(-1, count))[:, None]
             slopes = pull_back((self._lagrange.T @ terms).reshape(at_anchors.shape))
             slopes[population.log_sds] *= stated / variances * (stated > bins.narrowest**2)
-            return slopes + prior_gradient(population, parameters) - self._tilt[:, None]
+            slopes += prior_gradient(population, parameters) - self._tilt[:, None]
+            return slopes
 
         return value, shift, gradient
 

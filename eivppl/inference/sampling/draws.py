@@ -57,9 +57,10 @@ def _checked(sampler: Sampler, rng: np.random.Generator, progress: Progress) -> 
         trials = _trials(space, points)
         density = space.log_density(FixedRules(trials, tolerance).total)
         surrogate = sampler.surrogate(density, rng) if tolerance == TOLERANCES[0] else None
-        cheap = False
         if surrogate and _error(space, surrogate, points, trials) < WORST_ERROR:
             density, cheap = space.within_bounds(surrogate), True
+        else:
+            cheap = False
         if (sample := sampler.draw(density, cheap, rng, progress)) is None:
             return None
         drawn = rng.permutation(sample.points.reshape(-1, space.model.size))

@@ -51,7 +51,7 @@ class MixtureFirst:
 
     def _run_chains(self, thinning: int, rng: np.random.Generator) -> None:
         visited = self.chains.run(thinning * max(-(-self.draws // CHAINS), FEWEST_MOVES), rng)
-        mixtures = np.vstack(visited[thinning - 1 :: thinning]).T
+        mixtures = visited[thinning - 1 :: thinning].reshape(-1, len(self.origin)).T
         mixtures = self.space.model.population.ordered(mixtures)
         self.thinning, (self.densities, shifts) = thinning, self.binned.values(mixtures)
         self.centres = self._points(shifts.T, (mixtures - self.origin).T)
