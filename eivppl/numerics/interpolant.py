@@ -1,4 +1,4 @@
-"""A surrogate for a costly log density that is smooth and roughly standard normal."""
+"""Polynomials in place of log densities: a quartic surrogate, and exact quadratics."""
 
 from math import comb
 
@@ -61,3 +61,15 @@ def quartic_surrogate(
         return np.asarray(values)
 
     return surrogate
+
+
+def quadratic_interpolation(points: Array) -> tuple[Array, Array]:
+    """Return a few anchors, and the matrix that takes a quadratic's values there to the points.
+
+    Both `points` and the anchors are of shape (dimensions, count).
+    """
+    i, j = np.triu_indices(len(points) + 1)
+    corners = np.eye(len(points) + 1)[1:]
+    anchors = corners[:, i] + corners[:, j]
+    known, wanted = (np.vstack([np.ones(some.shape[1]), some]) for some in (anchors, points))
+    return anchors, np.linalg.solve(known[i] * known[j], wanted[i] * wanted[j]).T

@@ -13,6 +13,7 @@ from eivppl.inference.mode import Mode
 from eivppl.inference.sampling.bins import Bins
 from eivppl.model.population.derivatives import Components, prior_gradient
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.interpolant import quadratic_interpolation
 
 TERMS_PER_BATCH = 60_000
 # What moving θ can gain is capped at this, plus so many times the mean of the squared shift.
@@ -38,7 +39,8 @@ class BinnedPosterior:
         self.root = mode.posterior.directions[named, named] @ self._whiten
         usual = np.sum(np.linalg.solve(self.root, mode.root[named]) ** 2) - len(self.root)
         self._most_gain = LEAST_CAP + CAP_FACTOR * max(usual, 0.0)
-        anchors, self._lagrange = _quadratic_interpolation(bins.points)
+        # A component's log density is a quadratic, so its values at a few anchors give the rest.
+        anchors, self._lagrange = quadratic_interpolation(bins.points)
         self._components, self._transposed = Components(self.population, anchors), bins.table.T
         # The true gradient is zero at the mode, so what the bins give there is their error.
         self._tilt = np.zeros(self.population.size)
@@ -104,16 +106,3 @@ class BinnedPosterior:
             return slopes
 
         return value, shift, gradient
-
-
-def _quadratic_interpolation(points: Array) -> tuple[Array, Array]:
-    """Return a few anchors, and the matrix that takes a quadratic's values there to the points.
-
-    A component's log density is a quadratic, so one matrix product does nearly all of the work.
-    Both `points` and the anchors are of shape (dimensions, count).
-    """
-    i, j = np.triu_indices(len(points) + 1)
-    corners = np.eye(len(points) + 1)[1:]
-    anchors = corners[:, i] + corners[:, j]
-    known, wanted = (np.vstack([np.ones(some.shape[1]), some]) for some in (anchors, points))
-    return anchors, np.linalg.solve(known[i] * known[j], wanted[i] * wanted[j]).T

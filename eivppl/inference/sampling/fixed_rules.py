@@ -7,16 +7,18 @@ several inputs the candidates are the rules of each effort, made at the mode and
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from eivppl.inference.marginal.likelihood import COARSE, Likelihood
 from eivppl.inference.marginal.rule import Rule
 from eivppl.model.parameters.posterior import Posterior
+from eivppl.model.population.derivatives import Components
 from eivppl.model.rows import Conditional
 from eivppl.numerics.arrays import Array, Indices
 from eivppl.numerics.gauss_rule import gauss_rule, recurrence
+from eivppl.numerics.interpolant import quadratic_interpolation
 from eivppl.numerics.rows import take_rows
 
 POINTS_PER_BATCH = 20_000
@@ -73,11 +75,32 @@ class FixedRule:
         for start in range(0, draws.shape[1], run):
             chosen = draws[:, start : start + run, None]
             conditional = self.columns.at(chosen)
-            terms = conditional.log_density(rule.z[:, :, None]) + self._log_weights
-            sums = np.exp(terms, out=terms).sum(axis=0)
+            sums = self._terms(conditional).sum(axis=0)
             if rule.starts is not None:
                 sums, conditional = np.add.reduceat(sums, rule.starts, -1), self.model.at(chosen)
             yield np.log(sums) + (rule.log_integral + conditional.log_remainder)
+
+    def _terms(self, conditional: Conditional) -> Array:
+        """Return weight × integrand, of shape (nodes, draws, columns)."""
+        z = self.rule.z[:, :, None]
+        if not self.model.population.is_learned_mixture:
+            terms = conditional.log_density(z) + self._log_weights
+            return np.asarray(np.exp(terms, out=terms))
+        # A component's log density is a quadratic, so a matrix product gives it at all the nodes.
+        components, lagrange = self._mixture
+        at_anchors = components.at(conditional.population[..., 0])[0]
+        terms = at_anchors.reshape(len(at_anchors), -1).T @ lagrange.T
+        terms = np.exp(terms, out=terms).reshape(*at_anchors.shape[1:], *self.rule.z.shape[1:])
+        noise = conditional.measurement_density(z) + self._log_weights
+        noise = np.exp(conditional.output_density(z) + noise)
+        return np.asarray(noise * terms.sum(axis=0).swapaxes(0, 1))
+
+    @cached_property
+    def _mixture(self) -> tuple[Components, Array]:
+        population = self.columns.population
+        nodes = np.broadcast_arrays(*population.covariates, *population.standardise(self.rule.z))
+        anchors, lagrange = quadratic_interpolation(np.reshape(nodes, (len(nodes), -1)))
+        return Components(population, anchors), lagrange
 
 
 type Integrator = FixedRule | Likelihood
