@@ -114,14 +114,16 @@ class FixedRules:
     def __init__(self, trials: Trials, tolerance: float) -> None:
         self.groups: list[tuple[Indices, Integrator]] = []
         self.rows, start = trials.likelihood.model.rows, 0
-        emphasis = trials.emphasis(trials.densities)
-        for conditional, rule in trials.likelihood.blocks(trials.coordinates[:, 0]):
+        # The rules are made at the mode, so only the other trials can test them.
+        mode, others = trials.coordinates[:, 0], trials.coordinates[:, 1:]
+        emphasis = trials.emphasis(trials.densities[1:])
+        for conditional, rule in trials.likelihood.blocks(mode):
             rows = conditional.model.rows
             # Blocks may all err the same way, so each gets its share of the tolerance.
             allowed = tolerance * (rows / self.rows) ** 0.75 / emphasis
             candidates = _candidates(conditional, rule, trials.likelihood)
-            exact = trials.by_row[:, start : start + rows]
-            for chosen, group in _assign(candidates, trials.coordinates, exact, allowed):
+            exact = trials.by_row[1:, start : start + rows]
+            for chosen, group in _assign(candidates, others, exact, allowed):
                 group = group or _adaptive(conditional, trials.exact.effort, chosen)
                 self.groups.append((start + chosen, group))
             start += rows
