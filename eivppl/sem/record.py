@@ -1,25 +1,19 @@
 """What a run of stochastic EM has seen, and the rule that stops it."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from eivppl.arguments import Progress
-from eivppl.inference.choice.resolve import resolve
 from eivppl.inference.diagnostics import diagnose, watched
-from eivppl.inference.marginal.posterior import Point
-from eivppl.inference.mode import Mode
-from eivppl.inference.optimiser import Quadratic
-from eivppl.methods.posterior import mode_fit
-from eivppl.model.problem import Problem
+from eivppl.model.parameters.posterior import Posterior
 from eivppl.numerics.arrays import Array, Indices
-from eivppl.results.fit import Fit
+from eivppl.sem.adaptation import SURVEY_DRAWS, centre, expanded_at
+from eivppl.sem.importance import weighted_draws
+from eivppl.sem.information import Information, observed_information
 from eivppl.sem.samplers.base import Report
 from eivppl.sem.samplers.target import Target
-
-if TYPE_CHECKING:
-    from eivppl.methods.sem import SEM
 
 WARMUP_SHARE = 0.25
 MOST_R_HAT = 1.05
@@ -45,36 +39,41 @@ def error_of_mean(values: Array) -> float:
     return float(max(halves.std(ddof=1) / np.sqrt(len(values)), drift))
 
 
+@dataclass(frozen=True)
+class Limits:
+    """When a run may stop and when it must, as `SEM` describes them."""
+
+    tolerance: float
+    min_iterations: int
+    max_iterations: int
+    max_evaluations: int | None
+
+
 class Record:
     """The iterates, the running moments of z, and the acceptance of each row.
 
     The run has settled when, for everything in `watched`, R-hat is under 1.05 and the MCSE under
     the tolerance; the true inputs of the slowest rows pass looser tests of the same kind; and the
-    standard errors at the means of two halves of the run agree within 5%.
+    standard errors at the means of half the run and of all of it, each from weighted draws of its
+    own, agree within 5%. While they do not, those draws are doubled.
     """
 
-    def __init__(self, settings: "SEM", problem: Problem, mode: Mode, progress: Progress) -> None:
-        self.settings, self.problem, self.mode = settings, problem, mode
-        self.model, self.progress = mode.model, progress
+    def __init__(
+        self, limits: Limits, posterior: Posterior, rng: np.random.Generator, progress: Progress
+    ) -> None:
+        self.limits, self.posterior, self.rng = limits, posterior, rng
+        self.model, self.progress = posterior.model, progress
         self.counted = self.model.curve.tally.count
         self.iterates: list[Array] = []
         self.slow_inputs: list[Array] = []
         self.slow_rows: Indices | None = None
         self.sums: list[Array] = []
-        self.next_check = min(
-            max(settings.min_iterations, 2 * SETTLING_IN), settings.max_iterations
-        )
+        self.next_check = min(max(limits.min_iterations, 2 * SETTLING_IN), limits.max_iterations)
         self.complaint: str | None = "there were too few iterations to judge"
         self.diagnostics: dict[str, dict[str, float]] = {}
         self.statistics: dict[str, float] = {}
-        self.point: Point | None = None
-        self.likelihood = mode.likelihood()
-        # Standard errors of everything watched, by the delta method.
-        steps = mode.coordinates + 1e-3 * np.vstack([0 * mode.coordinates, mode.root.T])
-        self.errors = {
-            name: 1e3 * float(np.linalg.norm(values[1:] - values[0]))
-            for name, values in watched(self.model, steps).items()
-        }
+        self.information: Information | None = None
+        self.weighted_draws = SURVEY_DRAWS * len(self.model.inputs)
 
     @property
     def evaluations(self) -> int:
@@ -82,13 +81,16 @@ class Record:
 
     def add(self, target: Target, z: Array, report: Report) -> None:
         self.iterates.append(target.conditional.coordinates)
+        self.information = None
         if not self.sums:
             self.sums = [np.zeros(shape) for shape in (z.shape, z.shape, z.shape[1:], z.shape[1:])]
         self.sums[2] += report.accepted
         self.sums[3] += report.proposed
         if self.slow_rows is not None:
-            self.sums[0] += z
-            self.sums[1] += z * z
+            # Later draws count for more, so that the way from the start is soon forgotten.
+            weighted = (len(self.slow_inputs) + 1) * z
+            self.sums[0] += weighted
+            self.sums[1] += weighted * z
             self.slow_inputs.append(z[:, :, 0].take(self.slow_rows, axis=-1))
         elif len(self.iterates) == SETTLING_IN:
             self.slow_rows = np.argsort(self._acceptance())[:SLOW_ROWS]
@@ -97,23 +99,18 @@ class Record:
         return np.asarray(self.sums[2].sum(axis=(0, 1)) / self.sums[3].sum(axis=(0, 1)))
 
     def finished(self) -> bool:
-        done, budget = len(self.iterates), self.settings.max_evaluations
+        done, budget = len(self.iterates), self.limits.max_evaluations
         spent = budget is not None and self.evaluations >= budget
         if not done % 64:
             self.progress(done, self.next_check)
         if done < self.next_check and not spent:
             return False
-        before = self.evaluations
         shortfall = self._judge() if done >= 12 else np.inf
-        # Judging is not part of the chains' cost.
-        self.counted += self.evaluations - before
-        self.next_check = min(
-            int(done * np.clip(shortfall, 1.3, 2.5)), self.settings.max_iterations
-        )
+        self.next_check = min(int(done * np.clip(shortfall, 1.3, 2.5)), self.limits.max_iterations)
         if self.complaint and spent:
             self.statistics["out_of_budget"] = 1
             self.complaint += f", and the budget of {budget:,} evaluations is spent"
-        return not self.complaint or spent or done >= self.settings.max_iterations
+        return not self.complaint or spent or done >= self.limits.max_iterations
 
     def _draws(self) -> tuple[Array, int]:
         """Return all the iterates, (chain, draw, size), and how many of them are warm-up."""
@@ -123,11 +120,11 @@ class Record:
     def _judge(self) -> float:
         """Set `complaint`, and return by what factor the run looks too short."""
         draws, warmup = self._draws()
-        self.point = None
-        if not self.problem.curve.identified:
-            return self._judge_curve(watched(self.model, draws[:, warmup:]))
+        information = self.information = self._at_mean(draws[:, warmup:])
+        if not self.model.meaningful:
+            return self._judge_curve(watched(self.model, draws[:, warmup:]), information)
         self.diagnostics = diagnose(watched(self.model, draws[:, warmup:]))
-        limits = {name: self.settings.tolerance * error for name, error in self.errors.items()}
+        limits = {name: self.limits.tolerance * error for name, error in information.errors.items()}
         shortfall = self._shortfall(self.diagnostics, MOST_R_HAT, limits)
         if shortfall <= 1:
             assert self.slow_rows is not None
@@ -143,24 +140,28 @@ class Record:
             limits = {name: INPUT_ERROR * values.std() for name, values in series.items()}
             shortfall = self._shortfall(diagnose(series), INPUT_R_HAT, limits)
         if shortfall <= 1:
-            self.point = self._at_mean(draws[:, warmup:])
             early = self._at_mean(draws[:, warmup : (warmup + draws.shape[1]) // 2])
-            steady = np.allclose(self._errors(early), self._errors(self.point), STEADY_ERRORS, 0)
-            self.complaint = None if steady else "the standard errors are not steady"
+            errors = [[own.errors[n] for n in self.model.names] for own in (early, information)]
+            self.complaint = None
+            if not np.allclose(errors[0], errors[1], STEADY_ERRORS, 0):
+                self.complaint = "the standard errors are not steady"
+                # They are never given more draws than the chains have made.
+                made = len(self.iterates) * self.sums[2][..., 0].size
+                self.weighted_draws *= 2 if 2 * self.weighted_draws <= made else 1
         return 1.1 * shortfall
 
-    def _judge_curve(self, series: dict[str, Array]) -> float:
+    def _judge_curve(self, series: dict[str, Array], information: Information) -> float:
         """Judge a flexible curve, whose iterates wander too slowly for R-hat ever to pass."""
         self.diagnostics = diagnose(series)
-        allowed = CURVE_LENIENCY * self.settings.tolerance
-        errors = {n: error_of_mean(v) / (self.errors[n] or np.inf) for n, v in series.items()}
+        allowed = CURVE_LENIENCY * self.limits.tolerance
+        scales = {name: error or np.inf for name, error in information.errors.items()}
+        errors = {name: error_of_mean(values) / scales[name] for name, values in series.items()}
         points = [name for name in series if name.startswith("curve[")]
         errors["the curve"] = float(np.sqrt(np.mean([errors.pop(name) ** 2 for name in points])))
-        if self.settings.start != "mode":
-            # EM can crawl so slowly that chains which are far from the mode seem to be at rest.
-            mode = watched(self.model, self.mode.coordinates)
-            gaps = [(series[n].mean() - mode[n]) / (self.errors[n] or np.inf) for n in points]
-            errors["the curve, with the mode"] = float(np.sqrt(np.mean(np.square(gaps)))) / 4
+        # EM can crawl so slowly that chains which are far from the mode seem to be at rest.
+        mode = information.at_mode
+        gaps = [(series[name].mean() - mode[name]) / scales[name] for name in points]
+        errors["the curve, with the mode"] = float(np.sqrt(np.mean(np.square(gaps)))) / 4
         name = max(errors, key=lambda name: np.nan_to_num(errors[name], nan=np.inf))
         self.statistics["monte_carlo_error"] = errors[name]
         self.complaint = None if errors[name] <= allowed else f"the chains disagree on {name}"
@@ -184,46 +185,32 @@ class Record:
         self.complaint = max(factors, key=lambda key: np.nan_to_num(factors[key], nan=np.inf))
         return float(np.nan_to_num(factors[self.complaint], nan=np.inf))
 
-    def _at_mean(self, kept: Array) -> Point:
+    def _at_mean(self, kept: Array) -> Information:
         """Return the observed information at the mean of these iterates."""
-        flat, named = kept.reshape(-1, kept.shape[-1]).copy(), len(self.model.names)
-        flat[:, named:] = self.model.population.ordered(flat[:, named:].T).T
-        mean = self.model.centre_of(flat, flat.mean(axis=0))
-        mean[named:] = self.mode.coordinates[named:]
-        return self.mode.marginal().at(mean, True, self.problem.curve.identified)
+        mean = centre(self.model, kept)
+        posterior = expanded_at(self.posterior, mean)
+        blocks = weighted_draws(posterior.model, mean, self.weighted_draws, self.rng)
+        return observed_information(posterior, mean, blocks)
 
-    def _errors(self, point: Point) -> Array:
-        root = Quadratic(self.mode.posterior, point).root
-        return np.asarray(np.linalg.norm(root[: len(self.model.names)], axis=1))
-
-    def result(self, failure: str | None = None) -> Fit:
+    def result(self, start: Information, failure: str | None = None) -> dict[str, Any]:
+        """Return the fields of a fit: of one at the `start`, if there has been no iteration."""
         if not failure and self.complaint:
             failure = f"not converged after {len(self.iterates):,} iterations: {self.complaint}"
-        if not self.iterates:
-            return replace(mode_fit(self.problem, self.mode), failure=failure)
-        (draws, warmup), evaluations = self._draws(), self.evaluations
-        point = self.point or self._at_mean(draws[:, warmup:])
-        offsets = None
-        if self.slow_inputs:
-            mean, square = (
-                part.mean(axis=(1, 2)) / len(self.slow_inputs) for part in self.sums[:2]
-            )
-            offsets = np.array([mean, np.sqrt(np.maximum(square - mean**2, 0))])
-        return Fit(
-            self.problem,
-            self.model,
-            point.coordinates,
-            Quadratic(self.mode.posterior, point).root,
-            resolve(self.problem),
-            draws,
-            warmup,
-            offsets=offsets,
-            acceptance=self._acceptance(),
-            log_likelihood=point.log_likelihood,
-            statistics=self.statistics
-            | {"iterations": draws.shape[1], "draws_per_row": self.sums[2].shape[1]},
-            diagnostics=self.diagnostics,
-            notes=() if self.problem.curve.identified else (CURVE_NOTE,),
-            failure=failure,
-            evaluations=evaluations,
-        )
+        fields: dict[str, Any] = {"failure": failure, "evaluations": self.evaluations}
+        information = start
+        if self.iterates:
+            draws, warmup = self._draws()
+            information = self.information or self._at_mean(draws[:, warmup:])
+            counts = {"iterations": draws.shape[1], "draws_per_row": self.sums[2].shape[1]}
+            fields |= {"draws": draws, "warmup": warmup, "statistics": self.statistics | counts}
+            fields |= {"acceptance": self._acceptance(), "diagnostics": self.diagnostics}
+        if count := len(self.slow_inputs):
+            weight = count * (count + 1) / 2
+            mean, square = (part.mean(axis=(1, 2)) / weight for part in self.sums[:2])
+            fields["offsets"] = np.array([mean, np.sqrt(np.maximum(square - mean**2, 0))])
+        return fields | {
+            "coordinates": information.coordinates,
+            "root": information.root,
+            "log_likelihood": information.log_likelihood,
+            "notes": () if self.model.meaningful else (CURVE_NOTE,),
+        }

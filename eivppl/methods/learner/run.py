@@ -10,10 +10,11 @@ from eivppl.errors import InputError
 from eivppl.methods.learner.curve import Regressor, Regressors
 from eivppl.methods.learner.result import LearnerFit, Record
 from eivppl.methods.learner.training import Trainer
-from eivppl.methods.sem import SEM, iterate
+from eivppl.methods.sem import SEM
 from eivppl.model.options import Mixture
 from eivppl.model.population.start import most_parts
 from eivppl.model.problem import Problem
+from eivppl.sem.loop import iterate
 from eivppl.sem.samplers.base import Sampler
 from eivppl.sem.samplers.one_step import OneStep
 

@@ -18,6 +18,7 @@ from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
 from eivppl.sem.maximise import maximise_rest
 from eivppl.sem.samplers.target import Target
+from eivppl.sem.steps import level_step
 
 
 class Trainer:
@@ -71,11 +72,11 @@ class Trainer:
     def maximise(self, target: Target, z: Array) -> Target:
         """Return the target after an M-step on the draws z (inputs, chains, m, rows)."""
         new = self._refit(z).at(target.conditional.coordinates.copy())
-        f = new.model.curve.value(z, new.theta)
-        if not np.isfinite(f).all():
+        terms = new.terms(z)
+        if not np.isfinite(terms.f).all():
             raise FitError("the regressor predicts a value that is not finite")
-        prior = self.posterior.named_prior_derivatives(new.coordinates[..., 0, 0])
-        return maximise_rest(self.posterior, target, new, z, f, new.output_density(z, f), prior)
+        levels = level_step(self.posterior, new, terms)
+        return maximise_rest(self.posterior, target, new, terms, levels)
 
     def _refit(self, z: Array) -> Model:
         latent, draws = self.model.curve, z.shape[2]

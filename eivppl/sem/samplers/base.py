@@ -55,6 +55,16 @@ def placed(state: Any, position: Array | None) -> Any:
     return state
 
 
+def first_state(sampler: Sampler, target: Target, z: Array, rng: np.random.Generator) -> Any:
+    """Return the sampler's own first state, placed at draws z from the target."""
+    state = sampler.init(target, rng)
+    if np.shape(state.position) != z.shape:
+        raise InputError(
+            f"the sampler's position must have the shape {z.shape}, not {np.shape(state.position)}"
+        )
+    return placed(state, z)
+
+
 @dataclass(frozen=True)
 class IndependentProposals:
     """The setting that the Metropolis-Hastings samplers share.

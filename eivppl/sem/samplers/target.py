@@ -21,6 +21,27 @@ class Landmarks:
     inputs: Gaussian
     conditional: Gaussian | None = None
 
+    @classmethod
+    def of(cls, conditional: Conditional, moments: Array) -> "Landmarks":
+        """Match the mean and sd of z given x and y, (2, noisy inputs, rows)."""
+        root = tuple((*[0.0] * i, 1 / sd) for i, sd in enumerate(moments[1]))
+        inputs = conditional.envelope.merged()
+        return cls(inputs, sound_or(Gaussian(tuple(moments[0]), root), inputs))
+
+
+def sound_or(fit: Gaussian, other: Gaussian) -> Gaussian:
+    """Return Gaussians that are `fit` wherever that is finite."""
+    sound = np.isfinite(total(fit.mean) + total(row[-1] for row in fit.root))
+    if sound.all():
+        return fit
+    return Gaussian(
+        tuple(np.where(sound, *pair) for pair in zip(fit.mean, other.mean, strict=True)),
+        tuple(
+            tuple(np.where(sound, *pair) for pair in zip(*rows, strict=True))
+            for rows in zip(fit.root, other.root, strict=True)
+        ),
+    )
+
 
 class Proposal(Protocol):
     """A distribution to propose from, which does not depend on the current state."""
@@ -64,6 +85,10 @@ class Target:
         """Return the target at other coordinates, where the outputs' density at z is known."""
         return Target(conditional, self.shape, self._landmarks, (z, output_density))
 
+    def guided_by(self, landmarks: Landmarks) -> "Target":
+        """Return the same target with other proposals."""
+        return Target(self.conditional, self.shape, landmarks, self._known)
+
     @property
     def position(self) -> Array | None:
         """Where the M-step left the draws."""
@@ -95,16 +120,7 @@ class Target:
             fit = conditional_mode(self.conditional, base, base.mean, 0.02, MODE_STEPS)[1]
         else:
             fit = self.conditional.linearise(known.mean, base)[0]
-        sound = np.isfinite(total(fit.mean) + total(row[-1] for row in fit.root))
-        if sound.all():
-            return fit
-        return Gaussian(
-            tuple(np.where(sound, *pair) for pair in zip(fit.mean, base.mean, strict=True)),
-            tuple(
-                tuple(np.where(sound, *pair) for pair in zip(*rows, strict=True))
-                for rows in zip(fit.root, base.root, strict=True)
-            ),
-        )
+        return sound_or(fit, base)
 
     @property
     def proposal(self) -> Proposal:

@@ -1,0 +1,73 @@
+"""Weighted draws of the true inputs at fixed coordinates, by stratified importance sampling.
+
+Louis' identity subtracts the score's variance from the complete-data information. Where most of
+the information is missing the two all but cancel, and the noise of independent draws would swamp
+the rest. Each row's draws therefore lie on a lattice of quantiles that is shifted at random.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import ndtri
+
+from eivppl.model.laplace import conditional_mode
+from eivppl.model.rows import Conditional, Model
+from eivppl.model.rule import Rule
+from eivppl.numerics.arrays import Array
+from eivppl.numerics.gaussian import Gaussian, GaussianSum
+from eivppl.sem.samplers.target import MODE_STEPS, sound_or
+
+POINTS_PER_BLOCK = 32_000
+# Where the searches for a row's modes begin, in sds of x* given x.
+SEARCHES = np.array([[0.0], [-1.5], [1.5]])
+
+
+def weighted_draws(
+    model: Model, coordinates: Array, count: int, rng: np.random.Generator
+) -> Iterator[tuple[Conditional, Rule]]:
+    """Yield the conditional of each block of rows, with about `count` draws for each row."""
+    size = max(POINTS_PER_BLOCK // count, 1)
+    for start in range(0, model.rows, size):
+        block = model if size >= model.rows else model.take(slice(start, start + size))
+        conditional = block.at(coordinates)
+        proposal = _proposal(conditional)
+        parts = len(proposal.parts)
+        normal = _lattice(len(model.inputs), count - count % parts, block.rows, rng)
+        z = np.hstack([part.colour(normal[:, k::parts]) for k, part in enumerate(proposal.parts)])
+        log_weights = -proposal.log_density(z) - np.log(z.shape[1])
+        yield conditional, Rule(z, log_weights, conditional.log_density(z), np.arange(block.rows))
+
+
+def _proposal(conditional: Conditional) -> GaussianSum:
+    """Return equal parts of Laplace's approximation at each mode found, and of x* given x."""
+    base = conditional.envelope.merged()
+    starts = base.colour([SEARCHES] * len(base.mean))
+    modes = conditional_mode(conditional, base, starts, 0.02, MODE_STEPS)[1]
+    parts = [sound_or(_member(modes, k), base) for k in range(len(SEARCHES))] + [base]
+    # Wide parts make the weights fade in the tails, at a cost that grows with the dimension.
+    width = 1 + 1 / len(base.mean)
+    return GaussianSum(tuple(part.scaled(width, 1 / len(parts)) for part in parts))
+
+
+def _member(batch: Gaussian, k: int) -> Gaussian:
+    """Return the Gaussians that one search found, from a batch of shape (searches, rows)."""
+    shape = np.shape(batch.mean[0])
+    root = tuple(tuple(np.broadcast_to(entry, shape)[k] for entry in row) for row in batch.root)
+    return Gaussian(tuple(mean[k] for mean in batch.mean), root)
+
+
+def _lattice(inputs: int, count: int, rows: int, rng: np.random.Generator) -> Array:
+    """Return standard normal points (inputs, count, rows), evenly spread within each row."""
+    irrational = 2 ** (np.arange(1, inputs) / inputs)
+    points = np.outer([1 / count, *irrational], np.arange(count))
+    shares = (points[..., None] + rng.random((inputs, 1, rows))) % 1
+    return np.asarray(ndtri(shares.clip(1e-12)))
+
+
+def resample(rule: Rule, count: int, rng: np.random.Generator) -> Array:
+    """Return `count` draws of equal weight, (inputs, count, rows)."""
+    rows = np.arange(len(rule.row))
+    # Row r's cumulative probabilities run from r to r + 1, so one search serves all rows.
+    cumulative = rule.probabilities.T.cumsum()
+    chosen = np.searchsorted(cumulative[:-1], rows + rng.random((count, len(rows))))
+    return rule.z.mT.reshape(len(rule.z), -1)[:, chosen]
