@@ -1,7 +1,8 @@
 """Where the chains start, and how their proposals and acceleration follow them.
 
 Every chain starts at the same coordinates, with its own draws of the true inputs there. The tuning
-is redone after 2, 4, 8, ... iterations, if the chains have left the place that it was made for.
+is redone at the mean of the next 2, 4, 8, ... iterates,
+unless it was made near both the chains and the mode.
 """
 
 from collections.abc import Iterator
@@ -17,15 +18,13 @@ from eivppl.model.rows import Conditional, Model
 from eivppl.model.rule import Rule
 from eivppl.numerics.arrays import Array
 from eivppl.sem.acceleration import Acceleration
-from eivppl.sem.importance import resample, weighted_draws
+from eivppl.sem.importance import fewest_draws, resample, weighted_draws
 from eivppl.sem.information import observed_information
 from eivppl.sem.maximise import maximise
 from eivppl.sem.samplers.target import Landmarks, Target
 
-# Weighted draws of each row, for each of its noisy inputs.
-SURVEY_DRAWS = 32
-# How far the chains may be from where they were tuned, in standard errors.
-STALE = 0.5
+# In standard errors.
+NEAR = 0.5
 
 
 def centre(model: Model, iterates: Array) -> Array:
@@ -62,7 +61,9 @@ class Adaptation:
         accelerate: bool,
         rng: np.random.Generator,
     ) -> None:
-        self.accelerate, self.rng, self.iterations = accelerate, rng, 0
+        self.accelerate, self.rng = accelerate, rng
+        self.recent: list[Array] = []
+        self.window = 2
         z = self._tune(posterior, start, shape[0] * shape[1])
         coordinates = np.tile(start[:, None, None, None], (1, shape[0], 1, 1))
         target = Target(posterior.model.at(coordinates), shape, self.landmarks)
@@ -72,16 +73,18 @@ class Adaptation:
         """Return the target after an M-step on the draws z."""
         step = self.acceleration.maximise if self.acceleration else maximise
         target = step(self.information.posterior, target, z)
-        self.iterations += 1
-        if self.iterations > 1 and self.iterations.bit_count() == 1:
-            posterior = self.information.posterior
-            here = centre(posterior.model, target.conditional.coordinates[..., 0, 0].T)
-            then, errors = self.information.values, self.information.errors
-            now = watched(posterior.model, here)
-            if any(abs(now[name] - then[name]) > STALE * errors[name] for name in now):
-                self._tune(posterior, here)
-                return target.guided_by(self.landmarks)
-        return target
+        self.recent.append(target.conditional.coordinates[..., 0, 0].T)
+        if len(self.recent) < self.window:
+            return target
+        posterior = self.information.posterior
+        here = centre(posterior.model, np.array(self.recent))
+        self.recent, self.window = [], 2 * self.window
+        then, errors = self.information.values, self.information.errors
+        places = watched(posterior.model, here), self.information.at_mode
+        if all(abs(at[name] - then[name]) <= NEAR * errors[name] for at in places for name in at):
+            return target
+        self._tune(posterior, here)
+        return target.guided_by(self.landmarks)
 
     def _tune(self, posterior: Posterior, coordinates: Array, draws: int = 0) -> Array:
         """Fit the tuning to weighted draws at these coordinates, and resample `draws` of them."""
@@ -89,7 +92,7 @@ class Adaptation:
         model, moments, tuned, resampled = posterior.model, [], [], []
 
         def blocks() -> Iterator[tuple[Conditional, Rule]]:
-            count = SURVEY_DRAWS * len(model.inputs)
+            count = fewest_draws(model)
             for conditional, rule in weighted_draws(model, coordinates, count, self.rng):
                 yield conditional, rule
                 moments.append(np.array(rule.moments()))

@@ -13,13 +13,22 @@ from scipy.special import ndtri
 from eivppl.model.laplace import conditional_mode
 from eivppl.model.rows import Conditional, Model
 from eivppl.model.rule import Rule
-from eivppl.numerics.arrays import Array
-from eivppl.numerics.gaussian import Gaussian, GaussianSum
+from eivppl.numerics.arrays import Array, log_sum_exp
+from eivppl.numerics.gaussian import Gaussian
 from eivppl.sem.samplers.target import MODE_STEPS, sound_or
 
+DRAWS_PER_INPUT = 32
 POINTS_PER_BLOCK = 32_000
 # Where the searches for a row's modes begin, in sds of x* given x.
 SEARCHES = np.array([[0.0], [-1.5], [1.5]])
+# Each proposal answers for a share of the density in proportion to this power of its own (Veach's
+# power heuristic). With 1, the few wide draws that hit a narrow peak would add most of the noise.
+POWER = 3
+
+
+def fewest_draws(model: Model) -> int:
+    """Return how many weighted draws of a row are enough for most curves."""
+    return DRAWS_PER_INPUT * len(model.inputs)
 
 
 def weighted_draws(
@@ -30,23 +39,24 @@ def weighted_draws(
     for start in range(0, model.rows, size):
         block = model if size >= model.rows else model.take(slice(start, start + size))
         conditional = block.at(coordinates)
-        proposal = _proposal(conditional)
-        parts = len(proposal.parts)
-        normal = _lattice(len(model.inputs), count - count % parts, block.rows, rng)
-        z = np.hstack([part.colour(normal[:, k::parts]) for k, part in enumerate(proposal.parts)])
-        log_weights = -proposal.log_density(z) - np.log(z.shape[1])
+        parts = _proposals(conditional)
+        each = count // len(parts)
+        normal = _lattice(len(model.inputs), each * len(parts), block.rows, rng)
+        z = np.hstack([part.colour(normal[:, k :: len(parts)]) for k, part in enumerate(parts)])
+        densities = np.array([part.log_density(z) for part in parts])
+        own = densities[np.arange(len(parts)).repeat(each), np.arange(z.shape[1])]
+        log_weights = (POWER - 1) * own - log_sum_exp(list(POWER * densities)) - np.log(each)
         yield conditional, Rule(z, log_weights, conditional.log_density(z), np.arange(block.rows))
 
 
-def _proposal(conditional: Conditional) -> GaussianSum:
-    """Return equal parts of Laplace's approximation at each mode found, and of x* given x."""
+def _proposals(conditional: Conditional) -> list[Gaussian]:
+    """Return Laplace's approximation at each mode found, and that of x* given x."""
     base = conditional.envelope.merged()
     starts = base.colour([SEARCHES] * len(base.mean))
     modes = conditional_mode(conditional, base, starts, 0.02, MODE_STEPS)[1]
     parts = [sound_or(_member(modes, k), base) for k in range(len(SEARCHES))] + [base]
-    # Wide parts make the weights fade in the tails, at a cost that grows with the dimension.
-    width = 1 + 1 / len(base.mean)
-    return GaussianSum(tuple(part.scaled(width, 1 / len(parts)) for part in parts))
+    # Wide proposals make the weights fade in the tails, at a cost that grows with the dimension.
+    return [part.scaled(1 + 2 / len(base.mean), 1.0) for part in parts]
 
 
 def _member(batch: Gaussian, k: int) -> Gaussian:

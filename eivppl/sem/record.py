@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from eivppl.arguments import Progress
-from eivppl.inference.diagnostics import diagnose, watched
+from eivppl.inference.diagnostics import diagnose, is_of_population, watched
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.numerics.arrays import Array, Indices
-from eivppl.sem.adaptation import SURVEY_DRAWS, centre, expanded_at
-from eivppl.sem.importance import weighted_draws
+from eivppl.sem.adaptation import centre, expanded_at
+from eivppl.sem.importance import fewest_draws, weighted_draws
 from eivppl.sem.information import Information, observed_information
 from eivppl.sem.samplers.base import Report
 from eivppl.sem.samplers.target import Target
@@ -21,6 +21,8 @@ MOST_R_HAT = 1.05
 SLOW_ROWS, SETTLING_IN = 6, 10
 INPUT_R_HAT, INPUT_ERROR = 1.1, 0.15
 STEADY_ERRORS = 0.05
+# Standard errors get at least this share as many weighted draws as the chains have made.
+WEIGHTED_SHARE = 1 / 32
 # A flexible curve's Monte Carlo error may be this many times the tolerance.
 CURVE_LENIENCY = 6
 CURVE_NOTE = (
@@ -39,6 +41,12 @@ def error_of_mean(values: Array) -> float:
     return float(max(halves.std(ddof=1) / np.sqrt(len(values)), drift))
 
 
+def _agree(one: Information, other: Information) -> bool:
+    """Say whether two estimates of the standard errors are steady, those of a population aside."""
+    errors = [[e for n, e in own.errors.items() if not is_of_population(n)] for own in (one, other)]
+    return np.allclose(errors[0], errors[1], STEADY_ERRORS, 0)
+
+
 @dataclass(frozen=True)
 class Limits:
     """When a run may stop and when it must, as `SEM` describes them."""
@@ -54,8 +62,7 @@ class Record:
 
     The run has settled when, for everything in `watched`, R-hat is under 1.05 and the MCSE under
     the tolerance; the true inputs of the slowest rows pass looser tests of the same kind; and the
-    standard errors at the means of half the run and of all of it, each from weighted draws of its
-    own, agree within 5%. While they do not, those draws are doubled.
+    standard errors from each half of the run agree with those from all of it within 5%.
     """
 
     def __init__(
@@ -73,7 +80,7 @@ class Record:
         self.diagnostics: dict[str, dict[str, float]] = {}
         self.statistics: dict[str, float] = {}
         self.information: Information | None = None
-        self.weighted_draws = SURVEY_DRAWS * len(self.model.inputs)
+        self.weighted_draws = 0
 
     @property
     def evaluations(self) -> int:
@@ -120,10 +127,23 @@ class Record:
     def _judge(self) -> float:
         """Set `complaint`, and return by what factor the run looks too short."""
         draws, warmup = self._draws()
-        information = self.information = self._at_mean(draws[:, warmup:])
-        if not self.model.meaningful:
-            return self._judge_curve(watched(self.model, draws[:, warmup:]), information)
-        self.diagnostics = diagnose(watched(self.model, draws[:, warmup:]))
+        kept = draws[:, warmup:]
+        information = self.information = self._at_mean(kept)
+        series = watched(self.model, kept)
+        self.diagnostics = diagnose(series)
+        if self.model.meaningful:
+            shortfall = self._judge_parameters(information, warmup)
+            repeats = np.array_split(kept, 2, axis=1)
+        else:
+            shortfall, repeats = self._judge_curve(series, information), [kept, kept]
+        if shortfall <= 1:
+            steady = all(_agree(self._at_mean(part), information) for part in repeats)
+            self.complaint = None if steady else "the standard errors are not steady"
+            self.weighted_draws *= 1 if steady else 4
+        return 1.1 * shortfall
+
+    def _judge_parameters(self, information: Information, warmup: int) -> float:
+        """Judge the mixing of what is watched, and then that of the slowest true inputs."""
         limits = {name: self.limits.tolerance * error for name, error in information.errors.items()}
         shortfall = self._shortfall(self.diagnostics, MOST_R_HAT, limits)
         if shortfall <= 1:
@@ -139,20 +159,10 @@ class Record:
                 return np.inf
             limits = {name: INPUT_ERROR * values.std() for name, values in series.items()}
             shortfall = self._shortfall(diagnose(series), INPUT_R_HAT, limits)
-        if shortfall <= 1:
-            early = self._at_mean(draws[:, warmup : (warmup + draws.shape[1]) // 2])
-            errors = [[own.errors[n] for n in self.model.names] for own in (early, information)]
-            self.complaint = None
-            if not np.allclose(errors[0], errors[1], STEADY_ERRORS, 0):
-                self.complaint = "the standard errors are not steady"
-                # They are never given more draws than the chains have made.
-                made = len(self.iterates) * self.sums[2][..., 0].size
-                self.weighted_draws *= 2 if 2 * self.weighted_draws <= made else 1
-        return 1.1 * shortfall
+        return shortfall
 
     def _judge_curve(self, series: dict[str, Array], information: Information) -> float:
         """Judge a flexible curve, whose iterates wander too slowly for R-hat ever to pass."""
-        self.diagnostics = diagnose(series)
         allowed = CURVE_LENIENCY * self.limits.tolerance
         scales = {name: error or np.inf for name, error in information.errors.items()}
         errors = {name: error_of_mean(values) / scales[name] for name, values in series.items()}
@@ -164,10 +174,11 @@ class Record:
         errors["the curve, with the mode"] = float(np.sqrt(np.mean(np.square(gaps)))) / 4
         name = max(errors, key=lambda name: np.nan_to_num(errors[name], nan=np.inf))
         self.statistics["monte_carlo_error"] = errors[name]
-        self.complaint = None if errors[name] <= allowed else f"the chains disagree on {name}"
+        self.complaint = f"the chains disagree on {name}"
         if not self._acceptance().any():
             self.complaint = "the sampler never moves the true inputs"
-        return float(np.nan_to_num(1.1 * (errors[name] / allowed) ** 2, nan=np.inf))
+            return np.inf
+        return float(np.nan_to_num((errors[name] / allowed) ** 2, nan=np.inf))
 
     def _shortfall(
         self, table: dict[str, dict[str, float]], most_r_hat: float, limits: dict[str, float]
@@ -189,6 +200,8 @@ class Record:
         """Return the observed information at the mean of these iterates."""
         mean = centre(self.model, kept)
         posterior = expanded_at(self.posterior, mean)
+        made, least = len(self.iterates) * self.sums[2][..., 0].size, fewest_draws(self.model)
+        self.weighted_draws = max(min(self.weighted_draws, made), int(WEIGHTED_SHARE * made), least)
         blocks = weighted_draws(posterior.model, mean, self.weighted_draws, self.rng)
         return observed_information(posterior, mean, blocks)
 
