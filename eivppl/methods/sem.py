@@ -98,6 +98,8 @@ class SEM(Method):
         posterior, model = resolved.posterior, resolved.model
         start = posterior_mode(problem).coordinates if self.start == "mode" else resolved.start
         accelerate = self.draws is None if self.accelerate is None else self.accelerate
+        # From its mode a flexible curve has nowhere to go, and longer steps only make it wander.
+        accelerate = accelerate and (self.start != "mode" or bool(model.meaningful))
         adaptation = Adaptation(posterior, start, self._shape(model), accelerate, rng)
         limits = self.tolerance, self.min_iterations, self.max_iterations, self.max_evaluations
         expansion = Expansion(model, start[model.layout.theta])

@@ -25,6 +25,8 @@ STEADY_ERRORS = 0.05
 WEIGHTED_SHARE = 1 / 32
 # A flexible curve's Monte Carlo error may be this many times the tolerance.
 CURVE_LENIENCY = 6
+# Its distance from the mode may be this many times that again.
+MODE_LENIENCY = 2
 CURVE_NOTE = (
     "The iterates of a flexible curve wander slowly, so the run is judged by how well its chains "
     "agree on the curve, in standard errors, and not by R-hat."
@@ -171,7 +173,7 @@ class Record:
         # EM can crawl so slowly that chains which are far from the mode seem to be at rest.
         mode = information.at_mode
         gaps = [(series[name].mean() - mode[name]) / scales[name] for name in points]
-        errors["the curve, with the mode"] = float(np.sqrt(np.mean(np.square(gaps)))) / 4
+        errors["the curve, with the mode"] = float(np.sqrt(np.mean(np.square(gaps)))) / MODE_LENIENCY
         name = max(errors, key=lambda name: np.nan_to_num(errors[name], nan=np.inf))
         self.statistics["monte_carlo_error"] = errors[name]
         self.complaint = f"the chains disagree on {name}"
