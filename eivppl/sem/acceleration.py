@@ -7,7 +7,7 @@ is no longer missing (Meng and van Dyk's efficient augmentation).
 Drawn inputs all but fix a small sd too. Stein's identity gives control variates, terms of mean
 zero that cancel most of the noise in a level's score. What is left allows a far longer step.
 
-Neither can bias a run, however roughly it is tuned.
+None of this moves the fixed point, however roughly it is tuned.
 """
 
 from collections.abc import Sequence
@@ -19,12 +19,16 @@ from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.rows import Conditional
 from eivppl.model.rule import Rule
 from eivppl.model.terms import Terms
-from eivppl.numerics.arrays import Array, finite_or
+from eivppl.numerics.arrays import Array, Mask, finite_or
 from eivppl.numerics.gaussian import dot
 from eivppl.sem.information import Information
 from eivppl.sem.maximise import maximise_rest
 from eivppl.sem.samplers.target import Target
 from eivppl.sem.steps import curve_step, level_scores, limited_step, prior_on_theta
+
+MOST_MOMENTUM = 0.8
+# How far a row's conditional reaches, in its own sds.
+FADED = 6.0
 
 
 @dataclass(frozen=True)
@@ -74,8 +78,7 @@ class Acceleration:
     def tuned(cls, target: Target, rule: Rule, basis: Array) -> "Acceleration":
         """Return what suits the weighted draws of one block of rows."""
         terms = target.conditional.terms(rule.sound_nodes, in_theta=True, in_z=True)
-        # The added terms have mean zero only if the density fades before the curve's domain ends.
-        fades = (rule.log_density.min(axis=0) > -np.inf)[:, None, None]
+        fades = _fades(rule)[:, None, None]
         shift, precision = _best_shift(target.conditional, terms, rule)
         shift = shift * fades
         turned = shift @ basis
@@ -93,6 +96,34 @@ class Acceleration:
             np.concatenate([block.multiples for block in blocks], axis=-1),
             sum((block.level_curvature for block in blocks), axes * np.abs(observed) @ axes.T),
         )
+
+
+class Momentum:
+    """Nesterov's extrapolation of a mixture, whose overlapping components EM moves very slowly."""
+
+    def __init__(self) -> None:
+        self.steps, self.last = 0, np.zeros(())
+
+    def carry(self, target: Target) -> Target:
+        """Return the target with its population moved on, the way that the last M-step went."""
+        model, coordinates = target.conditional.model, target.conditional.coordinates.copy()
+        fitted = target.conditional.population
+        share = min(self.steps / (self.steps + 3), MOST_MOMENTUM)
+        coordinates[model.layout.population] += share * (fitted - self.last)
+        self.steps, self.last = self.steps + 1, fitted
+        z = target.position
+        assert z is not None
+        return target.moved(model.at(coordinates), z, target.output_density(z))
+
+
+def _fades(rule: Rule) -> Mask:
+    """Return the rows whose density fades before the curve's domain ends.
+
+    In the others, the terms that acceleration adds would not have a mean of zero.
+    """
+    mean, sd = rule.moments()
+    near = (np.abs(rule.z - mean[:, None]) < FADED * sd[:, None]).all(axis=0)
+    return np.asarray(~(near & (rule.log_density == -np.inf)).any(axis=0))
 
 
 def _best_shift(conditional: Conditional, terms: Terms, rule: Rule) -> tuple[Array, Array]:
@@ -127,7 +158,7 @@ def _control_variates(target: Target, terms: Terms) -> Array:
     return np.array([*shifts, *stretches])
 
 
-def _regression(target: Target, terms: Terms, rule: Rule, fades: Array) -> tuple[Array, Array]:
+def _regression(target: Target, terms: Terms, rule: Rule, fades: Mask) -> tuple[Array, Array]:
     """Regress each row's scores in the levels on the variates. Also return the variance left."""
     if not target.conditional.levels:
         return np.empty((0, 0, len(fades))), np.empty((0, 0))

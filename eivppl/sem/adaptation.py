@@ -17,7 +17,7 @@ from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.rows import Conditional, Model
 from eivppl.model.rule import Rule
 from eivppl.numerics.arrays import Array
-from eivppl.sem.acceleration import Acceleration
+from eivppl.sem.acceleration import Acceleration, Momentum
 from eivppl.sem.importance import fewest_draws, resample, weighted_draws
 from eivppl.sem.information import observed_information
 from eivppl.sem.maximise import maximise
@@ -28,10 +28,13 @@ NEAR = 0.5
 
 
 def centre(model: Model, iterates: Array) -> Array:
-    """Return the estimate from iterates (..., size), with a mixture's components matched up."""
-    flat, own = iterates.reshape(-1, model.size).copy(), model.layout.population
-    flat[:, own] = model.population.ordered(flat[:, own].T).T
-    return model.centre_of(flat, flat.mean(axis=0))
+    """Return the estimate from iterates of shape (chain, draw, size)."""
+    flat, own = iterates.reshape(-1, model.size), model.layout.population
+    estimate = model.centre_of(flat, flat.mean(axis=0)).copy()
+    if model.population.is_learned_mixture:
+        # Chains can split one population into different components, which cannot be averaged.
+        estimate[own] = model.population.ordered(iterates[0, :, own].mean(axis=0))
+    return estimate
 
 
 def expanded_at(posterior: Posterior, coordinates: Array) -> Posterior:
@@ -64,6 +67,8 @@ class Adaptation:
         self.accelerate, self.rng = accelerate, rng
         self.recent: list[Array] = []
         self.window = 2
+        mixture = posterior.model.population.is_learned_mixture
+        self.momentum = Momentum() if accelerate and mixture else None
         z = self._tune(posterior, start, shape[0] * shape[1])
         coordinates = np.tile(start[:, None, None, None], (1, shape[0], 1, 1))
         target = Target(posterior.model.at(coordinates), shape, self.landmarks)
@@ -73,11 +78,13 @@ class Adaptation:
         """Return the target after an M-step on the draws z."""
         step = self.acceleration.maximise if self.acceleration else maximise
         target = step(self.information.posterior, target, z)
+        if self.momentum:
+            target = self.momentum.carry(target)
         self.recent.append(target.conditional.coordinates[..., 0, 0].T)
         if len(self.recent) < self.window:
             return target
         posterior = self.information.posterior
-        here = centre(posterior.model, np.array(self.recent))
+        here = centre(posterior.model, np.stack(self.recent, axis=1))
         self.recent, self.window = [], 2 * self.window
         then, errors = self.information.values, self.information.errors
         places = watched(posterior.model, here), self.information.at_mode
