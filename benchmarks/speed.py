@@ -18,6 +18,7 @@ from designs import DESIGNS
 from peers import PYMC_SCRIPT, Nutpie, odrpack_fit, papers_loop, timed
 
 import eivppl as ev
+from eivppl.inference.choice.resolve import resolve
 from eivppl.inference.estimator import posterior_mode
 from eivppl.sem.maximise import maximise
 from eivppl.sem.samplers.target import Target
@@ -78,9 +79,12 @@ def mixture(name, rows):
 
 
 def sem(name, rows):
-    """Both sides are given the resolved posterior. An ESS of 400 is an error of 5% of an sd."""
+    """Both sides are given the chosen model. An ESS of 400 is an error of 5% of an sd.
+
+    SEM starts from least squares, as it does by default.
+    """
     given = problem(name, rows)
-    posterior_mode(given)
+    resolve(given)
     run = partial(ev.SEM(tolerance=0.05).fit, given)
     run(0)
     return show(
@@ -96,7 +100,7 @@ def sem(name, rows):
 def proposals(name, rows):
     """The peer here is our own one-step sampler with the paper's proposal."""
     given = problem(name, rows)
-    posterior_mode(given)
+    resolve(given)
     ours, paper = (partial(ev.SEM(ev.OneStep(kind)).fit, given) for kind in ("linearised", "paper"))
     return show("linearised proposal", name, rows, timed(ours, 5)[0], timed(paper, 5)[0])
 

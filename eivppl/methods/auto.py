@@ -24,4 +24,6 @@ class Auto(Method):
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
         chosen = self.choose(problem)
-        return replace(chosen.run(problem, rng, progress), method=chosen.name)
+        # The default fit is repeatable: without a seed of the caller's, `rng` has the seed 0.
+        seed = 0 if chosen.random else None
+        return replace(chosen.run(problem, rng, progress), method=chosen.name, seed=seed)

@@ -80,7 +80,7 @@ class Method(ABC):
         fit = replace(
             fit,
             method=fit.method or self.name,
-            seed=seed,
+            seed=fit.seed if seed is None else seed,
             seconds=seconds,
             evaluations=fit.evaluations or evaluations,
             notes=(*misfit(fit), *problem.notes, *chosen, *fit.notes, *cautions(fit)),

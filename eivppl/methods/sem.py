@@ -48,8 +48,10 @@ class SEM(Method):
         iterations. On unless `draws` is given, so that `draws=1` is the paper's M-step.
     tolerance : float
         The Monte Carlo error to stop at, as a share of the standard error.
-    start : {"naive", "mode"}
-        The chains start at the least-squares fit, or at the mode that quadrature finds.
+    start : {"naive", "mode"}, optional
+        The chains start at the least-squares fit, or at the mode that quadrature finds. The
+        default is "naive", but "mode" for a network, kernel or spline: on few rows those have
+        many local modes, and chains that seek them on their own may never agree.
     min_iterations, max_iterations : int
     max_evaluations : int, optional
         A budget of curve evaluations for the chains, which is also what the fit reports.
@@ -60,7 +62,7 @@ class SEM(Method):
     chains: int = 4
     accelerate: bool | None = None
     tolerance: float = 0.04
-    start: str = "naive"
+    start: str | None = None
     min_iterations: int = 60
     max_iterations: int = 40_000
     max_evaluations: int | None = None
@@ -75,7 +77,7 @@ class SEM(Method):
             )
         if self.accelerate not in (None, True, False):
             raise InputError(f"accelerate must be True, False or None, not {self.accelerate!r}")
-        if self.start not in ("mode", "naive"):
+        if self.start not in (None, "mode", "naive"):
             raise InputError(f'start must be "mode" or "naive", not {self.start!r}')
         if not (isinstance(self.tolerance, int | float) and self.tolerance > 0):
             raise InputError(f"tolerance must be a positive number, not {self.tolerance!r}")
@@ -96,10 +98,11 @@ class SEM(Method):
             return mode_fit(problem, posterior_mode(problem))
         resolved = resolve(problem)
         posterior, model = resolved.posterior, resolved.model
-        start = posterior_mode(problem).coordinates if self.start == "mode" else resolved.start
+        at_mode = self.start == "mode" if self.start else not model.meaningful
+        start = posterior_mode(problem).coordinates if at_mode else resolved.start
         accelerate = self.draws is None if self.accelerate is None else self.accelerate
         # From its mode a flexible curve has nowhere to go, and longer steps only make it wander.
-        accelerate = accelerate and (self.start != "mode" or bool(model.meaningful))
+        accelerate = accelerate and (bool(model.meaningful) or not at_mode)
         adaptation = Adaptation(posterior, start, self._shape(model), accelerate, rng)
         limits = self.tolerance, self.min_iterations, self.max_iterations, self.max_evaluations
         expansion = Expansion(model, start[model.layout.theta])

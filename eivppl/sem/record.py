@@ -21,12 +21,12 @@ MOST_R_HAT = 1.05
 SLOW_ROWS, SETTLING_IN = 6, 10
 INPUT_R_HAT, INPUT_ERROR = 1.1, 0.15
 STEADY_ERRORS = 0.05
-# Standard errors get at least this share as many weighted draws as the chains have made.
-WEIGHTED_SHARE = 1 / 32
+# Standard errors get weighted draws in proportion to the draws that the chains have made.
+LEAST_SHARE, MOST_SHARE = 1 / 32, 1 / 2
 # A flexible curve's Monte Carlo error may be this many times the tolerance.
 CURVE_LENIENCY = 6
 # Its distance from the mode may be this many times that again.
-MODE_LENIENCY = 2
+MODE_LENIENCY = 4
 CURVE_NOTE = (
     "The iterates of a flexible curve wander slowly, so the run is judged by how well its chains "
     "agree on the curve, in standard errors, and not by R-hat."
@@ -173,7 +173,9 @@ class Record:
         # EM can crawl so slowly that chains which are far from the mode seem to be at rest.
         mode = information.at_mode
         gaps = [(series[name].mean() - mode[name]) / scales[name] for name in points]
-        errors["the curve, with the mode"] = float(np.sqrt(np.mean(np.square(gaps)))) / MODE_LENIENCY
+        errors["the curve, with the mode"] = (
+            float(np.sqrt(np.mean(np.square(gaps)))) / MODE_LENIENCY
+        )
         name = max(errors, key=lambda name: np.nan_to_num(errors[name], nan=np.inf))
         self.statistics["monte_carlo_error"] = errors[name]
         self.complaint = f"the chains disagree on {name}"
@@ -202,8 +204,9 @@ class Record:
         """Return the observed information at the mean of these iterates."""
         mean = centre(self.model, kept)
         posterior = expanded_at(self.posterior, mean)
-        made, least = len(self.iterates) * self.sums[2][..., 0].size, fewest_draws(self.model)
-        self.weighted_draws = max(min(self.weighted_draws, made), int(WEIGHTED_SHARE * made), least)
+        made = len(self.iterates) * self.sums[2][..., 0].size
+        count = np.clip(self.weighted_draws, LEAST_SHARE * made, MOST_SHARE * made)
+        self.weighted_draws = max(int(count), fewest_draws(self.model))
         blocks = weighted_draws(posterior.model, mean, self.weighted_draws, self.rng)
         return observed_information(posterior, mean, blocks)
 
