@@ -87,7 +87,8 @@ class Adaptation:
         here = centre(posterior.model, np.stack(self.recent, axis=1))
         self.recent, self.window = [], 2 * self.window
         then, errors = self.information.values, self.information.errors
-        places = watched(posterior.model, here), self.information.at_mode
+        now = {name: float(value) for name, value in watched(posterior.model, here).items()}
+        places = now, self.information.at_mode
         if all(abs(at[name] - then[name]) <= NEAR * errors[name] for at in places for name in at):
             return target
         self._tune(posterior, here)

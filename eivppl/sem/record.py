@@ -137,7 +137,7 @@ class Record:
             shortfall = self._judge_parameters(information, warmup)
             repeats = np.array_split(kept, 2, axis=1)
         else:
-            shortfall, repeats = self._judge_curve(series, information), [kept, kept]
+            shortfall, repeats = self._judge_curve(series, information), [kept]
         if shortfall <= 1:
             steady = all(_agree(self._at_mean(part), information) for part in repeats)
             self.complaint = None if steady else "the standard errors are not steady"
