@@ -9,6 +9,7 @@ from itertools import combinations
 
 import numpy as np
 
+from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.population.derivatives import scores_and_curvature
 from eivppl.model.rows import LEVEL_STEP, Conditional
 from eivppl.model.rule import Rule
@@ -163,6 +164,15 @@ def louis(
     information[named] -= second
     information[own, named] -= second[:, own].T
     return Derivatives(by_row.sum(axis=1), information + outer, metric), twist
+
+
+def prior_derivatives(posterior: Posterior, coordinates: Array) -> tuple[Derivatives, Array]:
+    """Return the log prior's derivatives and its twist, to which each block's are added."""
+    theta = posterior.layout.theta
+    gradient, curvature = posterior.prior_derivatives(coordinates)
+    metric = np.zeros_like(curvature)
+    metric[theta, theta] = np.diag(np.abs(curvature[theta, theta].diagonal()))
+    return Derivatives(gradient, curvature, metric), np.zeros((theta.stop,) * 3)
 
 
 def untwisted(derivatives: Derivatives, twist: Array) -> Derivatives:
