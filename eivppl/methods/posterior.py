@@ -59,12 +59,7 @@ def without_unshown_scatter(fit: Fit, without: Mode) -> Fit:
         coordinates[model.layout.index[model.scattered[output]]] += np.log(max(excess, 1e-8)) / 2
         shrinkage = max(shrinkage, min(excess, 1.0))
     # The covariance grows in proportion to the scatter's variance.
-    least = np.array(
-        [
-            model.layout.carried(without.model.layout, axis, 0 * coordinates)
-            for axis in without.root.T
-        ]
-    ).T
+    least = model.layout.carried(without.model.layout, without.root)
     both = np.hstack([np.sqrt(1 - shrinkage) * least, np.sqrt(shrinkage) * fit.root])
     root = np.linalg.qr(both.T, mode="r").T
     return replace(

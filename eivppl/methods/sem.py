@@ -107,7 +107,7 @@ class SEM(Method):
         limits = self.tolerance, self.min_iterations, self.max_iterations, self.max_evaluations
         expansion = Expansion(model, start[model.layout.theta])
         failure = not_identified(expansion.unidentified(list(stated_priors(problem))))
-        record = Record(Limits(*limits), posterior, rng, progress)
+        record = Record(Limits(*limits), resolved, rng, progress)
         if not failure:
             target, z = adaptation.first
             state = first_state(self.sampler, target, z, rng)

@@ -14,7 +14,7 @@ from eivppl.model.population.derivatives import scores_and_curvature
 from eivppl.model.rows import LEVEL_STEP, Conditional
 from eivppl.model.rule import Rule
 from eivppl.model.terms import Terms
-from eivppl.numerics.arrays import Array, finite_or
+from eivppl.numerics.arrays import Array, finite_or, total
 from eivppl.numerics.gaussian import Vector
 
 # In units of the basis, which are about a standard error.
@@ -88,6 +88,11 @@ def _summed(values: Array, mass: Array) -> Array:
     return np.asarray(values.reshape(len(values), -1) @ mass.ravel())
 
 
+def _mean_pull(terms: Terms, mass: Array) -> Array:
+    pairs = zip(terms.in_theta, terms.scores, strict=True)
+    return np.asarray(total([_summed(slopes, mass * score) for slopes, score in pairs]))
+
+
 def _bends(
     conditional: Conditional, terms: Terms, mass: Array, basis: Array, weighted: list[Array]
 ) -> tuple[Array, Array]:
@@ -128,7 +133,7 @@ def _add_levels(
         levels, conditional.level_derivatives(terms), strict=True
     ):
         curvature[i, i] = np.vdot(mass, bend)
-        tilt = _summed(below.pull(below.in_theta) - above.pull(above.in_theta), mass)
+        tilt = _mean_pull(below, mass) - _mean_pull(above, mass)
         curvature[i, theta] = curvature[theta, i] = tilt @ basis / (2 * LEVEL_STEP)
     for i, j in combinations(levels, 2):
         centre, high, low = (

@@ -11,7 +11,7 @@ from eivppl.errors import InputError
 from eivppl.inference.choice.resolve import resolve
 from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.diagnostics import watched
-from eivppl.inference.estimator import posterior_mode
+from eivppl.inference.estimator import mode_without_scatter, posterior_mode
 from eivppl.inference.marginal.likelihood import Likelihood, choose_effort
 from eivppl.model.problem import Problem
 from eivppl.model.rows import Model
@@ -92,7 +92,8 @@ class Estimate:
         if self.is_posterior:
             return Draws(*estimate)
         if self.interval_kind == Profile.kind:
-            return Profile(*estimate, posterior_mode(self.problem), resolve(self.problem).unshown)
+            mode, without = posterior_mode(self.problem), mode_without_scatter(self.problem)
+            return Profile(*estimate, mode, resolve(self.problem).unshown, without)
         return Wald(*estimate)
 
     @property

@@ -1,6 +1,6 @@
 """The three kinds of uncertainty: all that intervals and predictions need to know about a fit."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from math import inf
 from typing import ClassVar
@@ -12,8 +12,10 @@ from eivppl.errors import InputError
 from eivppl.inference.extremes import Smooth, ellipsoid_extreme, highest_between
 from eivppl.inference.few_rows import multiplier as multiplier
 from eivppl.inference.few_rows import profile_depth
+from eivppl.inference.marginal.posterior import Marginal
 from eivppl.inference.mode import Mode
-from eivppl.inference.profile import coordinate_limit, profile_limit
+from eivppl.inference.profile import TRUSTED, coordinate_limit, profile_limit
+from eivppl.model.parameters.layout import Layout
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
 
@@ -70,31 +72,67 @@ class Wald:
 
 @dataclass(frozen=True, eq=False)
 class Profile(Wald):
-    """Intervals that follow the profile of the log posterior outward from its mode."""
+    """Intervals that follow the profile of the log posterior outward from its mode.
+
+    Where the data show no scatter in the outputs that are `unshown`, there may be none, which the
+    log of a scatter never reaches. An interval then also holds that of the mode `without` it.
+    """
 
     mode: Mode
     unshown: tuple[str, ...]
+    without: Mode
     kind = "profile"
 
-    def _depth(self, level: float) -> float:
-        return profile_depth(self.model, self.mode.root, level, self.unshown)
+    def _profiles(self, level: float) -> Iterator[tuple[Mode, Marginal, float]]:
+        """Yield each mode, with its integrals and the depth at which its interval ends."""
+        others = [(self.without, ())] if self.unshown else []
+        for mode, unshown in [(self.mode, self.unshown), *others]:
+            yield mode, mode.marginal(), profile_depth(mode.model, mode.root, level, unshown)
 
     def limits(self, level: float, wanted: Collection[str]) -> Array:
-        marginal, depth = self.mode.marginal(), self._depth(level)
         ends = np.full((len(self.model.names), 2), np.nan)
-        for i in map(self.model.layout.index.__getitem__, wanted):
-            ends[i] = [coordinate_limit(self.mode, marginal, i, side * depth) for side in (-1, 1)]
+        for mode, marginal, depth in self._profiles(level):
+            for name in wanted:
+                own, index = ends[self.model.layout.index[name]], mode.model.layout.index[name]
+                shift = (
+                    mode.coordinates[index] - self.mode.coordinates[self.model.layout.index[name]]
+                )
+                least = TRUSTED * np.linalg.norm(mode.root[index])
+                for end, side in enumerate((-1, 1)):
+                    # The narrower interval can reach further only on the side where its mode lies.
+                    if mode is self.mode or side * shift > least:
+                        limit = coordinate_limit(mode, marginal, index, side * depth)
+                        own[end] = side * np.fmax(side * own[end], side * limit)
         return ends
 
     def highest(self, function: Smooth, level: float) -> float:
         # A function that can rise by a million standard errors has a pole.
         wall = 1e6 * float(np.linalg.norm(function.gradient(self.coordinates) @ self.root))
-        marginal, depth = self.mode.marginal(), self._depth(level)
-        limit, found = profile_limit(self.mode, marginal, function, depth, [wall])
-        if found:
-            return limit
-        centre = function.value(self.coordinates[:, None])[0]
-        return inf if limit - centre > wall / 2 else max(limit, super().highest(function, level))
+        centre, limits = function.value(self.coordinates[:, None])[0], []
+        for mode, marginal, depth in self._profiles(level):
+            own = _Carried(function, self.model.layout, mode.model.layout)
+            limit, found = profile_limit(mode, marginal, own, depth, [wall])
+            if not found:
+                ellipsoid = super().highest(function, level)
+                limit = inf if limit - centre > wall / 2 else max(limit, ellipsoid)
+            limits.append(limit)
+        return max(limits)
+
+
+@dataclass(frozen=True)
+class _Carried:
+    """A function of the coordinates of one layout, as one of those with fewer noise levels."""
+
+    function: Smooth
+    layout: Layout
+    fewer: Layout
+
+    def value(self, coordinates: Array) -> Array:
+        return self.function.value(self.layout.carried(self.fewer, coordinates))
+
+    def gradient(self, coordinates: Array) -> Array:
+        gradient = self.function.gradient(self.layout.carried(self.fewer, coordinates))
+        return self.fewer.carried(self.layout, gradient)
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,8 +62,8 @@ class Layout:
         return np.array([*(self.coordinate(n, values[n]) for n in self.names), *population])
 
     def carried(self, other: "Layout", coordinates: Array, base: Array | None = None) -> Array:
-        """Rearrange the coordinates of a model with other noise levels. `base` has the rest."""
-        carried = np.empty(self.size) if base is None else base.copy()
+        """Rearrange coordinates (size, ...) of a model with other noise levels, on `base` or 0."""
+        carried = np.zeros((self.size, *coordinates.shape[1:])) if base is None else base.copy()
         for name in self.index.keys() & other.index.keys():
             carried[self.index[name]] = coordinates[other.index[name]]
         carried[self.population] = coordinates[other.population]
