@@ -44,7 +44,8 @@ def growth(current: Selection) -> Iterator[Proposal]:
     for j, channel in enumerate(model.outputs.channels):
         unknown = channel.scatter or (channel.level and not channel.pooled_level)
         able = unknown and not (channel.growth or channel.logarithmic or model.outputs.with_inputs)
-        usable = expansion.usable[j]
+        # Under flat priors either part of the noise could shrink for ever.
+        able, usable = able and not current.problem.constraints.flat, expansion.usable[j]
         if not (able and _open(current.problem, "growth", channel) and usable.any()):
             continue
         y, residuals = channel.observed[usable], expansion.residuals[j, usable]

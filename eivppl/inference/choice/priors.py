@@ -35,13 +35,17 @@ def choose_priors(problem: Problem, expansion: Expansion) -> dict[str, Prior]:
     for name in problem.curve.outputs:
         stated[level_name("growth_power", name, count)] = GROWTH_POWER
         stated[level_name("wild_odds", name, count)] = WILD_ODDS
-    if problem.constraints.flat:
-        return stated
-    priors = _theta_priors(expansion) if set(model.layout.parameters) - set(stated) else {}
+    wide: dict[str, Prior] = {}
     for channel in model.outputs.channels:
-        wide = HalfNormal(2 * max(channel.spread, channel.pooled_level or 0.0))
-        growth = level_name("growth", channel.name, count)
-        priors |= {name: wide for name in (channel.level, channel.scatter, growth) if name}
+        names = channel.level, channel.scatter, level_name("growth", channel.name, count)
+        prior = HalfNormal(2 * max(channel.spread, channel.pooled_level or 0.0))
+        wide |= {name: prior for name in names if name}
+    if problem.constraints.flat:
+        # A scatter that was not asked for may well be zero, where a flat prior on its log diverges.
+        unasked = [name for output, name in model.scattered.items() if not problem.scatter[output]]
+        return {name: wide[name] for name in unasked} | stated
+    priors = _theta_priors(expansion) if set(model.layout.parameters) - set(stated) else {}
+    priors |= wide
     for channel in expansion.model.channels:
         priors |= _coefficient_priors(channel.formula) if channel.formula else {}
     if model.policy.interpolates:
