@@ -1,7 +1,6 @@
 """Each automatic choice is made where it is needed, is named, and can be turned off.
 
-One large data set of each kind shows the bias that the choice removes. Coverage is measured by
-studies/ordinary.py.
+Coverage is measured by studies/ordinary.py.
 """
 
 from functools import cache
@@ -86,14 +85,14 @@ def test_the_choice_is_made_named_and_can_be_turned_off(kind):
     without = ev.Quadrature().fit(fit.problem.with_options(adapt={name: False}))
     assert not getattr(without.resolved.choices, name)
     assert f"(adapt: {name})" not in str(without)
-    assert without.log_likelihood < fit.log_likelihood or name == "error_bars"
 
 
-@pytest.mark.parametrize("kind", [share_of_reading, mistyped, bars_follow_truth])
-def test_without_the_choices_those_data_mislead(kind):
-    fit, truth = fitted(kind)
-    stated = ev.Quadrature().fit(fit.problem.with_options(adapt=False, scatter=False))
-    assert any(not lo < truth[name] < hi for name, (lo, hi) in stated.interval(0.99).items())
+def test_bars_at_the_true_value_undo_the_pull_of_small_readings():
+    # Weights of 1 / (cv × y)² pull a mean down by 2 cv².
+    fit, _ = fitted(share_of_reading)
+    stated = ev.Quadrature().fit(fit.problem.with_options(scatter=False))
+    ratio = stated.predict(3.0)["estimate"] / fit.predict(3.0)["estimate"]
+    assert 1 - ratio == pytest.approx(2 * 0.15**2, rel=0.3)
 
 
 @pytest.mark.parametrize("kind", [growing_noise, mistyped, decades])

@@ -60,7 +60,7 @@ def growth(current: Selection) -> Iterator[Proposal]:
         score = signal @ (residuals**2 / variances - 1)
         if span and score > HINT_OF_GROWTH * np.sqrt(2 * signal @ signal):
             grown = {**choices.growth, channel.name: (least, span)}
-            yield Proposal(replace(choices, growth=grown), 3)
+            yield Proposal(replace(choices, growth=grown), 4)
 
 
 def wild_rows(current: Selection) -> Iterator[Proposal]:

@@ -22,12 +22,14 @@ from eivppl.numerics.arrays import Array
 
 # In standard errors: the move of an interval that halves the evidence which is asked for.
 NOTABLE_MOVE = 0.1
+# However large the move, evidence counts for no more than this many times itself.
+MOST_WEIGHT = 5.0
 
 
 def worth_keeping(smaller: Candidate, larger: Candidate, cost: float) -> bool:
     """Apply AIC, and ask for less evidence the more the extension would change the answer.
 
-    What is left out then either has nothing for it in the data, or hardly moves any interval.
+    What is left out then either has little for it in the data, or hardly moves any interval.
     """
     gain = larger.point.log_likelihood - smaller.point.log_likelihood
     if not gain > 0:
@@ -35,7 +37,7 @@ def worth_keeping(smaller: Candidate, larger: Candidate, cost: float) -> bool:
     at = [smaller.model.layout.index[name] for name in smaller.model.meaningful]
     shift = np.abs(larger.point.coordinates[at] - smaller.point.coordinates[at])
     move = (shift + 2 * np.abs(larger.stderr[at] - smaller.stderr[at])) / smaller.stderr[at]
-    return bool(gain * (1 + (move.max(initial=0.0) / NOTABLE_MOVE) ** 2) > cost)
+    return bool(gain * min(1 + (move.max(initial=0.0) / NOTABLE_MOVE) ** 2, MOST_WEIGHT) > cost)
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,7 @@ class Selection:
         """Return the first of these models that is to be preferred to this one, or else this."""
         for proposal in proposals:
             reached = self.fit.point.log_likelihood
-            other = self.varied(proposal, reached + min(proposal.cost, 0))
+            other = self.varied(proposal, reached + min(proposal.cost / MOST_WEIGHT, proposal.cost))
             if proposal.cost > 0:
                 if worth_keeping(self.fit, other.fit, proposal.cost):
                     return other
