@@ -115,16 +115,17 @@ def prior_sensitivity(fit: Fit) -> dict[str, dict[str, Any]]:
     resolved = _resolved(fit)
     if not fit.is_posterior or fit.draws is None:
         raise InputError("prior sensitivity needs posterior draws; fit by Quadrature(draws=4000)")
-    if not resolved.posterior.priors:
+    if not resolved.priors:
         raise InputError("the priors are flat, so there is nothing to scale")
     flat = fit.draws.reshape(-1, fit.model.size)
     draws = flat[:: max(len(flat) // SENSITIVITY_DRAWS, 1)]
     thinned = replace(fit, draws=draws[None])
     series = thinned.chains or {}
-    names = [name for name in series if not is_of_population(name)]
+    unshown = set(fit.model.names) - set(fit.names)
+    names = [name for name in series if not is_of_population(name) and name not in unshown]
     # Priors are stated for the noise levels, not their logarithms, so take out the Jacobian.
     layout = fit.model.layout
-    stated = [layout.index[name] for name in layout.levels if name in resolved.priors]
+    stated = [layout.index[name] for name in resolved.priors if layout.logarithmic(name)]
     jacobian = draws[:, stated].sum(axis=1)
     # ArviZ has many names of its own, so it is given none of the user's.
     groups = {

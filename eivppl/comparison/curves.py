@@ -37,7 +37,8 @@ class Score:
     fit : Fit
         At the mode.
     size : int
-        The curve's parameters and estimated noise levels. The population is alike in all curves.
+        The curve's parameters and estimated noise levels, with any scatter whether or not the data
+        show it. The population is alike in all curves.
     log_likelihood : float
         Σ log p(y | x) at the mode.
     elpd : float
@@ -133,7 +134,7 @@ def compare_curves(
         Two or more, with the same inputs and outputs. The keys of a dict are their labels.
     data, **options
         As for `Problem`. `priors`, `bounds`, `fixed` and `start` reach the curves that have the
-        parameters they name. A learned mixture gets one size for all: the best curve's.
+        parameters they name. A learned population gets one form for all: the best curve's.
     draws : int, optional
         Posterior draws for leave-one-out; with 0, AIC ranks. By default 2,000, up to 3,000 rows.
     seed, watch
@@ -152,17 +153,9 @@ def compare_curves(
     sampler = Quadrature(draws=DRAWS if draws is None else draws)
     failures: dict[str, str] = {}
     fits = _fit_all(problems, seed, watch, failures)
-    sizes = {label: len(fit.population.weights) for label, fit in fits.items() if fit.population}
-    if len(set(sizes.values())) > 1:
-        best = min(fits, key=lambda label: _score(fits[label])[0].aic)
-        stated = options.get("population")
-        shared = replace(stated if isinstance(stated, Mixture) else Mixture(), parts=sizes[best])
-        problems = {
-            label: fit.problem.with_options(population=shared)
-            if sizes[label] != sizes[best]
-            else fit.problem
-            for label, fit in fits.items()
-        }
+    if len({_form(fit) for fit in fits.values()}) > 1:
+        best = min(fits.values(), key=lambda fit: _score(fit)[0].aic)
+        problems = {label: _with_population_of(best, fit) for label, fit in fits.items()}
         fits = _fit_all(problems, seed, watch, failures)
     scored = {label: _score(fit) for label, fit in fits.items()}
     loos = _leave_one_out(fits, sampler, seed, watch, notes) if sampler.draws else {}
@@ -172,6 +165,26 @@ def compare_curves(
         scores, table = _rank_by_loo({label: pair[0] for label, pair in scored.items()}, loos)
     criterion = "AIC" if table is None else "LOO"
     return Selection(scores, failures, criterion, table, tuple(notes), seed)
+
+
+def _form(fit: Fit) -> tuple[Any, ...]:
+    """Return what was chosen about a fit's population."""
+    choices = fit.choices
+    return choices.components, frozenset(choices.scale.items()), frozenset(choices.covariates)
+
+
+def _with_population_of(best: Fit, fit: Fit) -> Problem:
+    """Return a fit's problem with its own choices about the noise, and the best's population."""
+    problem, theirs = fit.problem, best.choices
+    if _form(fit) == _form(best):
+        return problem
+    stated = problem.population if isinstance(problem.population, Mixture) else Mixture()
+    own = {name: fit.estimates[name] for name in fit.model.meaningful}
+    return problem.with_options(
+        population=replace(stated, parts=theirs.components),
+        adapt=replace(fit.choices, scale=theirs.scale, covariates=theirs.covariates),
+        start=problem.constraints.start | own,
+    )
 
 
 def _problems(curves: Any, data: Any, options: dict[str, Any]) -> dict[str, Problem]:
@@ -224,7 +237,7 @@ def _fit_all(
 
 def _score(fit: Fit) -> tuple[Score, Array]:
     by_row = pointwise_log_likelihood(fit)
-    total, size = float(by_row.sum()), len(fit.estimates)
+    total, size = float(by_row.sum()), len(fit.model.names)
     aic, bic = 2 * (size - total), size * log(len(by_row)) - 2 * total
     return Score(fit, size, total, aic, bic, -aic / 2), by_row
 

@@ -94,7 +94,7 @@ class Sources:
 
     def unit(self, name: str) -> Unit:
         """Return a variable's unit: that of the fit, or else of its first column."""
-        if self._fitted is not None:
+        if self._fitted is not None and name in self._fitted:
             return self._fitted.unit(name)
         first = next(iter(self.replicates.get(name, [name])))
         if first not in self.units:

@@ -29,7 +29,7 @@ from eivppl.model.quantities import plain_constraints, plain_errors
 from eivppl.model.rows import scatter_name
 from eivppl.model.simulate import measure
 from eivppl.model.statement import Statement
-from eivppl.numerics.arrays import Array, Indices
+from eivppl.numerics.arrays import Array, Indices, Values
 
 
 class Shared(NamedTuple):
@@ -311,14 +311,15 @@ class Problem:
     @cached_property
     def error_bars(self) -> dict[str, tuple[Array, Array]]:
         """The distances below and above each value at one stated sd, in the data's units."""
-        bars = {}
-        for name, channel in self.channels.items():
-            if not channel.estimated and not channel.family.discrete:
-                upper = channel.sd if channel.upper_sd is None else channel.upper_sd
-                below = self.columns[name] - channel.from_working(channel.observed - channel.sd)
-                above = channel.from_working(channel.observed + upper) - self.columns[name]
-                bars[name] = below, above
-        return bars
+        stated = [c for c in self.channels.values() if not (c.estimated or c.family.discrete)]
+        return {channel.name: self.bars_of(channel.name, channel.sd) for channel in stated}
+
+    def bars_of(self, name: str, sd: Values) -> tuple[Array, Array]:
+        """Return the same for one variable, at an sd in its working units."""
+        channel, values = self.channels[name], self.columns[name]
+        upper = sd if channel.upper_sd is None else channel.upper_sd
+        below, above = (channel.from_working(channel.observed + step) for step in (-sd, upper))
+        return values - below, above - values
 
     @cached_property
     def sds(self) -> dict[str, Array]:

@@ -22,6 +22,7 @@ from eivppl.report.figures import (
     legend_below,
     new_axes,
 )
+from eivppl.report.input_axis import evenly, scale_input_axis
 from eivppl.report.page import Image
 from eivppl.results.fit import Fit
 
@@ -48,6 +49,16 @@ def panels(problem: Problem) -> list[tuple[str, str]]:
     return [(x, y) for x in curve.inputs for y in curve.outputs][:MOST_PANELS]
 
 
+def error_bars(problem: Problem, fit: Fit | None) -> dict[str, tuple[Array, Array]]:
+    """Return the stated bars, and those of each `Sd` at the fit's estimates of its coefficients."""
+    levels = {} if fit is None else fit.estimates
+    return problem.error_bars | {
+        name: problem.bars_of(name, problem.channels[name].noise_sd(levels))
+        for name, formula in problem.statement.formulas.items()
+        if levels.keys() >= set(formula.coefficients)
+    }
+
+
 def curve_images(
     problem: Problem, fits: Mapping[str, Fit], main: str | None, colours: Mapping[str, str]
 ) -> list[Image]:
@@ -56,23 +67,25 @@ def curve_images(
     With several inputs each panel holds the others at their medians, and the points are moved
     there along the main curve.
     """
-    pairs = panels(problem)
+    pairs, shown = panels(problem), None if main is None else fits[main]
     images: list[Image] = []
     for x, y in pairs:
         axes = new_axes(TALL if len(pairs) == 1 else HALF, xlabel=x, ylabel=y)
+        scale_input_axis(axes, problem, x, shown)
         values, j = problem.columns[y], problem.curve.outputs.index(y)
         rows = np.arange(problem.rows) if not problem.response.has_spread else shown_rows(problem)
+        if shown is not None:
+            rows = np.union1d(rows, np.flatnonzero(shown.restored["wild"][:, j])[:MOST_BARS])
         values = values[rows]
         if main is not None and len(problem.curve.inputs) > 1:
             values = _moved_to_medians(fits[main], x, j, rows)
-        outliers = np.zeros(problem.rows, bool) if main is None else fits[main].restored["outlier"]
         if not problem.response.has_spread:
             variances = None if main is None else _binary_variances(fits[main], y)
             _binned(axes, problem.columns[x], values, "share of ones", variances)
         else:
-            _points(axes, problem, (x, y), rows, values, np.asarray(outliers)[rows])
+            _points(axes, problem, shown, (x, y), rows, values)
         low, high = axes.get_ylim()
-        grid = np.linspace(problem.columns[x].min(), problem.columns[x].max(), GRID)
+        grid = evenly(axes, problem.columns[x], GRID)
         bands = {
             name: curve_band(fit, _slice(problem, x, grid))[:, j] for name, fit in fits.items()
         }
@@ -85,6 +98,7 @@ def curve_images(
         images.append(embed(axes, f"{y} against {x}, with the fitted curves"))
         if len(pairs) == 1 and len(fits) > 1 and main is not None:
             apart = new_axes(TALL, xlabel=x, ylabel=f"difference in {y}")
+            scale_input_axis(apart, problem, x, shown)
             _curves(apart, grid, {n: b - bands[main][0] for n, b in bands.items()}, main, colours)
             images.append(embed(apart, f"Each curve's difference from that of {main}"))
     return images
@@ -130,7 +144,7 @@ def _curves(
 
 
 def _points(
-    axes: Axes, problem: Problem, names: tuple[str, str], rows: Indices, y: Array, outliers: Array
+    axes: Axes, problem: Problem, fit: Fit | None, names: tuple[str, str], rows: Indices, y: Array
 ) -> None:
     x, few = problem.columns[names[0]][rows], len(rows) <= MOST_BARS
     sides = {
@@ -138,11 +152,10 @@ def _points(
         for axis, name in zip("xy", names, strict=True)
     }
     barred = slice(None) if few else slice(None, None, len(rows) // 50)
+    known = error_bars(problem, fit)
     for axis, name in zip("xy", names, strict=True):
-        if name in problem.error_bars:
-            bars = np.abs(
-                [np.broadcast_to(b, problem.rows)[rows] for b in problem.error_bars[name]]
-            )
+        if name in known:
+            bars = np.abs([np.broadcast_to(b, problem.rows)[rows] for b in known[name]])
             lengths = np.where(sides[axis] == 0, bars, 0.0)[:, barred]
             xerr, yerr = (lengths, None) if axis == "x" else (None, lengths)
             axes.errorbar(x[barred], y[barred], yerr, xerr, fmt="none", ecolor="#bcc5cf", lw=0.8)
@@ -153,12 +166,17 @@ def _points(
         if (chosen := sides[axis] == side).any():
             label = f"{'upper' if side < 0 else 'lower'} limit on {names[axis == 'y']}"
             axes.plot(x[chosen], y[chosen], marker, color=INK, mfc="white", ms=5.5, label=label)
-    _ring(axes, x[outliers], y[outliers])
+    if fit is not None:
+        _flag(axes, fit, names[1], rows, x, y)
 
 
-def _ring(axes: Axes, x: Array, y: Array) -> None:
-    if len(x):
-        axes.plot(x, y, "o", color=ALERT, mfc="none", ms=9, label="outlier")
+def _flag(axes: Axes, fit: Fit, output: str, rows: Indices, x: Array, y: Array) -> None:
+    """Cross the points of these rows that are wild, and ring the other outliers."""
+    wild = fit.restored["wild"].sel(output=output).values[rows]
+    if (ringed := fit.restored["outlier"].values[rows] & ~wild).any():
+        axes.plot(x[ringed], y[ringed], "o", color=ALERT, mfc="none", ms=9, label="outlier")
+    if wild.any():
+        axes.plot(x[wild], y[wild], "x", color=ALERT, ms=8, mew=1.5, label="wild row")
 
 
 def _binary_variances(fit: Fit, y: str) -> Array | None:
@@ -194,12 +212,15 @@ def residual_images(fit: Fit) -> list[Image]:
         residual = _residuals(fit, y)
         label = f"restored {x}" if x in problem.noisy_inputs else x
         axes = new_axes(size, xlabel=label, ylabel=f"residual in {y}")
+        scale_input_axis(axes, problem, x, fit)
         axes.axhline(0, color=GREY, linewidth=1)
         if problem.response.has_spread:
             axes.axhspan(-2, 2, color=GREY, alpha=0.12, linewidth=0)
             alpha = 1.0 if len(rows) <= MOST_BARS else 0.35
             axes.plot(true[rows], residual[rows], "o", ms=3.2, mew=0, alpha=alpha)
-            _ring(axes, true[outliers], residual[outliers])
+            _flag(axes, fit, y, outliers, true[outliers], residual[outliers])
+        # A wild row would make a pattern of its own in the means.
+        residual = np.where(restored["wild"].sel(output=y), np.nan, residual)
         if np.isfinite(residual).sum() >= (1 if not problem.response.has_spread else 40):
             _binned(axes, true, residual, "mean", _binary_variances(fit, y))
         images.append(embed(axes, f"Residuals in {y} against {x}"))
@@ -244,12 +265,19 @@ def population_images(
         measured = problem.columns[x]
         if covering := {name: p for name, p in populations.items() if x in p.inputs}:
             axes = new_axes(xlabel=x, ylabel="density")
-            bins = int(np.clip(1.5 * np.sqrt(problem.rows), 5, 60))
-            heights = axes.hist(measured, bins, density=True, color="#d5dce3", label="measured")[0]
-            grid = np.linspace(*axes.get_xlim(), 2 * GRID)
+            scale_input_axis(axes, problem, x, fit)
+            edges = evenly(axes, measured, int(np.clip(1.5 * np.sqrt(problem.rows), 5, 60)) + 1)
+            # Densities are per unit of the axis, so that areas are shares of the rows.
+            scale = axes.xaxis.get_transform()
+            width = np.ptp(scale.transform(edges)) / (len(edges) - 1)
+            shares = np.full(problem.rows, 1 / (problem.rows * (width or 1.0)))
+            heights = np.histogram(measured, edges, weights=shares)[0]
+            axes.stairs(heights, edges, fill=True, color="#d5dce3", label="measured")
+            grid = evenly(axes, np.array(axes.get_xlim()), 2 * GRID)
+            stretch = np.gradient(grid) / np.gradient(scale.transform(grid))
             for (name, found), dashes in zip(covering.items(), cycle(_DASHES), strict=False):
                 style = "-" if name == main else dashes
-                density = found.density(grid, x)
+                density = found.density(grid, x) * stretch
                 axes.plot(
                     grid, density, color=colours[name], linestyle=style, label=in_legend(name)
                 )
@@ -260,6 +288,7 @@ def population_images(
         shift = restored["true_input"].values[rows] - measured[rows]
         sd = restored["true_input_sd"].values[rows] if len(rows) <= MOST_BARS else None
         axes = new_axes(xlabel=f"measured {x}", ylabel=f"restored − measured {x}")
+        scale_input_axis(axes, problem, x, fit)
         axes.axhline(0, color=GREY, linewidth=1)
         axes.errorbar(
             measured[rows], shift, sd, fmt="o", color=PALETTE[0], ms=3, ecolor="#c3d9ea", lw=0.8

@@ -11,6 +11,7 @@ from eivppl.errors import InputError
 from eivppl.methods.auto import Auto
 from eivppl.model.problem import Problem
 from eivppl.report.page import MISSING, Cell, Table, Tone, number, number_beside, plus_minus
+from eivppl.results.chosen import chosen
 from eivppl.results.fit import Fit
 from eivppl.wording import counted, join_words, sentence
 
@@ -41,7 +42,9 @@ def misfit(comparison: Comparison) -> list[str]:
         "its standard errors are too small, or the curve is wrong."
     )
     if _default_accepts(comparison.problem, scatter=True):
-        text += " The default method with scatter=True estimates the excess and allows for it."
+        refused = False in comparison.problem.scatter.values()
+        default = "The default method without scatter=False" if refused else "The default method"
+        text += f" {default} estimates the excess and allows for it."
     return [
         f"{text} If the stated sds are only relative weights, the standard errors grow by a factor "
         f"of {number(reduced**0.5)}, as in stderr_scaled_by_chi_square."
@@ -149,16 +152,13 @@ def _troubles(comparison: Comparison) -> list[str]:
 
 
 def remarks(fit: Fit) -> list[str]:
-    """Say what the reader should know of the data: how they were read, scatter and outliers."""
-    found = list(fit.problem.notes)
-    if any(fit.problem.scatter[output] is None for output in fit.scattered):
-        found.append(
-            "The data scatter more than their stated errors allow, so intrinsic scatter was "
-            "estimated too."
-        )
-    if len(flagged := fit.problem.row_numbers[fit.restored["outlier"].values]):
+    """Say what the reader should know of the data: how they were read, choices and outliers."""
+    found = [*fit.problem.notes, *(chosen(fit, fit.choices) if fit.resolved else ())]
+    # The choices have named the wild rows already.
+    outliers = fit.restored["outlier"] & ~fit.restored["wild"].any("output")
+    if len(flagged := fit.problem.row_numbers[outliers.values]):
         rows = fit.problem.sources.table.row_labels(flagged)
-        treatment = _outlier_treatment(fit.problem)
+        treatment = "" if fit.choices.wild_rows else _outlier_treatment(fit.problem)
         found.append(f"Flagged as {counted(len(flagged), 'outlier')}: {rows}.{treatment}")
     return found
 

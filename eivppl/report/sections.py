@@ -8,6 +8,7 @@ import numpy as np
 
 from eivppl.model.problem import Problem
 from eivppl.report import data_plots
+from eivppl.report.model_words import model_rows
 from eivppl.report.page import Block, Bullets, Code, Gallery, Paragraph, Section, Table, versions
 from eivppl.results.fit import Fit
 from eivppl.wording import counted, join_words
@@ -39,9 +40,17 @@ def curve_gallery(
         caption.append("Squares are the share of ones among neighbouring rows, ± a standard error.")
     elif problem.rows > data_plots.MOST_POINTS:
         caption.append(f"{data_plots.MOST_POINTS:,} of the rows, chosen at random, are shown.")
-    if problem.response.has_spread and any(map(np.any, problem.sds.values())):
+    fit = None if main is None else fits[main]
+    bars = data_plots.error_bars(problem, fit)
+    if problem.response.has_spread and any(map(np.any, bars.values())):
         some = "Bars" if problem.rows <= data_plots.MOST_BARS else "Bars, on a few rows,"
-        caption.append(f"{some} are one stated standard deviation.")
+        if estimated := [name for name in bars if name not in problem.error_bars]:
+            which = join_words(estimated)
+            caption.append(f"{some} are one standard deviation, as estimated for {which}.")
+        else:
+            caption.append(f"{some} are one stated standard deviation.")
+    if fit is not None and fit.restored["wild"].any():
+        caption.append("Crosses are wild rows, which have little or no weight.")
     if problem.limits:
         caption.append("Triangles are limits, and point to where the value lies.")
     if main is not None:
@@ -93,9 +102,10 @@ def population_section(fits: Mapping[str, Fit], main: str, colours: Mapping[str,
 
 
 def model_section(problem: Problem, fits: Mapping[str, Fit], main: str | None) -> Section:
-    """List the options, the priors and every note of the fits."""
+    """List the options, the model that was fitted, its priors and every note of the fits."""
     rows = [[name, python_value(value)] for name, value in stated_options(problem).items()]
     resolved = None if main is None else fits[main].resolved
+    rows += [] if main is None else model_rows(fits[main])
     priors = {} if resolved is None else resolved.priors
     hidden = set(problem.curve.parameters) - set(problem.model.meaningful)
     rows += [[f"prior on {name}", _prior(p)] for name, p in priors.items() if name not in hidden]
@@ -128,7 +138,7 @@ def stated_options(problem: Problem) -> dict[str, Any]:
     return {
         name: value
         for name, value in problem.options.items()
-        if value is not None and not (isinstance(value, str) and value == defaults[name])
+        if value is not None and not (isinstance(value, str | bool) and value == defaults[name])
     }
 
 

@@ -19,6 +19,7 @@ from eivppl.report.page import (
     number_beside,
     plus_minus,
 )
+from eivppl.results.fit import Fit
 from eivppl.wording import counted, join_words, sentence
 
 # Smaller differences in elpd, or ones within two standard errors, do not separate curves.
@@ -61,6 +62,12 @@ def selection_findings(selection: Selection) -> list[str]:
     return found
 
 
+def _beyond_noise(fit: Fit) -> str:
+    """Name what a curve needs, beyond a constant or stated noise, to account for the rows."""
+    found = ["grows"] if fit.choices.growth else ["added"] * bool(fit.scattered)
+    return ", ".join(found + ["wild rows"] * bool(fit.choices.wild_rows))
+
+
 def selection_table(selection: Selection) -> Table:
     """Tabulate every curve's scores, or the reason why it has none."""
     header = ("Curve", "Size", "Scatter", "log p(y|x)", "AIC", "BIC", "elpd", "Behind", "Weight")
@@ -73,7 +80,7 @@ def selection_table(selection: Selection) -> Table:
             [
                 label,
                 str(score.size),
-                "added" if score.fit.scattered else MISSING,
+                _beyond_noise(score.fit) or MISSING,
                 *(number_beside(total, 1.0) for total in totals),
                 Cell("best", "good") if label == selection.best else behind,
                 f"{score.weight:.2f}",
@@ -86,9 +93,10 @@ def selection_table(selection: Selection) -> Table:
     elpd = "by leave-one-out" if selection.criterion == "LOO" else "here −AIC/2"
     weights = "by stacking" if selection.criterion == "LOO" else "Akaike's"
     caption = (
-        "All curves share their rows and the family of the population. Size counts parameters and "
-        f"estimated noise levels. elpd is the expected log density of a new y given its x, {elpd}; "
-        f"higher is better, as is lower AIC or BIC. Weights are {weights}."
+        "All curves share their rows and the form of the population. Size counts parameters and "
+        "estimated noise levels, with any scatter that is allowed for but not seen. elpd is the "
+        f"expected log density of a new y given its x, {elpd}; higher is better, as is lower AIC "
+        f"or BIC. Weights are {weights}."
     )
     return Table(header, rows, caption)
 

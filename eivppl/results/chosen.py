@@ -47,12 +47,15 @@ def chosen(fit: Estimate, choices: Choices) -> list[str]:
     return notes
 
 
+def unfloored(text: str, name: str) -> str:
+    """Write the formula of some bars, less the outer maximum that only keeps it from vanishing."""
+    return name.join(re.split(r"\bv\b", text[4:].rpartition(",")[0]))
+
+
 def _error_bars(choices: Choices) -> list[str]:
-    # The outer maximum only keeps an sd from vanishing.
     return [
-        f"The error bars of {name} follow its reading, as "
-        f"{name.join(re.split(r'\bv\b', text[4:].rpartition(',')[0]))}, so they were taken at "
-        "the true value"
+        f"The error bars of {name} follow its reading, as {unfloored(text, name)}, so they were "
+        "taken at the true value"
         for name, text in choices.error_bars.items()
     ]
 
@@ -87,17 +90,21 @@ def _wild(fit: Estimate) -> list[str]:
     return notes
 
 
+def scale_text(name: str, centre: float, knee: float) -> str:
+    return f"asinh(({name} - {centre:.4g})/{knee:.3g})" if knee else f"log({name})"
+
+
 def _scales(choices: Choices) -> list[str]:
     return [
-        f"{name} spans decades, so its population lies on the scale of "
-        + (f"asinh(({name} - {centre:.4g})/{knee:.3g})" if knee else f"log({name})")
-        for name, (centre, knee) in choices.scale.items()
+        f"{name} spans decades, so its population lies on the scale of {scale_text(name, *scale)}"
+        for name, scale in choices.scale.items()
     ]
 
 
-def _covariates(choices: Choices) -> list[str]:
-    def written(term: Term) -> str:
-        return " × ".join(f"{n} to the power {k}" if k > 1 else n for n, k in Counter(term).items())
+def term_text(term: Term) -> str:
+    return " × ".join(f"{n} to the power {k}" if k > 1 else n for n, k in Counter(term).items())
 
-    terms = [written(term) for term in choices.covariates]
+
+def _covariates(choices: Choices) -> list[str]:
+    terms = [term_text(term) for term in choices.covariates]
     return [f"The true inputs' population depends on {join_words(terms)}"] if terms else []

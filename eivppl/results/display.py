@@ -105,8 +105,7 @@ def as_dict(fit: Estimate) -> dict[str, Any]:
         "priors": {n: repr(prior) for n, prior in fit.resolved.priors.items()}
         if fit.resolved
         else {},
-        "population": population
-        and {part: getattr(population, part).tolist() for part in ("weights", "means", "sds")},
+        "population": population and population.to_dict(),
         "notes": fit.notes,
         "seed": fit.seed,
         "seconds": fit.seconds,

@@ -13,6 +13,7 @@ from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.diagnostics import watched
 from eivppl.inference.estimator import posterior_mode
 from eivppl.inference.marginal.likelihood import Likelihood, choose_effort
+from eivppl.model.choices import Choices
 from eivppl.model.problem import Problem
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
@@ -107,6 +108,11 @@ class Estimate:
     def parameters(self) -> tuple[str, ...]:
         """The curve's free parameters. `estimates` also holds the estimated noise levels."""
         return self.model.layout.parameters
+
+    @property
+    def choices(self) -> Choices:
+        """What was chosen from the data. A method without a posterior chooses nothing."""
+        return self.resolved.choices if self.resolved else Choices()
 
     @cached_property
     def scattered(self) -> dict[str, str]:

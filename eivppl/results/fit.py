@@ -54,9 +54,9 @@ class Fit(Estimate):
 
         Parameters
         ----------
-        sx : number, array, column, Relative, Asymmetric or dict of these, optional
-            The sd of each new reading. By default the fit's: its constant, its estimate for a
-            single measurement, or the column of the same name in `x`.
+        sx : number, array, column, Sd, Relative, Asymmetric or dict of these, optional
+            The sd of each new reading. By default the fit's: its constant, its formula, its
+            estimate for a single measurement, or the column of the same name in `x`.
         """
         from eivppl.results.predictions.reading import predict_from_reading
 
@@ -75,9 +75,9 @@ class Fit(Estimate):
         """Return what a new measurement of y will be, given noisy readings of the inputs.
 
         The population pulls each reading toward where true inputs are common, and the interval
-        holds the scatter and the output noise. For a binary response the result is a probability,
-        with an interval for that probability. `sx`, `sy` and `rho` describe the new measurements
-        and default to the fit's, as in `predict_from_reading`.
+        holds the scatter and the output noise, but not the chance of a wild row. For a binary
+        response the result is a probability, with an interval for that probability. `sx`, `sy` and
+        `rho` describe the new measurements and default to the fit's, as in `predict_from_reading`.
         """
         from eivppl.results.predictions.new_y import predict_new_y
 

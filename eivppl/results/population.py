@@ -1,12 +1,17 @@
 """A fitted population of true inputs."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from eivppl.model.population.scale import Scale
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import LOG_ROOT_2PI, Array
+
+# A density that is curved in covariates is averaged over this many rows.
+MOST_ROWS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +34,7 @@ class FittedPopulation:
     means: Array
     sds: Array
     scales: tuple[Scale | None, ...]
+    _fitted: tuple[Model, Array] = field(repr=False)
 
     @classmethod
     def of(cls, model: Model, coordinates: Array) -> "FittedPopulation":
@@ -38,7 +44,25 @@ class FittedPopulation:
             tuple(channel.logarithmic for channel in channels),
             *model.population.marginals(coordinates[model.layout.population]),
             model.population.scales,
+            (model, coordinates[model.layout.population]),
         )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the population as plain data."""
+        plain = {part: getattr(self, part).tolist() for part in ("weights", "means", "sds")}
+        named = {"inputs": list(self.inputs), "logarithmic": list(self.logarithmic)}
+        return plain | named | {"scales": [scale and asdict(scale) for scale in self.scales]}
+
+    @cached_property
+    def _parts(self) -> tuple[Array, ...]:
+        """The Gaussians of the density. Powers of covariates skew it, so each row has its own."""
+        model, parameters = self._fitted
+        if not model.population.terms:
+            return self.weights, self.means, self.sds
+        rows = model.representative_rows(MOST_ROWS)
+        each = [model.population.take(row).marginals(parameters) for row in rows[:, None]]
+        weights, means, sds = map(np.concatenate, zip(*each, strict=True))
+        return weights / len(rows), means, sds
 
     def density(self, x: Array, input: int | str = 0) -> Array:
         """Return one input's density at `x`, in the data's units."""
@@ -52,6 +76,6 @@ class FittedPopulation:
             inside = (x > scale.centre) | (scale.knee > 0)
             x = np.where(inside, x, scale.centre + 1)
             x, gain = scale.forward(x), gain * inside / np.hypot(scale.knee, x - scale.centre)
-        standard = (x[..., None] - self.means[:, i]) / self.sds[:, i]
-        heights = self.weights / self.sds[:, i]
+        weights, means, sds = self._parts
+        standard, heights = (x[..., None] - means[:, i]) / sds[:, i], weights / sds[:, i]
         return np.asarray(gain * (np.exp(-0.5 * standard**2 - LOG_ROOT_2PI) @ heights))

@@ -14,11 +14,12 @@ OUTLIER_DEVIATION = 3.0
 
 
 def _at_nodes(conditional: Conditional, z: Array) -> Array:
-    """Stack z, the noisy inputs in the data's units, and the outputs' deviations."""
+    """Stack z, the noisy inputs in the data's units, their deviations and the outputs'."""
     model, deviations = conditional.model, conditional.terms(z).deviations
     x = model.curve.inputs(z)
     shifts = [x[i] - model.curve.inputs(0 * z)[i] for i in model.curve.noisy]
-    return np.array(np.broadcast_arrays(*z, *shifts, *deviations))
+    own = [law.deviation(z[i]) for i, law in enumerate(conditional.input_laws)]
+    return np.array(np.broadcast_arrays(*z, *shifts, *own, *deviations))
 
 
 def _summaries(fit: Estimate) -> tuple[Array, Array]:
@@ -38,8 +39,9 @@ def _summaries(fit: Estimate) -> tuple[Array, Array]:
     mean, sd = np.hstack(means), np.hstack(sds)
     if fit.offsets is not None:
         # A sampler's own means and sds also hold the uncertainty in θ.
-        gain = sd[count : 2 * count] / sd[:count]
-        mean[count : 2 * count] += gain * (fit.offsets[0] - mean[:count])
+        gain, moved = sd[count : 2 * count] / sd[:count], fit.offsets[0] - mean[:count]
+        mean[count : 2 * count] += gain * moved
+        mean[2 * count : 3 * count] -= sd[2 * count : 3 * count] / sd[:count] * moved
         mean[:count], sd[count : 2 * count] = fit.offsets[0], gain * fit.offsets[1]
     return mean, sd
 
@@ -61,14 +63,14 @@ def _restore(fit: Estimate) -> xr.Dataset:
     model, count = fit.model, len(fit.model.inputs)
     mean, sd = _summaries(fit)
     conditional = model.at(fit.coordinates)
-    z, shifts, deviations = mean[:count], mean[count : 2 * count], mean[2 * count :]
+    z, shifts, own, deviations = np.split(mean, [count, 2 * count, 3 * count])
     measured = model.curve.inputs(0 * z)
     true, true_sd = np.array(measured), np.zeros((len(measured), model.rows))
     input_deviations = np.zeros_like(true)
     for i, index in enumerate(model.curve.noisy):
         true[index], true_sd[index] = true[index] + shifts[i], sd[count + i]
         exact = model.curve.scales[i] == 0
-        input_deviations[index] = np.where(exact, 0.0, conditional.input_laws[i].deviation(z[i]))
+        input_deviations[index] = np.where(exact, 0.0, own[i])
     f = model.curve.value(z, conditional.theta)
     channels, levels = model.outputs.channels, conditional.levels
     fitted = [channel.response(f[j]) for j, channel in enumerate(channels)]
@@ -79,7 +81,7 @@ def _restore(fit: Estimate) -> xr.Dataset:
     if not fit.problem.response.heavy_tailed:
         threshold = max(threshold, -ndtri(0.005 / residuals.size))
     flagged = (np.abs(residuals) > threshold).any(axis=0) & fit.problem.response.has_spread
-    flagged |= wild_rows(fit).any(axis=0)
+    wild = wild_rows(fit)
     by_input, by_output = ("row", "input"), ("row", "output")
     return xr.Dataset(
         {
@@ -89,7 +91,8 @@ def _restore(fit: Estimate) -> xr.Dataset:
             "fitted": (by_output, np.transpose(fitted)),
             "output_deviation": (by_output, deviations.T),
             "residual": (by_output, residuals.T),
-            "outlier": ("row", flagged),
+            "outlier": ("row", flagged | wild.any(axis=0)),
+            "wild": (by_output, wild.T),
         },
         coords={
             "row": model.labels,

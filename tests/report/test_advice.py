@@ -19,7 +19,7 @@ def test_a_misfit_leads_the_findings_with_advice_that_works():
     fit = ev.fit(LINE, {"x": X, "y": Y}, sx=0, sy=0.1, method="odr")
     first, *rest = fit_page(fit).sections[0].blocks[0].items
     assert "reduced chi-square is 120 on 10 degrees" in first
-    assert "default method with scatter=True" in first
+    assert "The default method estimates the excess" in first
     assert 'the default method with response="student-t"' in " ".join(rest)
     assert ev.fit(LINE, {"x": X, "y": Y}, sx=0, sy=0.1, scatter=True).estimates["scatter"] > 0.9
 

@@ -21,8 +21,12 @@ def read_formula(
     noisy: Collection[str],
     sources: Sources,
     units: Units,
+    estimated: Collection[str] = (),
 ) -> SdFormula:
-    """Bind a reading's formula. `noisy` are the inputs that have true values of their own."""
+    """Bind a reading's formula. `noisy` are the inputs that have true values of their own.
+
+    Names that a fit has `estimated` are coefficients, even if new points have such a column.
+    """
     assert reading.formula is not None
     text, own = reading.formula, reading.name
     equations = parse(text)
@@ -50,7 +54,7 @@ def read_formula(
                 column = np.where(channel.present, column, np.median(column[channel.present]))
             # The sd about a set point depends on that, and not on the true value.
             latent.append(variable if is_true and not reading.berkson else None)
-        elif name in sources:
+        elif name in sources and name not in estimated:
             blank = np.isin(np.arange(sources.rows), units.first) & np.isnan(sources.numbers(name))
             sources.refuse(blank, f"{name}, in the Sd of {own}, is missing")
             column = sources.numbers(name)[units.first]

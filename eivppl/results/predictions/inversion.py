@@ -9,13 +9,13 @@ import numpy as np
 from scipy import special
 from scipy.optimize.elementwise import find_root
 
-from eivppl.model.laws import Law
 from eivppl.model.noise.channel import Channel
-from eivppl.numerics.arrays import Array, Indices
+from eivppl.numerics.arrays import Array, Indices, Mask, Values
 from eivppl.numerics.gaussian import Lower, cholesky, dot, solve_lower, solve_upper
 from eivppl.numerics.rows import take_rows
 from eivppl.results.predictions.band import VALUES_PER_BLOCK, Band
 from eivppl.results.predictions.curve import FittedCurve
+from eivppl.results.predictions.noise_levels import NoiseLevels
 from eivppl.results.uncertainty import multiplier
 
 # An interval's end is sought at this many distances, each half as far again as the last.
@@ -37,6 +37,7 @@ class Inversion:
     """
 
     fitted: FittedCurve
+    noise: NoiseLevels
     known: Sequence[Array | None]
     channels: Sequence[Channel]
     level: float
@@ -46,13 +47,9 @@ class Inversion:
         return [self.fitted.curve.outputs.index(channel.name) for channel in self.channels]
 
     @cached_property
-    def _laws(self) -> list[Law]:
-        return [channel.complete_law(self.fitted.levels) for channel in self.channels]
-
-    @cached_property
     def _targets(self) -> Array:
         """What was measured. A probability has no noise, and is met on the curve's own scale."""
-        observed, law = np.array([c.observed for c in self.channels]), self._laws[0]
+        observed, law = np.array([c.observed for c in self.channels]), self.channels[0].family
         return observed if law.has_spread else law.link(observed)
 
     @cached_property
@@ -70,7 +67,7 @@ class Inversion:
 
     def _working(self, f: Array) -> tuple[Array, Array]:
         """Return the measured outputs' curves on the scale of `_targets`, and its slope."""
-        f, law = f[self._outputs], self._laws[0]
+        f, law = f[self._outputs], self.channels[0].family
         f, gain = (law.mean(f), law.mean_slope(f)) if law.has_spread else (f, np.ones(f.shape))
         for j in np.flatnonzero([channel.logarithmic for channel in self.channels]):
             f[j], gain[j] = np.log(f[j]), 1 / f[j]
@@ -87,20 +84,35 @@ class Inversion:
     def _seen(self, values: Array, rows: Indices) -> Array:
         return np.where(np.isnan(self._targets[:, rows]), 0.0, values)
 
-    def _root(self, f: Array, shared: Array, rows: Indices, sided: bool = True) -> Lower:
+    def _true(self, x: Array, f: Array, rows: Indices) -> dict[str, Array]:
+        """Return the true values that an sd may depend on, if the input sought is x."""
+        inputs = zip(self.fitted.curve.inputs, self._inputs(x, rows), strict=True)
+        return dict(inputs) | {c.name: c.from_working(f[j]) for j, c in enumerate(self.channels)}
+
+    def _reach(self, x: Array, f: Array, shared: Array, rows: Indices) -> Values:
+        """Return how many standard errors an interval reaches, by the least known of the noises."""
+        true, root = self._true(x, f, rows), self._root(x, f, shared, rows, sided=False)
+        reaches = [
+            self.noise.reach(self.level, channel.take(rows), true, dot(root[j], root[j]))
+            for j, channel in enumerate(self.channels)
+        ]
+        return np.max(np.broadcast_arrays(*reaches), axis=0)
+
+    def _root(self, x: Array, f: Array, shared: Array, rows: Indices, sided: bool = True) -> Lower:
         """Factor the covariance of the targets about f, to which the fit adds its `shared` root.
 
         The noise counts as normal, with its law's own quantile on the side where the target lies.
         An output that a point lacks is cut loose from the others.
         """
         targets, score, matrix = self._targets[:, rows], multiplier(self.level, inf), []
-        seen = np.isfinite(targets)
+        seen, true = np.isfinite(targets), self._true(x, f, rows)
         for j, between in enumerate(take_rows(self._between, rows)):
-            law = self._laws[j].take(rows)
+            law = self.channels[j].take(rows).complete_law(self.fitted.levels, true=true)
             above, below = law.matched_sd(f[j], score), law.matched_sd(f[j], -score)
             sd = np.where(f[j] < targets[j], above, below) if sided else (above + below) / 2
             fitted = np.einsum("k...,ok...->o...", shared[j], shared[: j + 1])
-            row = enumerate((*between, sd**2 + 1e-200))
+            # Where an `Sd` is not positive there is no noise.
+            row = enumerate((*between, np.fmax(sd**2, 0.0) + 1e-200))
             matrix.append([np.where(seen[j] & seen[k], v + fitted[k], j == k) for k, v in row])
         return cholesky(matrix)
 
@@ -110,7 +122,7 @@ class Inversion:
         gaps = self._targets[:, rows] - f
         if len(gaps) == 1:
             return np.asarray(gaps[0])
-        root = self._root(f, np.empty((len(f), 0)), rows)
+        root = self._root(x, f, np.empty((len(f), 0)), rows)
         slopes = solve_lower(root, self._slopes(x, rows))
         return np.asarray(dot(solve_lower(root, self._seen(gaps, rows)), slopes))
 
@@ -119,10 +131,10 @@ class Inversion:
         f, gain = self._working(f)
         return f, shared[self._outputs] * gain[:, None]
 
-    def _misfit(self, f: Array, shared: Array, rows: Indices) -> Array:
+    def _misfit(self, x: Array, f: Array, shared: Array, rows: Indices) -> Array:
         """Return the chi-square of the targets about f."""
         gaps = self._seen(self._targets[:, rows] - f, rows)
-        standard = solve_lower(self._root(f, shared, rows), gaps)
+        standard = solve_lower(self._root(x, f, shared, rows), gaps)
         return np.asarray(dot(standard, standard))
 
     def brackets(self, spaced: Callable[[int], Array]) -> tuple[Indices, Array, Array]:
@@ -148,7 +160,7 @@ class Inversion:
         """Return the solution in each bracket. It is NaN where there was a pole or a jump."""
         x = _crossing(self._pull, left, right, rows, 1e-9)
         f, shared = self._spread(x, rows)
-        least, root = self._misfit(f, shared, rows), self._root(f, shared, rows, sided=False)
+        least, root = self._misfit(x, f, shared, rows), self._root(x, f, shared, rows, sided=False)
         slopes = solve_lower(root, self._slopes(x, rows))
         stderr = dot(slopes, slopes) ** -0.5
         gains = np.array(solve_upper(root, slopes)) * stderr**2
@@ -159,32 +171,40 @@ class Inversion:
         else:
             spare = np.isfinite(self._targets[:, rows]).sum(axis=0) - 1
             sound = least < special.chdtri(np.maximum(spare, 0.01), DISAGREEMENT)
-        reach = self.fitted.uncertainty.reach(self.level)
-        step, limit = np.fmin(reach * stderr, 20 * (right - left)), np.sqrt(least + reach**2)
+        reach = self._reach(x, f, shared, rows)
+        step = np.fmin(reach * stderr, 20 * (right - left))
+        step, limit = np.maximum(step, 1e-3 * (right - left)), np.sqrt(least + reach**2)
         lower, upper = (self._end(x, side * step, limit, rows, sound) for side in (-1, 1))
         x, stderr, lower, upper = np.where(sound, [x, stderr, lower, upper], np.nan)[:, None]
         return Band(x, stderr, lower, upper, -np.einsum("op,okp->kp", gains, shared)[None])
 
-    def _end(self, x: Array, step: Array, limit: Array, rows: Indices, wanted: Array) -> Array:
-        """Walk out from x until the misfit passes its limit or the curve ends, then close in."""
+    def _end(self, x: Array, step: Array, limit: Array, rows: Indices, wanted: Mask) -> Array:
+        """Return where the misfit first passes its limit, or the curve ends."""
 
         def excess(at: Array, which: Indices) -> Array:
-            misfit = np.sqrt(self._misfit(*self._spread(at, rows[which]), rows[which]))
+            misfit = np.sqrt(self._misfit(at, *self._spread(at, rows[which]), rows[which]))
             return np.where(np.isfinite(misfit), misfit - limit[which], limit[which])
 
-        inside, outside = x.copy(), np.copysign(np.inf, step)
-        walking = np.flatnonzero(wanted)
-        for distance in 1.1 * 1.5 ** np.arange(OUTWARD_STEPS):
-            if not len(walking):
-                break
-            at = x[walking] + distance * step[walking]
-            passed = excess(at, walking) > 0
-            outside[walking[passed]], inside[walking[~passed]] = at[passed], at[~passed]
-            walking = walking[~passed]
-        closed = np.flatnonzero(np.isfinite(outside))
-        if len(closed):
-            outside[closed] = _crossing(excess, inside[closed], outside[closed], closed, 1e-6)
-        return np.asarray(outside)
+        return first_crossing(excess, x, step, wanted)
+
+
+def first_crossing(
+    excess: Callable[[Array, Indices], Array], x: Array, step: Array, wanted: Mask
+) -> Array:
+    """Walk out from each x until `excess` turns positive, then close in. It may never do so."""
+    inside, outside = x.copy(), np.copysign(np.inf, step)
+    walking = np.flatnonzero(wanted)
+    for distance in 1.1 * 1.5 ** np.arange(OUTWARD_STEPS):
+        if not len(walking):
+            break
+        at = x[walking] + distance * step[walking]
+        passed = excess(at, walking) > 0
+        outside[walking[passed]], inside[walking[~passed]] = at[passed], at[~passed]
+        walking = walking[~passed]
+    closed = np.flatnonzero(np.isfinite(outside))
+    if len(closed):
+        outside[closed] = _crossing(excess, inside[closed], outside[closed], closed, 1e-6)
+    return np.asarray(outside)
 
 
 def _crossing(

@@ -6,20 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from eivppl.errors import InputError
 from eivppl.model import assemble
-from eivppl.model.latent import Tally
-from eivppl.model.noise.channel import Channel
-from eivppl.model.noise.readings import Units
+from eivppl.model.choices import bar_name
+from eivppl.model.noise.readings import Reading, Units
 from eivppl.model.parameters.layout import Layout
 from eivppl.model.population.mixture import Population
 from eivppl.model.population.moments import normal_population, true_covariance
 from eivppl.model.rows import Model
-from eivppl.numerics.arrays import Values
+from eivppl.model.statement import Statement, log_bars
+from eivppl.numerics.arrays import Array
 from eivppl.results.estimate import Estimate
-from eivppl.results.predictions.points import Points, constant
-
-# Stands for an sd of zero, which a chain of correlated errors would divide by.
-NO_NOISE = 1e-150
+from eivppl.results.predictions.new_noise import constant, new_statement, read_readings
+from eivppl.results.predictions.points import Points
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,39 +34,46 @@ class NewRows(Model):
 
 def new_rows(points: Points, sx: Any, sy: Any, rho: Any) -> Model:
     fit, curve = points.fit, points.fit.problem.curve
-    readings = {reading.name: reading for reading in points.readings(curve.inputs, sx, "sx")}
-    read = {name: points.channel(reading) for name, reading in readings.items()}
-    before = fit.problem.noisy_inputs
-    noisy = [*before, *(n for n, c in read.items() if n not in before and np.any(c.sd))]
-    pairs = [_standardised(fit, read[name]) for name in noisy]
-    inputs, scales = tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
-    channels = map(points.channel, points.readings(curve.outputs, sy, "sy"))
-    outputs = [replace(channel, sd=np.maximum(channel.sd, NO_NOISE)) for channel in channels]
-    latent = replace(
-        fit.model.curve,
-        curve=curve.lenient(),
-        centres=tuple(c.observed if n in noisy else points.columns[n] for n, c in read.items()),
-        noisy=tuple(map(curve.inputs.index, noisy)),
-        scales=scales,
-        log_inputs=tuple(channel.logarithmic for channel in inputs),
-        tally=Tally(),
-    )
-    population = _population(fit)
+    readings = read_readings(points, curve.inputs, sx, "sx")
+    readings += read_readings(points, curve.outputs, sy, "sy")
+    statement, choices = new_statement(points, readings)
+    model = replace(statement, curve=curve.lenient()).model(choices)
+    if rho is not None and (choices.growth or choices.scale or choices.error_bars):
+        raise InputError("rho for new points needs a fit with rho, or with adapt=False")
+    rho, units = _fitted_rho(points) if rho is None else rho, Units.of_rows(model.labels)
+    noise = assemble.output_noise(points.sources, units, rho, model.inputs, model.outputs.channels)
+    population, read = _population(fit), {reading.name: reading for reading in readings}
     if population.inputs:
-        names = [*(noisy[i] for i in population.inputs), *fit.problem.covariates]
-        # A set point says nothing about the population, which therefore does not pull it.
-        pulled = [scales[i] * (not readings[noisy[i]].berkson) for i in population.inputs]
-        population = population.of_rows([read[name].observed for name in names], pulled)
-    rows, rho = np.arange(points.rows), _fitted_rho(points) if rho is None else rho
-    noise = assemble.output_noise(points.sources, Units.of_rows(rows), rho, inputs, outputs)
-    return NewRows(latent, inputs, noise, population, rows, fit.model.layout)
+        centres, steps = [], []
+        for i, scale in zip(population.inputs, population.scales, strict=True):
+            channel = model.inputs[i]
+            warp = scale and scale.warp(channel.origin, channel.unit)
+            centres.append(warp.origin if warp else channel.origin)
+            # A set point says nothing about the population, which therefore does not pull it.
+            steps.append((warp.step if warp else channel.unit) * (not read[channel.name].berkson))
+        population = population.of_rows([*centres, *_factors(fit, statement, read)], steps)
+    return NewRows(model.curve, model.inputs, noise, population, model.labels, fit.model.layout)
 
 
-def _standardised(fit: Estimate, channel: Channel) -> tuple[Channel, Values]:
-    if channel.level is None:
-        return assemble.standardised_input(channel, None)
-    level = fit.estimates[channel.level]
-    return replace(channel, observed=0.0, sd=1 / level), level
+def _factors(fit: Estimate, statement: Statement, read: Mapping[str, Reading]) -> list[Array]:
+    """Return what the population depends on. Bars beyond the fit's count as the nearest of them."""
+    fitted = fit.problem.statement
+    factors = {name: statement.measured[name].observed for name in fitted.covariates}
+    owners = {bar_name(name): name for name in read}
+    for factor in dict.fromkeys(sum(fit.choices.covariates, ())):
+        if factor in factors:
+            continue
+        channel, reading = statement.measured[owners[factor]], read[owners[factor]]
+        is_input = reading.name in fitted.curve.inputs
+        if reading.formula or (reading.exact and not is_input):
+            raise InputError(
+                f"the population of true inputs depends on {factor}, so give that for the new "
+                f"points as positive numbers in {'sx' if is_input else 'sy'}, or fit with "
+                'adapt={"covariates": False}'
+            )
+        bars = log_bars(replace(channel, sd=channel.sd + np.zeros(len(statement.labels))))
+        factors[factor] = bars.clip(fitted.factors[factor].min(), fitted.factors[factor].max())
+    return list(factors.values())
 
 
 def _population(fit: Estimate) -> Population:

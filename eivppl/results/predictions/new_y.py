@@ -1,7 +1,7 @@
 """A new y from a noisy reading: the model's own simulator, run on evenly spread numbers."""
 
 from dataclasses import dataclass, replace
-from math import inf
+from math import inf, log
 from typing import Any
 
 import numpy as np
@@ -9,28 +9,62 @@ import xarray as xr
 
 from eivppl.model.laws import Law
 from eivppl.model.rows import Conditional, Model
-from eivppl.numerics.arrays import Array
+from eivppl.numerics.arrays import Array, Mask, Values
 from eivppl.numerics.conditions import engine_conditions
 from eivppl.numerics.even import EvenGenerator
-from eivppl.numerics.gaussian import dot
+from eivppl.numerics.gaussian import GaussianSum, dot
 from eivppl.results.estimate import Estimate
 from eivppl.results.predictions.band import Band, correlations, in_blocks, quantiles
 from eivppl.results.predictions.curve import FittedCurve
 from eivppl.results.predictions.new_rows import new_rows
+from eivppl.results.predictions.noise_levels import NoiseLevels
 from eivppl.results.predictions.points import read_points
-from eivppl.results.uncertainty import Draws, Wald, check_level, multiplier
+from eivppl.results.uncertainty import Draws, check_level, multiplier
 
 # Simulations for each point: as many as the budget allows, within these powers of two.
 FEWEST, MOST, BUDGET = 1024, 4096, 16_000_000
 STEP = 0.05
+# Where an input's noise varies, this share of its draws come from the envelope, to reach the tails.
+DEFENSIVE = 0.25
+
+
+def _near(conditional: Conditional) -> GaussianSum:
+    """Return Gaussians near the law of z given the readings.
+
+    Noise that varies with the true value counts as it is at the reading, since its envelope can be
+    as wide as the population.
+    """
+    model = conditional.model
+    precisions = [
+        channel.noise_sd(conditional.levels) ** -2.0 if channel.varies else law.least_precision
+        for channel, law in zip(model.inputs, conditional.input_laws, strict=True)
+    ]
+    return model.population.times_gaussian(conditional.population, precisions, 0.0)
+
+
+def _draw(conditional: Conditional, rng: EvenGenerator) -> tuple[Array, Values]:
+    """Return z given the readings, (noisy inputs, simulations, rows), and its log weights."""
+    model, envelope = conditional.model, conditional.envelope
+    if not any(channel.varies for channel in model.inputs):
+        z = envelope.draw((rng.count, model.rows), rng)
+        return z, conditional.envelope_excess(z)
+    proposal = GaussianSum(
+        tuple(
+            replace(part, log_mass=part.log_mass - whole.log_mass + log(share))
+            for whole, share in ((_near(conditional), 1 - DEFENSIVE), (envelope, DEFENSIVE))
+            for part in whole.parts
+        )
+    )
+    z = proposal.draw((rng.count, model.rows), rng)
+    return z, conditional.input_density(z) - proposal.log_density(z)
 
 
 def _mean_offsets(conditional: Conditional) -> Array:
     """Return the mean of z given the readings, (noisy inputs, ..., rows)."""
-    envelope, model = conditional.envelope, conditional.model
+    near, model = _near(conditional), conditional.model
     z = np.zeros((len(model.inputs), *conditional.coordinates.shape[1:-1], model.rows))
     for i in range(len(z)):
-        z[i] = dot(envelope.shares, [part.mean[i] for part in envelope.parts])
+        z[i] = dot(near.shares, [part.mean[i] for part in near.parts])
     return z
 
 
@@ -84,6 +118,19 @@ class _Simulations:
     weights: Array | None
     shared: Array
 
+    def only(self, kept: Mask) -> "_Simulations":
+        """Give the other simulations no weight."""
+        if kept.all():
+            return self
+        weights = np.where(kept, 1.0 if self.weights is None else self.weights, 0.0)
+        return replace(self, weights=weights / weights.sum(axis=0))
+
+    def true_values(self) -> dict[str, Array]:
+        """Return the noisy inputs and the outputs at the middle of each point's simulations."""
+        model, z, f = self.conditional.model, self.mean(self.z), self.mean(self.f)
+        inputs = {c.name: c.true_value(c.offset(z[i])) for i, c in enumerate(model.inputs)}
+        return inputs | {c.name: c.true_value(f[j]) for j, c in enumerate(model.outputs.channels)}
+
     def mean(self, values: Array) -> Array:
         if self.weights is None:
             return np.asarray(values.mean(axis=-2))
@@ -106,11 +153,11 @@ def _simulate(
     drawn = isinstance(uncertainty, Draws)
     coordinates = uncertainty.spaced(rng.count)[..., None] if drawn else uncertainty.coordinates
     conditional = model.at(coordinates)
-    z = np.empty((0, *shape))
+    z, excess = np.empty((0, *shape)), np.zeros(shape)
     if model.inputs and absorbed:
         z = _mean_offsets(conditional)[:, None] + np.zeros(shape)
     elif model.inputs:
-        z = conditional.envelope.draw(shape, rng)
+        z, excess = _draw(conditional, rng)
     f = model.curve.value(z, conditional.theta)
     f = np.broadcast_to(f if f.ndim == 3 else f[:, None], (len(f), *shape))
     if drawn:
@@ -126,7 +173,8 @@ def _simulate(
     defined = np.isfinite(f).all(axis=0)
     if model.normal_inputs and defined.all():
         return _Simulations(conditional, z, f, None, shared)
-    weights = np.where(defined, np.exp(conditional.envelope_excess(z)), 0.0)
+    excess = np.where(defined, excess, -inf)
+    weights = np.exp(excess - excess.max(axis=0))
     return _Simulations(conditional, z, np.where(defined, f, 0.0), weights / weights.sum(0), shared)
 
 
@@ -136,17 +184,22 @@ def _probability(law: Law, runs: _Simulations, level: float) -> Band:
     return Band.of_root(location, runs.shared * gain[:, None], multiplier(level, inf)).of_mean(law)
 
 
-def _measurement(uncertainty: Wald, runs: _Simulations, level: float, rng: EvenGenerator) -> Band:
+def _measurement(noise: NoiseLevels, runs: _Simulations, level: float, rng: EvenGenerator) -> Band:
     channels = runs.conditional.model.outputs.channels
-    y, law = np.array(runs.conditional.outputs.simulate(runs.f, runs.z, rng)), channels[0].family
+    y = np.array(runs.conditional.outputs_at(runs.z).simulate(runs.f, runs.z, rng))
+    # Nor does a true value lie where its `Sd` is not positive.
+    runs, law = runs.only(np.isfinite(y).all(axis=0)), channels[0].family
+    y[~np.isfinite(y)] = 0.0
     lower, middle, upper = runs.quantiles(y, [(1 - level) / 2, 0.5, (1 + level) / 2])
     centre, gains = runs.mean(y), np.ones(middle.shape)
     if law.discrete:
         centre = gains = runs.mean(law.mean(runs.f))
         lower, upper = np.floor(lower), np.ceil(upper)
-    elif not isinstance(uncertainty, Draws):
-        # The noise levels are held at their estimates, and Student's t makes up for that.
-        wider = uncertainty.reach(level) / multiplier(level, inf)
+    elif not isinstance(noise.uncertainty, Draws):
+        # The noise levels are held still, and Student's t makes up for that.
+        true, variances = runs.true_values(), runs.mean((y - centre[:, None]) ** 2)
+        reach = [noise.reach(level, c, true, variances[j]) for j, c in enumerate(channels)]
+        wider = np.array(np.broadcast_arrays(*reach, middle[0])[:-1]) / multiplier(level, inf)
         lower, upper = (middle + wider * (end - middle) for end in (lower, upper))
     for j in np.flatnonzero([channel.logarithmic for channel in channels]):
         for values in centre, lower, upper, y:
@@ -165,7 +218,8 @@ def predict_new_y(
     fit: Estimate, x: Any, sx: Any, sy: Any, rho: Any, level: float, covariance: bool
 ) -> xr.Dataset:
     level, points = check_level(level), read_points(fit, x, fit.problem.curve.inputs)
-    fitted = FittedCurve.of(fit, points.rows).lenient()
+    noise = NoiseLevels.of(fit)
+    fitted = replace(FittedCurve.of(fit, points.rows).lenient(), uncertainty=noise.uncertainty)
     model = new_rows(points, sx, sy, rho)
     # Each tail needs a few simulations of its own.
     wanted = max(min(BUDGET // points.rows, MOST), FEWEST, min(int(24 / (1 - level)), 1 << 18))
@@ -176,7 +230,7 @@ def predict_new_y(
         runs = _simulate(fitted, model.take(rows), rng, absorbed)
         if not fit.problem.response.has_spread:
             return _probability(fit.problem.response, runs, level)
-        return _measurement(fit.uncertainty, runs, level, rng)
+        return _measurement(noise, runs, level, rng)
 
     band, notes = in_blocks(compute, points.rows, count, covariance), []
     if absorbed and fit.problem.noisy_inputs:

@@ -3,6 +3,7 @@
 For a straight line the interval is Fieller's.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,17 +12,22 @@ import xarray as xr
 
 from eivppl.data import as_numbers, read_table
 from eivppl.errors import InputError
+from eivppl.model.population.scale import Scale
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
 from eivppl.results.estimate import Estimate
 from eivppl.results.predictions.band import COLUMNS, Band, check_covariance, in_blocks
 from eivppl.results.predictions.curve import FittedCurve
 from eivppl.results.predictions.inversion import Inversion
+from eivppl.results.predictions.new_noise import new_channels, read_readings
+from eivppl.results.predictions.noise_levels import NoiseLevels
 from eivppl.results.predictions.points import Points, is_table, read_points
 from eivppl.results.uncertainty import check_level
 
 # How far beyond the data the search goes on each side, as a share of their range.
 MARGIN = 0.5
+# On a logarithmic scale it is even down to this share of the least reading.
+FINEST = 1e-3
 # Each solution takes a few dozen evaluations of the curve, which the draws are thinned for.
 EVALUATIONS, FEWEST_DRAWS = 25, 200
 
@@ -46,6 +52,14 @@ def _search_range(fit: Estimate, name: str, within: Any) -> tuple[float, float]:
     if ends.shape != (2,) or not (np.isfinite(ends).all() and ends[0] < ends[1]):
         raise InputError(f"within must be two finite numbers, (lowest, highest), not {within!r}")
     return float(ends[0]), float(ends[1])
+
+
+def _over_decades(fit: Estimate, name: str, ends: tuple[float, float], count: int) -> Array:
+    """Return a grid with as many points in each decade, down to well below the nearest reading."""
+    centre, knee = fit.choices.scale[name]
+    gaps = np.abs(fit.problem.columns[name] - centre)
+    scale = Scale(centre, knee or FINEST * float(gaps[gaps > 0].min()))
+    return scale.inverse(np.linspace(*scale.forward(np.array(ends)), count))
 
 
 def _measured(fit: Estimate, y: Any, unknown: str) -> tuple[Points, list[str]]:
@@ -93,14 +107,18 @@ def predict_true_input(
     level, unknown = check_level(level), _unknown(fit, name)
     ends, (points, outputs) = _search_range(fit, unknown, within), _measured(fit, y, unknown)
     check_covariance(covariance, points.rows)
-    curve = fit.problem.curve
+    curve, noise = fit.problem.curve, NoiseLevels.of(fit)
     fitted = FittedCurve.of(fit, points.rows * EVALUATIONS, FEWEST_DRAWS).lenient()
     known = [None if name == unknown else points.columns[name] for name in curve.inputs]
-    channels = [points.channel(reading) for reading in points.readings(outputs, sy, "sy")]
-    inversion = Inversion(fitted, known, channels, level)
+    channels = new_channels(points, read_readings(points, outputs, sy, "sy"))
+    fitted = replace(fitted, uncertainty=noise.uncertainty)
+    inversion = Inversion(fitted, noise, known, channels, level)
+    # The search is even on the scale of the input's errors, or else on that of its population.
     logarithmic = fit.problem.channels[unknown].logarithmic and ends[0] > 0
-    spacing = np.geomspace if logarithmic else np.linspace
-    owner, left, right = inversion.brackets(partial(spacing, *ends))
+    spacing = partial(np.geomspace if logarithmic else np.linspace, *ends)
+    if unknown in fit.choices.scale and not fit.problem.channels[unknown].logarithmic:
+        spacing = partial(_over_decades, fit, unknown, ends)
+    owner, left, right = inversion.brackets(spacing)
 
     def compute(rows: slice) -> Band:
         return inversion.solve(owner[rows], left[rows], right[rows])

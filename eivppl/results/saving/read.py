@@ -129,7 +129,10 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any], curve: Curve) -> Fit:
     }
     details = {name: saved[name] for name in FIT_FIELDS}
     fit = Fit(problem, model, resolved=problem.known("resolved"), **details)
-    fit.known.update(intervals=intervals, restored=tree["restored"].to_dataset().drop_encoding())
+    restored = tree["restored"].to_dataset().drop_encoding()
+    if tree.attrs["format_version"] == 1:
+        restored["wild"] = xr.zeros_like(restored["residual"], dtype=bool)
+    fit.known.update(intervals=intervals, restored=restored)
     if record["chains"] is not None:
         fit.known["chains"] = record["chains"]
     return fit
