@@ -201,13 +201,16 @@ KINDS = {
 }
 
 
-def draw(kind, curves, rng):
-    """Return a random design's formula, truth, data, options, strength and description."""
+def draw(kind, curves, rng, design=None):
+    """Return a random design's formula, truth, data, options, strength and description.
+
+    A `design` that is passed in is left holding the true values.
+    """
     inputs, noise = KINDS[kind] or (None, None)
     # Only a positive signal can have noise in proportion to it.
     while inputs is None or (inputs is heavy_tailed_inputs and noise in NOISES[1:5]):
         inputs, noise = INPUTS[rng.integers(len(INPUTS))], NOISES[rng.integers(len(NOISES))]
-    design, (strength, other) = Design(rng, curves), rng.random(2)
+    design, (strength, other) = design or Design(rng, curves), rng.random(2)
     inputs(design, strength if KINDS[kind] else other)
     f = design.curve()
     if noise in NOISES[1:5]:

@@ -13,9 +13,11 @@ from eivppl.arguments import check_count
 from eivppl.errors import InputError
 from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.diagnostics import is_of_population
+from eivppl.model.parameters.priors import LogNormal
 from eivppl.model.simulate import simulate
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.quiet import ignoring_warnings
+from eivppl.results.chosen import wild_rows
 from eivppl.results.datatree import safe_names
 from eivppl.results.fit import Fit
 from eivppl.results.pointwise import pointwise_log_likelihood
@@ -76,7 +78,8 @@ def posterior_predictive(fit: Fit, draws: int = 400, seed: int | None = 0) -> Pr
     fit : Fit
         By quadrature, sem or nuts. Without posterior draws, every data set comes from the mode.
     draws : int
-        How many data sets. Beyond 2,000 rows, each is of the same random 2,000.
+        How many data sets. Beyond 2,000 rows, each is of the same random 2,000. Wild rows are left
+        out, and none is simulated.
     seed : int, optional
     """
     _resolved(fit)
@@ -121,11 +124,17 @@ def prior_sensitivity(fit: Fit) -> dict[str, dict[str, Any]]:
     draws = flat[:: max(len(flat) // SENSITIVITY_DRAWS, 1)]
     thinned = replace(fit, draws=draws[None])
     series = thinned.chains or {}
-    unshown = set(fit.model.names) - set(fit.names)
-    names = [name for name in series if not is_of_population(name) and name not in unshown]
-    # Priors are stated for the noise levels, not their logarithms, so take out the Jacobian.
-    layout = fit.model.layout
-    stated = [layout.index[name] for name in resolved.priors if layout.logarithmic(name)]
+    # The priors on these are meant to tell, or else are all that is known of them.
+    outputs, layout = fit.model.outputs.channels, fit.model.layout
+    idle = set(fit.model.names) - set(fit.names) | {c.wild.odds for c in outputs if c.wild}
+    idle |= {channel.growth.coefficients[-1] for channel in outputs if channel.growth}
+    names = [name for name in series if not is_of_population(name) and name not in idle]
+    # Only a log-normal prior is stated for a level's logarithm. For others, take out the Jacobian.
+    stated = [
+        layout.index[name]
+        for name, prior in resolved.priors.items()
+        if layout.logarithmic(name) and not isinstance(prior, LogNormal)
+    ]
     jacobian = draws[:, stated].sum(axis=1)
     # ArviZ has many names of its own, so it is given none of the user's.
     groups = {
@@ -182,7 +191,11 @@ def _check(fit: Fit, points: Array, group: str, rng: np.random.Generator) -> Pre
     variables = tuple(n for n in (*problem.curve.outputs, *measured) if n not in problem.limits)
     if not variables:
         raise InputError("every measured variable has limits, so none can be simulated")
-    rows = np.sort(rng.permutation(problem.rows)[:MOST_ROWS])
+    # Wild values, real or simulated, would drown every summary.
+    tame = np.flatnonzero(~wild_rows(fit).any(axis=0))
+    rows = np.sort(rng.permutation(tame)[:MOST_ROWS])
+    odds = [channel.wild.odds for channel in fit.model.outputs.channels if channel.wild]
+    points[:, [fit.model.layout.index[name] for name in odds]] = -np.inf
     model = fit.model.take(rows)
     sets = [simulate(model, point, rng) for point in points]
     # The real data go first, so that one pass summarises them and the simulations alike.

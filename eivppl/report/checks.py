@@ -60,6 +60,8 @@ def _posterior_check(fit: Fit, found: list[str]) -> list[Block]:
     caption = f"The data (black) among {SHOWN_DATA_SETS} data sets simulated from the {source}."
     if fit.problem.rows > checks.MOST_ROWS:
         caption += f" The check uses {checks.MOST_ROWS:,} rows chosen at random."
+    if fit.choices.wild_rows:
+        caption += " Wild rows are left out, and none is simulated."
     if fit.problem.limits:
         caption += f" Not checked, because of limits: {join_words(list(fit.problem.limits))}."
     rows: list[list[str | Cell]] = [

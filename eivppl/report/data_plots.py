@@ -167,16 +167,16 @@ def _points(
             label = f"{'upper' if side < 0 else 'lower'} limit on {names[axis == 'y']}"
             axes.plot(x[chosen], y[chosen], marker, color=INK, mfc="white", ms=5.5, label=label)
     if fit is not None:
-        _flag(axes, fit, names[1], rows, x, y)
+        wild = fit.restored["wild"].sel(output=names[1]).values[rows]
+        ringed = fit.restored["outlier"].values[rows] & ~wild
+        _ring(axes, x[ringed], y[ringed])
+        if wild.any():
+            axes.plot(x[wild], y[wild], "x", color=ALERT, ms=8, mew=1.5, label="wild row")
 
 
-def _flag(axes: Axes, fit: Fit, output: str, rows: Indices, x: Array, y: Array) -> None:
-    """Cross the points of these rows that are wild, and ring the other outliers."""
-    wild = fit.restored["wild"].sel(output=output).values[rows]
-    if (ringed := fit.restored["outlier"].values[rows] & ~wild).any():
-        axes.plot(x[ringed], y[ringed], "o", color=ALERT, mfc="none", ms=9, label="outlier")
-    if wild.any():
-        axes.plot(x[wild], y[wild], "x", color=ALERT, ms=8, mew=1.5, label="wild row")
+def _ring(axes: Axes, x: Array, y: Array) -> None:
+    if len(x):
+        axes.plot(x, y, "o", color=ALERT, mfc="none", ms=9, label="outlier")
 
 
 def _binary_variances(fit: Fit, y: str) -> Array | None:
@@ -218,9 +218,7 @@ def residual_images(fit: Fit) -> list[Image]:
             axes.axhspan(-2, 2, color=GREY, alpha=0.12, linewidth=0)
             alpha = 1.0 if len(rows) <= MOST_BARS else 0.35
             axes.plot(true[rows], residual[rows], "o", ms=3.2, mew=0, alpha=alpha)
-            _flag(axes, fit, y, outliers, true[outliers], residual[outliers])
-        # A wild row would make a pattern of its own in the means.
-        residual = np.where(restored["wild"].sel(output=y), np.nan, residual)
+            _ring(axes, true[outliers], residual[outliers])
         if np.isfinite(residual).sum() >= (1 if not problem.response.has_spread else 40):
             _binned(axes, true, residual, "mean", _binary_variances(fit, y))
         images.append(embed(axes, f"Residuals in {y} against {x}"))
@@ -235,6 +233,7 @@ def _residuals(fit: Fit, y: str) -> Array:
     if not problem.response.has_spread:
         return np.asarray(problem.columns[y] - fit.restored["fitted"].sel(output=y).values)
     measured = np.isfinite(problem.columns[y]) & (problem.limits.get(y, 0) == 0)
+    measured &= ~fit.restored["wild"].sel(output=y).values
     return np.where(measured, fit.restored["residual"].sel(output=y).values, np.nan)
 
 

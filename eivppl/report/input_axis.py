@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator, SymmetricalLogLocator
 
 from eivppl.inference.choice.population import DECADES
 from eivppl.model.problem import Problem
@@ -18,8 +19,10 @@ def scale_input_axis(axes: Axes, problem: Problem, name: str, fit: Fit | None) -
     if x.min() > 0:
         axes.set_xscale("log")
     else:
-        linear = abs(chosen[0]) + chosen[1] if chosen and chosen[1] else np.quantile(sizes, 0.15)
-        axes.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(linear)))
+        linear = abs(chosen[0]) + chosen[1] if chosen and chosen[1] else np.quantile(sizes, 0.1)
+        axes.set_xscale("asinh", linear_width=linear)
+        axes.xaxis.set_major_locator(SymmetricalLogLocator(base=10, linthresh=10 * linear))
+        axes.xaxis.set_minor_locator(NullLocator())
     if x.max() > 10 * x.min():
         axes.xaxis.set_major_formatter("{x:g}")
 

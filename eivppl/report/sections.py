@@ -82,6 +82,8 @@ def residual_section(name: str, fit: Fit) -> Section:
         )
     if fit.problem.limits.keys() & set(fit.problem.curve.outputs):
         caption += " Rows whose output is a limit are not shown."
+    if fit.restored["wild"].any():
+        caption += " Wild rows are not shown."
     return Section("Residuals", [Gallery(data_plots.residual_images(fit), caption)])
 
 

@@ -64,3 +64,24 @@ def test_a_variable_with_limits_is_not_compared_with_simulations_that_have_none(
 def test_a_check_says_what_it_lacks(check, options, cause):
     with pytest.raises(ev.InputError, match=cause):
         check(ev.fit(LINE, simulated(), **OPTIONS, **options))
+
+
+def test_a_wild_row_does_not_hide_a_wrong_curve():
+    data = simulated(bend=0.25)
+    data["y"][3] += 60
+    check = ev.posterior_predictive(ev.fit(LINE, data, **OPTIONS))
+    assert 3 not in check.datatree["observed_data"]["row"]
+    assert "bend of residuals in y along x" in surprises(check)
+
+
+def test_an_sd_with_a_signed_coefficient_is_simulated_and_its_wide_priors_do_not_matter():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 9, 100)
+    data = {"x": x, "y": rng.normal(x, 1 / x)}
+    options = {"sx": 0, "sy": ev.Sd("s*x^p"), "method": ev.Quadrature(draws=1000), "seed": 1}
+    fit = ev.fit(LINE, data, **options)
+    drawn = ev.posterior_predictive(fit).datatree["posterior_predictive"]["y"].values[0]
+    # A hundred rows fix the sd to 7% in the middle, and to about 20% at the ends.
+    np.testing.assert_allclose(np.log(drawn.std(axis=0) * x), 0, atol=0.6)
+    assert [row["diagnosis"] for row in ev.prior_sensitivity(fit).values()] == [""] * 4
+    assert not ev.prior_predictive(fit).statistics["mean of y"].surprising

@@ -94,3 +94,29 @@ def test_stacking_weights_survive_a_row_that_every_curve_misses():
     score = np.logaddexp(np.log(grid) + line, np.log1p(-grid) + bent).sum(axis=1)
     assert selection.scores[LINE].weight == pytest.approx(grid[score.argmax(), 0], abs=2e-3)
     assert selection.scores[LINE].difference == pytest.approx((line - bent).sum())
+
+
+def test_curves_share_the_population_and_pay_for_their_own_noise():
+    rng = np.random.default_rng(0)
+    true = np.exp(rng.normal(3, 2, 80))
+    data = {"x": rng.normal(true, 0.05), "y": rng.normal(np.log(true), 0.2)}
+    data["y"][3] += 12
+    curves, noise = ["y ~ a + b*log(x)", LINE], {"sx": 0.05, "sy": 0.2}
+    right, wrong = ev.compare_curves(curves, data, **noise, draws=0).scores.values()
+    assert right.fit.problem.curve.label == curves[0]
+    assert right.fit.choices.scale == wrong.fit.choices.scale != {}
+    assert right.fit.choices.components == wrong.fit.choices.components
+    # The scatter counts, though the data show none.
+    assert (list(right.fit.estimates), right.size) == (["a", "b", "wild_odds"], 4)
+
+
+def test_a_curve_that_is_given_another_population_keeps_its_wild_rows():
+    rng = np.random.default_rng(1)
+    true = rng.choice([-0.8, 0.8], 200) + rng.normal(0, 0.15, 200)
+    data = {"x": rng.normal(true, 0.9), "y": rng.normal(2 * true, 0.1)}
+    data["y"][0] = 40
+    selection = ev.compare_curves([LINE, "y ~ a + 0*x"], data, sx=0.9, sy=0.1, draws=0)
+    for score in selection.scores.values():
+        assert score.fit.choices.components == 2
+        assert np.flatnonzero(score.fit.restored["wild"]).tolist() == [0]
+    assert "wild rows" in str(selection)
