@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eivppl.inference.marginal.likelihood import Likelihood
-from eivppl.model.louis import Derivatives, louis, untwisted
+from eivppl.model.louis import Derivatives, louis, prior_derivatives, untwisted
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
@@ -51,11 +51,8 @@ class Marginal:
         `fine` makes the integrals good enough to report. Without `curved` the information leaves
         out the curve's second derivatives, as in Gauss-Newton.
         """
-        posterior, theta = self.posterior, self.model.layout.theta
-        gradient, curvature = posterior.prior_derivatives(coordinates)
-        metric = np.zeros_like(curvature)
-        metric[theta, theta] = np.diag(np.abs(curvature[theta, theta].diagonal()))
-        derivatives, twist = Derivatives(gradient, curvature, metric), np.zeros((theta.stop,) * 3)
+        posterior = self.posterior
+        derivatives, twist = prior_derivatives(posterior, coordinates)
         log_prior, log_likelihood, error = float(posterior.log_prior(coordinates)), 0.0, 0.0
         for conditional, rule in self.likelihood.blocks(coordinates, fine):
             log_likelihood += float((rule.log_integral + conditional.log_remainder).sum())
