@@ -128,6 +128,13 @@ def _agreement(comparison: Comparison) -> list[str]:
     if apart:
         verb = "differs" if len(apart) == 1 else "differ"
         found.append(f"{join_words(apart)} {verb} from {reference}.")
+        sharing = {name for name, fit in comparison.fits.items() if fit.names != fit.model.names}
+        drawn = {comparison.fits[name].draws is not None for name in sharing}
+        if len(drawn) > 1 and reference in sharing and sharing & (others.keys() - near.keys()):
+            found.append(
+                "The data show no intrinsic scatter, so the mode by quadrature is that without it, "
+                "while draws allow for some; with scatter=False all fit the same model."
+            )
     return [" ".join(found)] if found else []
 
 

@@ -41,7 +41,9 @@ def test_leave_one_out_matches_the_closed_form_for_exact_inputs(data):
 
 def test_scores_are_of_y_given_x(data):
     known = ev.FixedPopulation([0.0], [1.0])
-    selection = ev.compare_curves([LINE, BENT], data, sx=0.2, population=known, draws=0)
+    selection = ev.compare_curves(
+        [LINE, BENT], data, sx=0.2, population=known, scatter=False, draws=0
+    )
     score = selection.scores[LINE]
     a, b, sy = score.fit.estimates.values()
     reliability = 1 / (1 + 0.2**2)

@@ -23,6 +23,7 @@ class Broken(ev.Method):
 
 
 def test_distances_are_in_the_references_standard_errors(problem):
+    problem = problem.with_options(scatter=False)
     comparison = ev.compare(problem, ["naive", "sem", "quadrature"], seed=1)
     assert comparison.reference == "quadrature"
     exact = comparison.fits["quadrature"]

@@ -36,8 +36,5 @@ def test_limits_on_one_side_alone_are_said_not_to_fix_the_curve():
 
 
 def test_an_option_that_plays_no_part_is_named():
-    options = {"sx": 0.1, "sy": 0.2, "priors": {"scatter": ev.HalfNormal(1)}}
-    assert noted("no scatter", A, **options)
-    assert not noted("no scatter", A, scatter=True, **options)
     assert noted("population= plays no part", A, sx=ev.Berkson(0.1), sy=0.2, population="normal")
     assert not noted("plays no part", A, sx=0.1, sy=0.2, population="normal")

@@ -30,7 +30,13 @@ from eivppl.results.fit import Fit
 from eivppl.results.saving import format_1
 from eivppl.results.saving.absent import AbsentCurve, AbsentLaw
 from eivppl.results.saving.codec import FORMAT, VERSION, decode
-from eivppl.results.saving.write import DERIVATIVE_FIELDS, FIT_FIELDS, POINT_FIELDS, RESOLVED_FIELDS
+from eivppl.results.saving.write import (
+    DERIVATIVE_FIELDS,
+    FIT_FIELDS,
+    MODES,
+    POINT_FIELDS,
+    RESOLVED_FIELDS,
+)
 
 DAMAGE = (
     ArithmeticError,
@@ -120,7 +126,7 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any], curve: Curve) -> Fit:
     if model.names != record["model"]["names"] or saved["coordinates"].shape != (model.size,):
         raise ValueError("its estimates do not match its model")
     if record["resolved"] is not None:
-        problem.shared |= _shared(problem, model, record["resolved"], record["mode"])
+        problem.shared |= _shared(problem, model, record)
     table = tree["estimates"].to_dataset()
     ends = np.stack([table["lower"], table["upper"]], axis=-1).tolist()
     intervals = {
@@ -142,7 +148,7 @@ def _model(problem: Problem, saved: dict[str, Any], choices: Choices | None) -> 
     """Apply to the stated model what the method chose: scatter, correlations and a population."""
     statement, chosen = problem.statement, saved["population"]
     if chosen and chosen["known"] is None:
-        count = len(problem.model.population.inputs) + len(problem.covariates)
+        count = len(problem.curve.inputs)
         mixture = Mixture(chosen["parts"], chosen["centre"][:count], chosen["spread"][:count])
         statement = replace(statement, population=mixture)
     model = statement.model(choices or Choices())
@@ -157,19 +163,21 @@ def _model(problem: Problem, saved: dict[str, Any], choices: Choices | None) -> 
     return replace(model, inputs=inputs, outputs=outputs, population=population)
 
 
-def _shared(
-    problem: Problem, model: Model, resolved: dict[str, Any], mode: dict[str, Any] | None
-) -> dict[str, Shared]:
-    """Return the problem's posterior and, if it had been found, its mode."""
+def _shared(problem: Problem, model: Model, record: dict[str, Any]) -> dict[str, Shared]:
+    """Return the problem's posterior and those of its modes that had been found."""
+    resolved = record["resolved"]
 
-    def posterior(saved: dict[str, Any]) -> Posterior:
+    def posterior(saved: dict[str, Any], model: Model) -> Posterior:
         valley = Valley(model, saved["theta"], saved["basis"])
         return Posterior(model, resolved["priors"], problem.constraints.bounds, valley)
 
-    chosen = Resolved(posterior(resolved), **{name: resolved[name] for name in RESOLVED_FIELDS})
-    if mode is None:
-        return {"resolved": Shared(chosen)}
-    derivatives = Derivatives(**{name: mode[name] for name in DERIVATIVE_FIELDS})
-    point = Point(derivatives=derivatives, **{name: mode[name] for name in POINT_FIELDS})
-    found = Mode(posterior(mode), point, mode["effort"], mode["exact"], mode["unidentified"])
-    return {"resolved": Shared(chosen), "mode": Shared(found)}
+    details = {name: resolved[name] for name in RESOLVED_FIELDS}
+    shared = {"resolved": Shared(Resolved(posterior(resolved, model), **details))}
+    without = model.with_scatter(set(model.scattered) - set(resolved["unshown"]))
+    for key, own in zip(MODES, (model, without), strict=True):
+        if mode := record.get(key):
+            derivatives = Derivatives(**{name: mode[name] for name in DERIVATIVE_FIELDS})
+            point = Point(derivatives=derivatives, **{name: mode[name] for name in POINT_FIELDS})
+            rest = mode["effort"], mode["exact"], mode["unidentified"]
+            shared[key] = Shared(Mode(posterior(mode, own), point, *rest))
+    return shared

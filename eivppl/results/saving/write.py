@@ -32,6 +32,8 @@ FIT_FIELDS = (
     *("seconds", "evaluations"),
 )
 RESOLVED_FIELDS = ("start", "near", "effort", "choices", "unshown")
+# The mode of the posterior, and that without the scatter which the data do not show.
+MODES = ("mode", "estimate")
 POINT_FIELDS = ("coordinates", "value", "log_likelihood", "error", "converged")
 DERIVATIVE_FIELDS = ("gradient", "information", "metric")
 
@@ -115,7 +117,7 @@ def save(fit: Estimate, path: str | PathLike[str]) -> None:
         },
         "fit": _fields(fit, FIT_FIELDS),
         "resolved": fit.resolved and _resolved(fit.resolved),
-        "mode": fit.resolved and (mode := problem.known("mode")) and _mode(mode),
+        **{key: fit.resolved and (mode := problem.known(key)) and _mode(mode) for key in MODES},
         "chains": None if model.meaningful else fit.chains,
     }
     attrs = {
