@@ -199,6 +199,7 @@ def test_new_points_may_have_an_sd_of_their_own():
     expected = fit.predict_new_y([2.0, np.nan])
     xr.testing.assert_allclose(fit.predict_new_y([2.0, np.nan], **formulas), expected)
     xr.testing.assert_allclose(fit.predict_new_y({"x": [2.0, np.nan], "s": [5, 5]}), expected)
+    assert np.isnan(fit.predict_from_reading(np.nan).upper)
     fit = fit_of("wild rows")
     for predict, option in (fit.predict_new_y, "sx"), (fit.predict_true_input, "sy"):
         found = predict({"x": 3, "y": 5, "w": 2}, **{option: ev.Sd("0.2*w")})

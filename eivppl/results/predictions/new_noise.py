@@ -119,12 +119,14 @@ def _formula(
     if name in problem.curve.outputs:
         latent |= {n for n in problem.curve.inputs if n not in points.columns}
         latent |= {n for n, other in read.items() if not other.exact}
-        # An output's sd is only ever taken at a true value, and may vanish at a measured one.
-        usual = _usual(points, name)
-        usual = np.log(usual) if reading.logarithmic else usual
-        measured = {**measured, name: replace(measured[name], observed=usual)}
+    # A missing value, or an output's, must not be refused for the sd that it would have.
+    filled = {}
+    for other, channel in measured.items():
+        usual = np.log(_usual(points, other)) if channel.logarithmic else _usual(points, other)
+        unused = np.isnan(channel.observed) | (other in problem.curve.outputs)
+        filled[other] = replace(channel, observed=np.where(unused, usual, channel.observed))
     units, levels = Units.of_rows(np.arange(points.rows)), fit.model.levels
-    formula = read_formula(reading, problem.curve, measured, latent, points.sources, units, levels)
+    formula = read_formula(reading, problem.curve, filled, latent, points.sources, units, levels)
     for unknown in set(formula.coefficients) - set(levels):
         raise InputError(
             f"the Sd of {name} uses {unknown}, which is neither a column of the new points nor a "

@@ -46,9 +46,8 @@ def _offsets(channel: Channel, levels: Levels, scores: Array) -> Array:
         return np.asarray(np.abs(offset) - np.abs(scores[which]) * np.fmax(sd, 0.0))
 
     steps = offsets.ravel()
-    return (first_crossing(excess, 0 * steps, steps, np.isfinite(steps)) + 0 * steps).reshape(
-        offsets.shape
-    )
+    found = first_crossing(excess, 0 * steps, steps, np.isfinite(steps))
+    return np.where(np.isfinite(offsets), found.reshape(offsets.shape), np.nan)
 
 
 def _widened(fitted: FittedCurve, x: list[Array], channels: list[Channel], level: float) -> Band:

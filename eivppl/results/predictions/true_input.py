@@ -59,7 +59,8 @@ def _over_decades(fit: Estimate, name: str, ends: tuple[float, float], count: in
     centre, knee = fit.choices.scale[name]
     gaps = np.abs(fit.problem.columns[name] - centre)
     scale = Scale(centre, knee or FINEST * float(gaps[gaps > 0].min()))
-    return scale.inverse(np.linspace(*scale.forward(np.array(ends)), count))
+    low, high = scale.forward(np.array(ends))
+    return scale.inverse(np.linspace(low, high, count))
 
 
 def _measured(fit: Estimate, y: Any, unknown: str) -> tuple[Points, list[str]]:
