@@ -30,7 +30,7 @@ def fit_from_estimates(problem: Problem, estimates: Mapping[str, float], covaria
         raise InputError(f"Give estimates of {', '.join(model.names)}, and their covariance.")
     order = [list(estimates).index(name) for name in model.names]
     values = np.array([float(estimates[name]) for name in model.names])
-    positive = (values[model.layout.noise] > 0).all()
+    positive = all(estimates[name] > 0 for name in model.levels if model.layout.logarithmic(name))
     if not (np.isfinite(values).all() and np.isfinite(matrix).all() and positive):
         raise FitError("the estimates and covariance must be finite, and noise levels positive")
     sds = np.sqrt(np.abs(matrix.diagonal()))[order]

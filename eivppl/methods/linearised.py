@@ -1,16 +1,20 @@
 """The usual approximation: the curve expanded at the measured inputs."""
 
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
 from eivppl.arguments import Progress
-from eivppl.inference.estimator import posterior_mode
+from eivppl.inference.estimator import mode_without_scatter
 from eivppl.methods.base import Method
 from eivppl.methods.posterior import mode_fit
+from eivppl.model.choices import Choices
 from eivppl.model.features import ROW_MODEL, Feature
 from eivppl.model.latent import LatentCurve
 from eivppl.model.problem import Problem
+from eivppl.model.rows import Model
+from eivppl.model.statement import Statement
 from eivppl.numerics.arrays import Array, total
 from eivppl.numerics.gaussian import Vector
 from eivppl.results.fit import Fit
@@ -47,22 +51,34 @@ class TangentCurve(LatentCurve):
         return self.value(z, theta), jacobian
 
 
+class TangentStatement(Statement):
+    """The same statement, about the tangents."""
+
+    def model(self, choices: Choices) -> Model:
+        model = super().model(choices)
+        return replace(model, curve=TangentCurve(**_fields(model.curve)))
+
+
+def _fields(part: LatentCurve | Statement) -> dict[str, Any]:
+    return {field.name: getattr(part, field.name) for field in fields(part)}
+
+
 @dataclass(frozen=True)
 class Linearised(Method):
     """The likelihood with f replaced by its tangent at each measured x, and a normal population.
 
     It is exact for a straight line, and biased where the curve bends within the input noise.
+    It has intrinsic scatter where the data show some, and nothing that `adapt` would add.
     """
 
     exactness = 3
     supports = ROW_MODEL - {Feature.INPUT_LIMITS}
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
-        normal = problem.with_options(population="normal")
-        parts = {part.name: getattr(normal.model.curve, part.name) for part in fields(LatentCurve)}
-        tangent = replace(TangentCurve(**parts), tally=problem.model.curve.tally)
-        normal.model = replace(normal.model, curve=tangent)
-        mode = posterior_mode(normal)
+        normal = problem.with_options(population="normal", adapt=False)
+        normal.statement = TangentStatement(**_fields(normal.statement))
+        normal.model = normal.statement.model(Choices())
+        mode = mode_without_scatter(normal)
         fit = mode_fit(normal, mode)
         notes = choices(fit)
         if problem.options["population"] not in ("auto", "normal"):
@@ -71,7 +87,8 @@ class Linearised(Method):
             fit,
             problem=problem,
             # Predictions are about the curve itself, not its tangents.
-            model=replace(fit.model, curve=problem.model.curve),
+            model=replace(fit.model, curve=LatentCurve(**_fields(fit.model.curve))),
+            evaluations=normal.model.curve.tally.count,
             interval_kind=Wald.kind,
             resolved=None,
             notes=tuple(notes),

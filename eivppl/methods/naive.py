@@ -18,7 +18,8 @@ TOLERANCE = 1e-14
 class Naive(Method):
     """Weighted least squares on the measured inputs, or its likelihood form for other responses.
 
-    An unknown sy is the residual sd, on n − p degrees of freedom.
+    An unknown sy is the residual sd, on n − p degrees of freedom, and so is the factor of an
+    `Sd`. An `Sd` of true values is taken at the fitted ones, by iterative reweighting.
     """
 
     exactness = 0
@@ -32,6 +33,8 @@ class Naive(Method):
             Feature.ASYMMETRIC_INPUT,
             Feature.PRIOR_SX,
             Feature.FLEXIBLE_CURVE,
+            Feature.VARYING_SD,
+            Feature.SX_FACTOR,
         }
     )
 

@@ -13,7 +13,7 @@ from eivppl.methods.least_squares.weighted import CONVINCING_ROWS, LeastSquares
 from eivppl.model.features import Feature
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
-from eivppl.numerics.least_squares import minimise
+from eivppl.numerics.least_squares import Solution, minimise
 from eivppl.results.fit import Fit
 
 # Squares of the distance left, in standard errors. With many rows, an error is far fewer digits.
@@ -26,7 +26,9 @@ class ODR(Method):
 
     Every step is checked against the true cost, and damped until it lowers it.
     Standard errors are the Gauss-Newton ones, with the stated sds taken as absolute. An unknown
-    sy is the naive fit's residual sd, and an unknown sx is pooled from its replicates.
+    sy is the naive fit's residual sd, and an unknown sx is pooled from its replicates. The same
+    holds for the factor of an `Sd`, but one that all the sds share makes the reduced chi-square 1
+    (Deming). An `Sd` of true values is taken at the adjusted ones, by iterative reweighting.
     """
 
     exactness = 2
@@ -37,13 +39,15 @@ class ODR(Method):
             Feature.BERKSON,
             Feature.ASYMMETRIC_INPUT,
             Feature.FLEXIBLE_CURVE,
+            Feature.VARYING_SD,
+            Feature.SX_FACTOR,
         }
     )
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
         model = problem.model
-        simple = all(c.gaussian and not c.logarithmic and not c.level for c in model.channels)
+        simple = all(c.gaussian and not c.logarithmic and not c.estimated for c in model.channels)
         if problem.covariances and not (
             simple
             and len(model.outputs.channels) == 1
@@ -53,13 +57,14 @@ class ODR(Method):
         ):
             raise InputError(
                 "a covariance between rows needs one output and stated, symmetric, absolute "
-                "errors, with no rho and no replicates"
+                "errors, with no rho, no replicates and no Sd of a true value"
             )
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
         squares = LeastSquares(problem, ignore_input_noise=False)
         notes: tuple[str, ...] = ()
-        if squares.from_residuals:
+        shared = {c.level for c in squares.model.inputs}.intersection(squares.from_residuals)
+        if squares.from_residuals and not shared:
             plain = LeastSquares(problem, ignore_input_noise=True)
             plain.naive(1e-8)
             squares.levels, squares.from_residuals = plain.levels, []
@@ -68,9 +73,23 @@ class ODR(Method):
         rows = kind(squares, squares.model)
         tolerance = TOLERANCE if problem.rows < CONVINCING_ROWS else MANY_ROWS_TOLERANCE
         solution = squares.best(rows.restart, lambda search: _starts(squares, search), tolerance)
+
+        def refit(theta: Array) -> Solution:
+            rows.reweight(theta)
+            for name in filter(None, shared):
+                squares.rescale(name, rows.at_solution(theta)[0])
+            return squares.solve(rows, theta, tolerance)
+
+        if shared or any(channel.varies for channel in problem.model.channels):
+            solution = squares.reweighted(solution, refit, lambda t: rows.at_solution(t)[1][0])
         point, offsets = rows.at_solution(solution.theta)
         fit = squares.result(solution, point)
-        return replace(fit, offsets=offsets, notes=(*fit.notes, *notes))
+        return replace(
+            fit,
+            offsets=offsets,
+            absorbs_input_noise=fit.absorbs_input_noise and not shared,
+            notes=(*fit.notes, *notes),
+        )
 
 
 def _starts(squares: LeastSquares, search: Search) -> Array:

@@ -69,6 +69,14 @@ class JointCost:
         self.best = {}
         return self
 
+    def reweight(self, theta: Array) -> None:
+        """Take up the present sds, and keep only the true inputs of the start that reached θ."""
+        _, old, projection, i = self.best[self._nearest(theta)]
+        self.model, self.best = self.squares.model, {0: (np.inf, old, projection, i)}
+
+    def _nearest(self, theta: Array) -> int:
+        return min(self.best, key=lambda m: np.abs(self.best[m][1] - theta[0]).sum(), default=0)
+
     def __call__(self, theta: Array, members: Indices) -> Linearisation:
         conditional, starts = self.squares.at(theta, self.model), members.tolist()
         before = np.array([self.best[m][0] if m in self.best else np.inf for m in starts])
@@ -153,8 +161,7 @@ class JointCost:
 
     def at_solution(self, theta: Array) -> tuple[Linearisation, Array]:
         """Return the linearisation at θ, (1, parameters), and z with its sd given θ."""
-        nearest = min(self.best, key=lambda m: np.abs(self.best[m][1] - theta[0]).sum(), default=0)
-        conditional = self.squares.at(theta)
+        nearest, conditional = self._nearest(theta), self.squares.at(theta)
         projection = self.project(conditional, self.predicted(nearest, theta[0])[:, None])
         if nearest in self.best and not projection.cost[0] <= self.best[nearest][0] * (1 + 1e-9):
             _, _, last, i = self.best[nearest]

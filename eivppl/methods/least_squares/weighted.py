@@ -10,6 +10,8 @@ from eivppl.inference.start.expansion import unidentified
 from eivppl.inference.start.least_squares import prior_penalty
 from eivppl.inference.start.search import Search, given_start, stated_priors, theta_box
 from eivppl.methods.base import not_identified
+from eivppl.methods.least_squares.held_sds import check_positive, true_values, with_held_sds
+from eivppl.model.noise.channel import Channel
 from eivppl.model.parameters.priors import Uniform
 from eivppl.model.population.mixture import Population
 from eivppl.model.problem import Problem
@@ -28,6 +30,8 @@ from eivppl.results.fit import Fit
 ITERATIONS = 500
 # With this many rows, a good fit from the user's start is taken without a search for a better.
 CONVINCING_ROWS = 300
+# Weights have settled once no sd changes by more than this share.
+REWEIGHTINGS, SETTLED = 200, 1e-6
 
 type Evaluate = Callable[[Array, Indices], Linearisation]
 
@@ -37,10 +41,12 @@ class LeastSquares:
 
     Attributes
     ----------
-    model : Model
-        With a flat population.
+    stated, model : Model
+        With a flat population. In the second each `Sd` is held still, and its factor is a level.
     levels : dict
         The noise levels that weight the rows: from replicates, or from the residuals.
+    from_residuals : list of str
+        The levels that no replicates speak of.
     """
 
     def __init__(self, problem: Problem, ignore_input_noise: bool) -> None:
@@ -52,12 +58,12 @@ class LeastSquares:
             outputs = outputs.apart_from_inputs()
         # An sx that only a prior speaks of is not estimated here.
         inputs = tuple(c if c.pooled_level else c.as_stated() for c in problem.model.inputs)
-        self.model = replace(problem.model, population=Population(), inputs=inputs, outputs=outputs)
-        self.levels = self.model.input_levels
-        self.from_residuals = [c for c in outputs.channels if c.level and not c.pooled_level]
-        for channel in outputs.channels:
-            if channel.level:
-                self.levels[channel.level] = channel.pooled_level or channel.spread / 10
+        self.stated = replace(problem.model, population=Population(), inputs=inputs, outputs=outputs)
+        self.model = with_held_sds(self.stated)
+        pooled = self._pooled_levels()
+        guesses = {c.level: c.spread / 10 / np.mean(c.sd) for c in self._outputs if c.level}
+        self.levels = guesses | pooled
+        self.from_residuals = [name for name in guesses if name not in pooled]
         self.has_chi_square = all(channel.quadratic for channel in outputs.channels)
         # A prior from the user counts as one more measurement, unless it is only a pair of bounds.
         self.measurements = {
@@ -68,6 +74,19 @@ class LeastSquares:
         self.freedom = (
             problem.observations + len(self.measurements) - len(self.model.curve.parameters)
         )
+
+    @property
+    def _outputs(self) -> tuple[Channel, ...]:
+        return self.model.outputs.channels
+
+    def _replicated(self, level: str) -> tuple[float, float]:
+        """Return the squares and the degrees of freedom within the replicates at one level."""
+        own = [channel for channel in self.model.channels if channel.level == level]
+        return sum(np.sum(c.within) for c in own), sum(np.sum(c.replicates - 1) for c in own)
+
+    def _pooled_levels(self) -> dict[str, float]:
+        sums = {level: self._replicated(level) for level in self.model.levels}
+        return {name: float(np.sqrt(total / count)) for name, (total, count) in sums.items() if total}
 
     def at(self, theta: Array, model: Model | None = None) -> Conditional:
         """Return the conditional for θ of shape (batch, parameters)."""
@@ -137,33 +156,85 @@ class LeastSquares:
     def naive(self, tolerance: float, z: Array | None = None) -> Solution:
         """Fit with the inputs taken as exact, and estimate any unknown sy from the residuals."""
         evaluate = self.known_inputs(z)
+
+        def refit(theta: Array) -> Solution:
+            return self._with_levels(self.solve(evaluate, theta, tolerance), z, tolerance)
+
         solution = self.best(lambda: evaluate, Search.optima, tolerance)
+        solution = self._with_levels(solution, z, tolerance)
+        if any(channel.varies for channel in self.stated.outputs.channels):
+            return self.reweighted(solution, refit, lambda theta: None)
+        return solution
+
+    def reweighted(
+        self,
+        solution: Solution,
+        refit: Callable[[Array], Solution],
+        offsets: Callable[[Array], Array | None],
+    ) -> Solution:
+        """Take each `Sd` at the fitted values and `refit`, until the weights settle.
+
+        `offsets` gives the z that goes with a θ, or None for the measured inputs.
+        """
+        for _ in range(REWEIGHTINGS):
+            if not np.isfinite(solution.cost[0]):
+                return solution
+            before = self._log_sds()
+            true = true_values(self.stated, solution.theta, offsets(solution.theta))
+            self.model = with_held_sds(self.stated, true)
+            self.levels |= self._pooled_levels()
+            solution = refit(solution.theta)
+            if np.abs(self._log_sds() - before).max() < SETTLED:
+                check_positive(self.problem, self.stated, true)
+                return solution
+        raise FitError(
+            "the weights from Sd did not settle, as when an sd nearly vanishes at a fitted value; "
+            "add a floor to it, or use the default method"
+        )
+
+    def _log_sds(self) -> Array:
+        return np.log(np.hstack([channel.noise_sd(self.levels) for channel in self.model.channels]))
+
+    def _with_levels(self, solution: Solution, z: Array | None, tolerance: float) -> Solution:
         # One output's level only matters against a prior or another output.
         coupled = bool(self.priors) or len(self.model.outputs.channels) > 1
         for _ in range(20 if self.from_residuals else 0):
             if self._update_levels(solution.theta, z) < 1e-4 or not coupled:
                 break
-            solution = self.solve(evaluate, solution.theta, tolerance)
+            solution = self.solve(self.known_inputs(z), solution.theta, tolerance)
         return solution
 
     def _update_levels(self, theta: Array, z: Array | None) -> float:
         """Set each unknown sy to its residual sd, and return the largest relative change."""
         f = self.terms(theta, z).f[:, 0]
-        channels, change = self.model.outputs.channels, 0.0
-        for channel in self.from_residuals:
-            assert channel.level is not None
-            residual = channel.observed - f[channels.index(channel)]
-            residual = residual if channel.present is None else residual[channel.present]
-            left = len(residual) - self._fitted(theta, z) / len(channels)
-            level = float(np.sqrt(residual @ residual / max(left, 1)))
-            if left < 1 and self.model.policy.interpolates:
-                # The curve all but passes through the rows, and a lower sy would only help it to.
-                level = max(level, self.levels[channel.level])
-            if np.isfinite(level):
-                level = max(level, 1e-16 * channel.spread)
-                change = max(change, abs(level / self.levels[channel.level] - 1))
-                self.levels[channel.level] = level
+        change = 0.0
+        for name in self.from_residuals:
+            own = [
+                ((c.observed - f[j]) / c.sd)[slice(None) if c.present is None else c.present]
+                for j, c in enumerate(self._outputs)
+                if c.level == name
+            ]
+            residual = np.concatenate(own)
+            left = len(residual) - self._fitted(theta, z) * len(own) / len(f)
+            change = max(change, self.set_level(name, residual @ residual, left))
         return change
+
+    def set_level(self, name: str, squares: float, left: float) -> float:
+        """Set a level from the squares at a level of 1, and return its relative change."""
+        level, before = float(np.sqrt(squares / max(left, 1))), self.levels[name]
+        if left < 1 and self.model.policy.interpolates:
+            # The curve all but passes through the rows, and a lower sy would only help it to.
+            level = max(level, before)
+        if np.isfinite(level):
+            least = min(c.spread / np.mean(c.sd) for c in self._outputs if c.level == name)
+            self.levels[name] = max(level, 1e-16 * least)
+        return abs(self.levels[name] / before - 1)
+
+    def rescale(self, name: str, point: Linearisation) -> None:
+        """Set the level that all the sds share, so that the reduced chi-square is 1."""
+        fitted = _effective_parameters(point) if self.priors else point.jacobian.shape[1]
+        squares = self.levels[name] ** 2 * float(point.residual[0] @ point.residual[0])
+        self.set_level(name, squares, self.problem.observations - fitted)
 
     def _fitted(self, theta: Array, z: Array | None) -> float:
         """Count the parameters that the data determine, which is all of them without priors."""
@@ -200,11 +271,9 @@ class LeastSquares:
         layout = self.model.layout
         whole = np.zeros((layout.size, layout.size))
         whole[layout.theta, layout.theta] = _root(point)
-        for channel in self.model.channels:
-            if channel.level:
-                degrees = np.sum(channel.replicates - 1) or max(self.freedom, 1)
-                index = layout.index[channel.level]
-                whole[index, index] = (2 * degrees) ** -0.5
+        for name in layout.levels:
+            degrees = self._replicated(name)[1] or max(self.freedom, 1)
+            whole[layout.index[name], layout.index[name]] = (2 * degrees) ** -0.5
         statistics = {"iterations": float(solution.iterations)}
         if self.has_chi_square:
             chi_square = float(point.cost[0] - np.sum(prior_penalty(self.priors, theta[None])[0]))
@@ -225,7 +294,7 @@ class LeastSquares:
             failure = failure or "least squares did not converge; try start= or bounds="
         return Fit(
             self.problem,
-            self.model,
+            self.stated,
             self.at(theta[None]).coordinates[:, 0, 0],
             whole,
             absorbs_input_noise=self.model.outputs.residual_noise,
@@ -258,7 +327,7 @@ def corrected(fit: Fit, theta: Array, spread: Array) -> Fit:
     coordinates[block] = theta
     root[block, block] = np.pad(triangle, [(0, 0), (0, len(theta) - triangle.shape[1])])
     notes = ("Here sy is the residual sd, which includes what input noise adds.",)
-    estimated = any(channel.level for channel in fit.model.outputs.channels)
+    estimated = any(channel.estimated for channel in fit.model.outputs.channels)
     return replace(
         fit,
         coordinates=coordinates,
