@@ -4,6 +4,7 @@ import ast
 import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 from numbers import Integral
 from typing import Any
 
@@ -62,6 +63,20 @@ def parse_call(text: str, kinds: Mapping[str, type]) -> Any:
         raise
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
         raise InputError(f"cannot read {text!r}: {error}") from None
+
+
+def quote_argument(text: str, name: str) -> str:
+    """Make all that is in the brackets of `name(...)` one string that `parse_call` leaves alone."""
+    hidden = QUOTED.sub(lambda column: "_" * len(column[0]), text)
+    if not (opening := re.search(rf"\b{name}\(\s*(\w+\s*=(?=\s*['\"]))?", hidden)):
+        return text
+    start = opening.end()
+    depths = accumulate(((c == "(") - (c == ")") for c in hidden[start:]), initial=1)
+    end = next((start + i - 1 for i, depth in enumerate(depths) if not depth), None)
+    if end is None:
+        raise InputError(f"cannot read {text!r}: its brackets do not pair up")
+    inside = re.sub(r"^(['\"])(.*)\1$", r"\2", text[start:end].strip())
+    return text[:start] + repr(inside).replace("`", r"\x60") + quote_argument(text[end:], name)
 
 
 def _read(node: ast.expr, kinds: Mapping[str, type]) -> Any:

@@ -25,17 +25,18 @@ class EIVRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     curve : str, function, Network, Kernel or Spline, optional
         By default, linear in every input, with the coefficients intercept, b0, b1, ... A column
         with one of those names, or y, is then known to `fit_` and `options` with a _ after it.
-    sx : number, sequence or dict
+    sx : number, Sd, sequence or dict
         The sd of the input noise: for all inputs, for each in turn, or by name. It is in the
-        units that reach this step of a pipeline, after any scaling. It must be given.
-    sy : number, optional
+        units that reach this step of a pipeline, after any scaling. It must be given. In an `Sd`,
+        x is the input's own true value.
+    sy : number or Sd, optional
         Estimated if left out.
     method : str or Method
     inputs : {"true", "measured"}
         What `predict` is given. For "true" it returns the curve. For "measured" it returns the
         mean of a new y, which is what scores well on held-out rows as noisy as the rest.
     options : dict, optional
-        Other options of `Problem`, such as `bounds` or `population`.
+        Other options of `Problem`, such as `bounds`, `population` or `adapt`.
     random_state : int, optional
         For the methods that use random numbers.
 

@@ -27,14 +27,14 @@ def add_derive_flag(parser: argparse.ArgumentParser) -> None:
 def check_expressions(problem: "Problem", expressions: Sequence[str]) -> None:
     """Refuse a mistyped expression before the fit, and not after it."""
     from eivppl.curves.formula import Formula
+    from eivppl.model.choices import Choices
 
+    # Only the fit shows which levels the data call for, so any that they could are let through.
+    every = dict.fromkeys(problem.curve.outputs, (0.0, 1.0))
+    growth, wild = (every if kind in problem.adapts else {} for kind in ("growth", "wild_rows"))
+    widest = Choices(scatter=problem.choices.scatter, growth=growth, wild_rows=wild)
     for expression in expressions:
-        Formula(
-            expression,
-            [*problem.fixed, *problem.model.with_scatter(problem.scatter).names],
-            [],
-            ["value"],
-        )
+        Formula(expression, [*problem.fixed, *problem.statement.model(widest).names], [], ["value"])
 
 
 def derive_all(fit: "Fit", expressions: Sequence[str], level: float = 0.95) -> Derived:

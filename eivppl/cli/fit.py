@@ -32,6 +32,9 @@ _EXAMPLES = """\
   # two inputs, one of them exact; the output noise is estimated
   eivppl fit data.csv "y ~ a + b*u + c*v" --sx u=0.1 --sx v=0 --bounds b=0: --json
 
+  # Deming regression with a constant CV, which is estimated
+  eivppl fit data.csv "y ~ a + b*x" --sx "Sd(cv*x)" --sy "Sd(cv*y)" --method odr
+
   # an exposure measured twice, and a yes/no outcome
   eivppl fit data.csv "ill ~ a + b*x" --replicates x=x1,x2 --response binary
 

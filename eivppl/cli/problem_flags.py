@@ -13,11 +13,12 @@ from eivppl.errors import InputError
 if TYPE_CHECKING:
     from eivppl.methods.base import Method
 
-# Written out, because importing the methods would slow `--help`. A test keeps it in step.
+# Written out, because importing them would slow `--help`. A test keeps both in step.
 METHOD_NAMES = (
     "auto, naive, odr, quadrature, nuts, sem, sem:one-step, sem:metropolis, sem:accept-reject, "
     "linearised, simex, regression-calibration"
 )
+ADAPTATIONS = ("error_bars", "growth", "wild_rows", "scale", "covariates")
 
 _TRUTHS = {"yes": True, "true": True, "no": False, "false": False}
 _ANSWERS, _CONSTANTS = _TRUTHS | {"auto": None}, _TRUTHS | {"none": None}
@@ -27,11 +28,15 @@ _NOT_HTML = (".json", ".csv", ".tsv", ".xlsx", ".parquet", ".nc", ".pdf", ".png"
 _NOISE_FLAGS = {
     "sx": (
         "S",
-        "sd of the input noise: a number (0 if exact), a column, Relative(0.02), "
-        "Asymmetric(LOWER, UPPER), Berkson(S) or GammaPrecision(S, SHAPE); "
-        "NAME=S for each of several inputs",
+        "sd of the input noise: a number (0 if exact), a column, a formula of the true value "
+        "such as Sd(0.005*x + 3e-5), Relative(0.02), Asymmetric(LOWER, UPPER), Berkson(S) or "
+        "GammaPrecision(S, SHAPE); NAME=S for each of several inputs",
     ),
-    "sy": ("S", "sd of the output noise: a number, a column, Relative or Asymmetric; or estimated"),
+    "sy": (
+        "S",
+        "sd of the output noise: a number, a column, Sd, Relative or Asymmetric; or estimated. "
+        "In an Sd, a name that is no column is estimated: Sd(s*y^p)",
+    ),
     "rho": ("R", "correlation of the x and y errors: a number, a column, or NAME,NAME=R"),
     "limit": ("COLUMN", "column that marks y as an upper or lower limit, or NAME=COLUMN"),
     "response": (
@@ -97,11 +102,33 @@ def add_problem_flags(parser: argparse.ArgumentParser) -> None:
         type=str.lower,
         choices=_ANSWERS,
         metavar="yes|no|auto",
-        help="estimate intrinsic scatter on top of --sy; by default, if the data call for it",
+        help="intrinsic scatter on top of --sy. By default the intervals allow for it, and it is "
+        "reported if the data show some; yes always reports it; no takes the sds as stated",
     )
     noise.add_argument(
         "--no-scatter", dest="scatter", action="store_const", const="no", help="--scatter no"
     )
+    model.add_argument(
+        "--no-adapt",
+        nargs="?",
+        const=list(ADAPTATIONS),
+        type=_adaptations,
+        action="extend",
+        metavar="KIND,KIND",
+        help=f"keep the model from following the data in these ways: {', '.join(ADAPTATIONS)}; "
+        "alone, in all of them",
+    )
+
+
+def _adaptations(text: str) -> list[str]:
+    kinds = [kind.strip().replace("-", "_") for kind in text.split(",")]
+    for kind in kinds:
+        if kind not in ADAPTATIONS:
+            raise argparse.ArgumentTypeError(
+                f"{kind!r} is not one of {', '.join(ADAPTATIONS)}. To turn them all off, put "
+                "--no-adapt after DATA and FORMULA"
+            )
+    return kinds
 
 
 def problem_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -113,6 +140,8 @@ def problem_options(arguments: argparse.Namespace) -> dict[str, Any]:
     }
     if arguments.scatter:
         options["scatter"] = _ANSWERS[arguments.scatter]
+    if arguments.no_adapt:
+        options["adapt"] = dict.fromkeys(arguments.no_adapt, False)
     if arguments.sheet is not None:
         options["sheet"] = arguments.sheet
     return options

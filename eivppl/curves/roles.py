@@ -93,7 +93,7 @@ def _check_spelling(parameters: Sequence[str], columns: Sequence[str], used: Seq
         if not re.fullmatch(r"\w+", name):
             raise no_such_column(name, columns)
         for column in columns:
-            if _is_slip(name, column, column in taken):
+            if is_slip(name, column, column in taken):
                 raise InputError(
                     f"{name!r} is not a column. Did you mean {column!r}"
                     f"{'' if column.isidentifier() else ', in backticks'}? If {name!r} is a "
@@ -101,7 +101,7 @@ def _check_spelling(parameters: Sequence[str], columns: Sequence[str], used: Seq
                 )
 
 
-def _is_slip(name: str, column: str, is_used: bool) -> bool:
+def is_slip(name: str, column: str, is_used: bool) -> bool:
     """Return whether `name` looks like an attempt to type `column`."""
     typed, meant = folded(name), folded(without_unit(column))
     if typed == folded(column):

@@ -17,6 +17,7 @@ from eivppl.numerics.arrays import Array, Mask
 LIMIT_SIDES = {"upper": -1, "<": -1, "<=": -1, "lower": 1, ">": 1, ">=": 1}
 NO_LIMIT = ("", "none", "nan", "=", "measured")
 _NUMBER_AS_TEXT = re.compile(r"[\d\s.,]*\d\s*%?")
+_FORMULA_AS_TEXT = re.compile(r"[*^+]|^sqrt\(")
 
 
 class Sources:
@@ -136,6 +137,11 @@ class Sources:
                 raise InputError(
                     f"{what} is the text {given!r}, which is no column. Give a plain number such "
                     "as 0.05, or Relative(0.05) for 5%."
+                )
+            if given not in self.table and _FORMULA_AS_TEXT.search(given):
+                raise InputError(
+                    f"{what} is the text {given!r}, which is no column. For an sd that is a "
+                    f'formula, write Sd("{given}").'
                 )
             return self.column(given)
         if isinstance(given, bool | np.bool_):

@@ -22,7 +22,7 @@ class Feature(Enum):
     ASYMMETRIC_INPUT = "asymmetric errors on an input"
     PRIOR_SX = "an sx known only through a prior"
     FLEXIBLE_CURVE = "a curve whose parameters are not identified"
-    SD_UNKNOWNS = "an Sd with unknowns, other than one factor on sy or on all the sds"
+    SD_UNKNOWNS = "unknowns in an Sd ({unknowns}), other than one factor on sy or on every sd"
     VARYING_SD = "an Sd that depends on a true value"
     SX_FACTOR = "an unknown in the Sd of an input"
 
@@ -53,7 +53,9 @@ def features(problem: Problem) -> dict[Feature, str]:
         Feature.SX_FACTOR: any(c.formula and c.estimated for c in inputs),
     }
     name = "Student-t" if law.quadratic else law.name
-    return {feature: feature.value.format(law=name) for feature, has in found.items() if has}
+    unknowns = dict.fromkeys(n for c in model.channels for f in c.formulas for n in f.coefficients)
+    words = {"law": name, "unknowns": ", ".join(unknowns)}
+    return {feature: feature.value.format(**words) for feature, has in found.items() if has}
 
 
 def _unknowns_are_levels(model: Model) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eivppl.arguments import QUOTED, check_count, parse_call
+from eivppl.arguments import QUOTED, check_count, parse_call, quote_argument
 from eivppl.curves.shapes import Kernel, Network, Spline
 from eivppl.errors import InputError
 from eivppl.model.laws.continuous import StudentT
@@ -60,7 +60,7 @@ class Sd:
     formula: str
 
     def __post_init__(self) -> None:
-        if not isinstance(self.formula, str):
+        if not (isinstance(self.formula, str) and self.formula.strip()):
             raise InputError(f'Sd takes a formula such as "0.01*y + 2", not {self.formula!r}')
 
 
@@ -121,7 +121,7 @@ OPTION_TYPES: dict[str, type] = {
 def parse_option(text: str) -> Any:
     """Read a number, or a call such as `Relative(0.02)`. Any other text is returned as it is.
 
-    Text in backticks is the name of a column.
+    Text in backticks is the name of a column. The formula of an `Sd` needs no quotes.
     """
     if quoted := QUOTED.fullmatch(text):
         return quoted[1]
@@ -131,4 +131,4 @@ def parse_option(text: str) -> Any:
         pass
     if text.strip().partition("(")[0] not in OPTION_TYPES or "(" not in text:
         return text
-    return parse_call(text, OPTION_TYPES)
+    return parse_call(quote_argument(text, "Sd"), OPTION_TYPES)

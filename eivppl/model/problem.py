@@ -26,7 +26,7 @@ from eivppl.model.noise.sharp import settle_sds
 from eivppl.model.options import Mixture, snapshot
 from eivppl.model.parameters.constraints import read_constraints, read_fixed
 from eivppl.model.quantities import plain_constraints, plain_errors
-from eivppl.model.rows import scatter_name
+from eivppl.model.rows import level_name, scatter_name
 from eivppl.model.simulate import measure
 from eivppl.model.statement import Statement
 from eivppl.numerics.arrays import Array, Indices
@@ -254,6 +254,10 @@ class Problem:
         free = [name for name in self.curve.parameters if name not in self.fixed]
         levels = [name for channel in channels.values() for name in channel.levels]
         levels += [scatter_name(n, len(outputs)) for n, s in self.scatter.items() if s is not False]
+        if isinstance(chosen := self.options["adapt"], Choices):
+            kinds = dict.fromkeys(("growth", "growth_power"), chosen.growth)
+            kinds["wild_odds"] = chosen.wild_rows
+            levels += [level_name(k, n, len(outputs)) for k, names in kinds.items() for n in names]
         for name in set(self.curve.parameters) & set(levels):
             raise InputError(f"{name!r} is the name of a noise level; rename that parameter")
         signed = [name for c in channels.values() for f in c.formulas for name in f.signed]
@@ -357,10 +361,7 @@ class Problem:
 
         `values` holds the curve's parameters and any noise level that the problem estimates.
         """
-        possible, given = (
-            self.model.with_scatter(self.scatter),
-            values.keys() - self.curve.parameters,
-        )
+        possible, given = self.statement.model(self.choices), values.keys() - self.curve.parameters
         model = possible.with_scatter(
             n for n, level in possible.scattered.items() if level in given
         )

@@ -30,7 +30,7 @@ class CalibrationTrial(Trial):
     """A repeat whose truth is drawn from the prior.
 
     One pilot data set, simulated at the design's `truth`, fixes the priors that are not stated,
-    the size of the mixture and the scatter. No repeat's data choose any of them.
+    the size of the mixture and all that `adapt` chooses. No repeat's data choose any of them.
     """
 
     def set_up(self) -> None:

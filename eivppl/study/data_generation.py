@@ -1,6 +1,6 @@
 """The truth behind a design's data: either written in the spec, or fitted to a user's table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,11 @@ from eivppl.curves.formula import Formula
 from eivppl.curves.parser import parse
 from eivppl.errors import FitError, InputError
 from eivppl.files import user_path
+from eivppl.inference.choice.resolve import resolve
 from eivppl.methods.registry import make_method
+from eivppl.model.choices import Choices, bar_name
 from eivppl.model.options import Berkson, Relative
+from eivppl.model.population.scale import Scale
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
 from eivppl.study.design import Design, problem_options, read_curve
@@ -30,6 +33,8 @@ class StatedTruth:
         The true curve, and its parameters with any noise levels that `noise` leaves open.
     noise : dict
         Options of `Problem` that state the true noise.
+    told : dict
+        The options that a fit is given in place of the design's.
     """
 
     def __init__(self, design: Design, folder: Path) -> None:
@@ -42,6 +47,7 @@ class StatedTruth:
         self.curve = read_curve(design.curve, folder)
         self.values = dict(design.truth)
         self.noise = problem_options(design.stated(), folder)
+        self.told: dict[str, Any] = {}
         self._rows, self._laws = design.n, design.population
         self._outputs = [design.y] if isinstance(design.y, str) else design.y or ["y"]
         if isinstance(self.curve, str):
@@ -78,7 +84,8 @@ class FittedTruth:
     """A user's rows and sds, with the default fit as the truth. It stands in for `StatedTruth`.
 
     Each repeat draws a row's true inputs around those that the fit restored, so their spread and
-    their ties to the other columns are those of the data.
+    their ties to the other columns are those of the data. The noise is that of the fit too, with
+    all that was chosen for it, but without any scatter that the data do not show.
     """
 
     def __init__(self, design: Design, folder: Path) -> None:
@@ -103,13 +110,26 @@ class FittedTruth:
             for name in problem.noisy_inputs
             if not problem.readings[name].berkson
         }
-        sx = problem.options["sx"]
-        stated = sx if isinstance(sx, Mapping) else dict.fromkeys(problem.curve.inputs, sx)
+        stated = _by_name(problem.options["sx"], problem.curve.inputs)
         self.noise["sx"] = {
             name: _with_level(stated.get(name), self.values[level]) if level else stated.get(name)
             for name in problem.curve.inputs
             for level in [problem.channels[name].level]
         }
+        chosen = resolve(problem).choices
+        self._scales = {name: Scale(*scale) for name, scale in chosen.scale.items()}
+        self._bars = {
+            name: text
+            for name, text in chosen.error_bars.items()
+            if problem.channels[name].upper_sd is None
+        }
+        self.noise["adapt"] = Choices(
+            error_bars=self._bars, growth=chosen.growth, wild_rows=chosen.wild_rows
+        )
+        self.told: dict[str, Any] = {}
+        for key, names in (("sx", problem.curve.inputs), ("sy", problem.curve.outputs)):
+            if bars := {name: _bar_column(name) for name in names if name in self._bars}:
+                self.told[key] = _by_name(problem.options[key], names) | bars
 
     def true_table(self, rng: np.random.Generator) -> Columns:
         problem = self._problem
@@ -119,7 +139,11 @@ class FittedTruth:
             if name in self._restored:
                 centre, sd = self._restored[name]
                 step = sd * rng.standard_normal(problem.rows)
-                true = centre * np.exp(step / centre) if channel.logarithmic else centre + step
+                scale = Scale(0.0, 0.0) if channel.logarithmic else self._scales.get(name)
+                true = centre + step
+                if scale is not None:
+                    reach = np.hypot(scale.knee, centre - scale.centre)
+                    true = scale.inverse(scale.forward(centre) + step / reach)
             table[name] = np.full(problem.sources.rows, np.nan)
             table[name][problem.units.rows] = true[problem.units.unit]
         return table
@@ -141,7 +165,18 @@ class FittedTruth:
                 beyond = reading.side * (table[name] - original[name]) > 0
                 table[name] = np.where(beyond, original[name], table[name])
                 table[flags] = np.where(beyond, original[flags], "")
+        for name, text in self._bars.items():
+            # Bars that were worked out from the readings are worked out again.
+            table[_bar_column(name)] = Formula(text, ["v"], []).value([table[name]], [])[0]
         return table
+
+
+def _bar_column(name: str) -> str:
+    return f"({bar_name(name)})"
+
+
+def _by_name(noise: Any, names: Sequence[str]) -> dict[str, Any]:
+    return dict(noise) if isinstance(noise, Mapping) else dict.fromkeys(names, noise)
 
 
 def _formula_of(text: str, columns: list[str]) -> Formula:

@@ -26,7 +26,8 @@ class Assumptions(Section):
     rho: Any = None
     response: Any = None
     population: Any = None
-    scatter: bool | None = None
+    scatter: bool | dict[str, bool | None] | None = None
+    adapt: Any = None
     priors: Any = None
     bounds: dict[str, Any] | None = None
     fixed: dict[str, Any] | None = None

@@ -1,14 +1,18 @@
 """Simulated data sets. The noise comes from the model's own simulator, `Problem.redraw`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from eivppl.curves.parser import parse
 from eivppl.errors import InputError
+from eivppl.model.options import Berkson, Relative, Sd
+from eivppl.model.parameters.priors import Normal
 from eivppl.model.problem import Problem
-from eivppl.model.rows import scatter_name
+from eivppl.model.rows import level_name, scatter_name
 from eivppl.numerics.arrays import Array
 from eivppl.study.cells import digest, stream
 from eivppl.study.data_generation import Columns, FittedTruth, StatedTruth
@@ -48,6 +52,7 @@ class Simulator:
         self.options: dict[str, Any] = problem_options(
             {"curve": design.curve, **design.stated()}, folder
         )
+        self.options |= self._generator.told
         if design.censor:
             if design.limit is not None:
                 raise InputError("give censor or limit, not both.")
@@ -65,6 +70,7 @@ class Simulator:
         self.truth = {name: self._values[name] for name in self.curve.parameters}
         if not np.isfinite(self.true_curve(template.columns)).all():
             raise InputError("the curve is undefined at some of the true inputs.")
+        self._check_sds(template)
         self.noise_levels = self._noise_levels(template)
 
     def stream(self, purpose: str, repeat: int = 0) -> np.random.Generator:
@@ -105,7 +111,10 @@ class Simulator:
         """Return the problem of measuring each row once."""
         noise = self._generator.noise
         single = {key: noise[key] for key in noise.keys() - {"replicates", "group", "limit"}}
-        return Problem(curve, true, population="flat", **single)
+        # With priors, the unknowns of an Sd need no replicates to speak of them.
+        known = _sd_names(single) & self._generator.values.keys()
+        priors = {name: Normal(self._generator.values[name], 1.0) for name in known}
+        return Problem(curve, true, population="flat", priors=priors, **single)
 
     def _measure(self, template: Problem, rng: np.random.Generator) -> Columns:
         drawn, rows = template.redraw(self._values, rng), template.row_numbers
@@ -125,7 +134,7 @@ class Simulator:
         for name in design.truth.keys() - needed.keys():
             raise InputError(f"truth.{name}: there is no such parameter. {choices(name, needed)}")
         for name in (name for name in needed if name not in self._values):
-            if name in curve.parameters:
+            if name in curve.parameters or name in _sd_names(self.options):
                 raise InputError(f"truth.{name}: give it a value, or population.{name} a law.")
             raise InputError(
                 f"simulating needs the true {name}. State it in the design, and keep it from the "
@@ -142,8 +151,21 @@ class Simulator:
         if shared and (design.group or self._replicates.keys() & set(curve.outputs)):
             raise InputError("repeated outputs cannot be simulated with scatter or set points.")
 
+    @np.errstate(all="ignore")
+    def _check_sds(self, template: Problem) -> None:
+        curve = dict(zip(self.curve.outputs, self.true_curve(template.columns), strict=True))
+        for name, channel in template.channels.items():
+            if channel.formula and np.isnan(channel.formula(self._values, curve)).any():
+                raise InputError(f"the Sd of {name} is not positive at some of the true values.")
+
     def _noise_levels(self, template: Problem) -> dict[str, float]:
-        levels = {name: value for name, value in self._values.items() if name not in self.truth}
+        # The size of a growth refers to the span of y, which is another in each repeat.
+        outputs = template.choices.growth
+        unscored = {
+            *self.truth,
+            *(level_name("growth", n, len(self.curve.outputs)) for n in outputs),
+        }
+        levels = {name: value for name, value in self._values.items() if name not in unscored}
         scattered = any(name.startswith("scatter") for name in levels)
         for name, reading in template.readings.items():
             option = "sx" if name in self.curve.inputs else "sy"
@@ -156,3 +178,13 @@ class Simulator:
                 if isinstance(value, int | float):
                     levels |= dict.fromkeys([shape, f"{shape}_{name}"], float(value))
         return levels
+
+
+def _sd_names(noise: Any) -> set[str]:
+    """Return the names in every `Sd` that a description of noise holds."""
+    if isinstance(noise, Sd):
+        return {name for equation in parse(noise.formula) for name in equation.names}
+    if isinstance(noise, Berkson | Relative):
+        return _sd_names(noise.sd)
+    parts = noise.values() if isinstance(noise, Mapping) else ()
+    return {name for part in parts for name in _sd_names(part)}

@@ -49,7 +49,8 @@ def fit_learner(
     regressor
         An object with `fit(X, y)` and `predict(X)` that fits by least squares. It is copied.
     data, sx, sy, y, replicates, group, population, missing
-        As for `Problem`. The inputs are the keys of `sx`, or else the column "x".
+        As for `Problem`. The inputs are the keys of `sx`, or else the column "x". An `Sd` may hold
+        only numbers and other columns. There is no intrinsic scatter, and nothing is adapted.
     sampler : Sampler, optional
         By default `OneStep()`. `OneStep("paper")` calls `predict` less often, but mixes slowly.
     iterations : int
@@ -101,6 +102,13 @@ def fit_learner(
 
 def _check(problem: Problem) -> None:
     (output,) = problem.model.outputs.channels
+    for channel in problem.model.channels:
+        if channel.formula and (channel.varies or channel.estimated):
+            raise InputError(
+                f"the Sd of {channel.name} has a true value or an unknown in it, which a regressor "
+                "cannot be fitted with. Give the sds as a column, or use fit with a Network, "
+                "Kernel or Spline."
+            )
     if output.logarithmic or not output.gaussian:
         raise InputError(
             "a regressor fits by least squares, so sy must be a plain sd. For other noise, "

@@ -7,6 +7,7 @@ import numpy as np
 from eivppl.methods.least_squares.weighted import LeastSquares
 from eivppl.model.laplace import conditional_mode
 from eivppl.model.rows import Conditional, Model
+from eivppl.model.terms import Terms
 from eivppl.numerics.arrays import Array, Indices, Mask, finite_or, total
 from eivppl.numerics.gaussian import Gaussian, cholesky, dot, solve_lower
 from eivppl.numerics.least_squares import Linearisation, stack_outputs
@@ -14,6 +15,7 @@ from eivppl.numerics.least_squares import Linearisation, stack_outputs
 INNER_ITERATIONS = 30
 STUCK = 1e-4
 MANY_ROWS = 500
+BEND_STEP = 1e-3
 
 
 @dataclass(frozen=True)
@@ -201,27 +203,59 @@ class CorrelatedRowsCost(JointCost):
         return Projection(*map(np.array, zip(*each, strict=True)))
 
     def _one(self, conditional: Conditional, z: Array) -> tuple[Array, float, Array, Array]:
-        from scipy.linalg import cho_solve, solve_triangular
+        from scipy.linalg import solve_triangular
 
         (law,) = conditional.outputs.laws
         for _ in range(4 * INNER_ITERATIONS):
             terms = conditional.terms(z, in_z=True)
-            slopes = [column[0] for column in terms.in_z]
+            slopes = np.array([column[0] for column in terms.in_z]).reshape(z.shape)
             miss = terms.deviations[0] * law.sd + dot(slopes, z)
             if not np.isfinite(miss).all():
                 break
-            carried = (np.outer(g, g) * c for g, c in zip(slopes, self.correlations, strict=True))
+            bends = _bends(conditional, terms)
             try:
-                factor = np.linalg.cholesky(self.output_covariance + total(carried))
+                moved, factor = self._step(z, slopes, miss, bends)
+                change, before, z = np.abs(moved - z).max(initial=0.0), z, moved
+                if change < 1e-6 and bends.any():
+                    factor = self._step(before, slopes, miss, 0 * bends)[1]
             except np.linalg.LinAlgError:
                 break
-            pull = cho_solve((factor, True), miss)
-            moved = np.array(
-                [c @ (g * pull) for g, c in zip(slopes, self.correlations, strict=True)]
-            )
-            change, z = np.abs(moved.reshape(z.shape) - z).max(initial=0.0), moved.reshape(z.shape)
             if change < 1e-6:
                 jacobian = conditional.terms(z, in_theta=True).in_theta[0]
                 both = solve_triangular(factor, np.vstack([miss, jacobian]).T, lower=True).T
                 return z, float(both[0] @ both[0]), both[0], both[1:]
         return z, np.inf, miss, np.zeros((len(conditional.theta), len(miss)))
+
+    def _step(self, z: Array, slopes: Array, miss: Array, bends: Array) -> tuple[Array, Array]:
+        """Return the next z, and a root of the residuals' covariance.
+
+        A bend holds its row back as a measurement of the present z, of that precision, would.
+        """
+        from scipy.linalg import cho_solve
+
+        moved, covariances = np.zeros(z.shape), list(self.correlations)
+        for i in np.flatnonzero(bends.any(axis=1)):
+            held = np.flatnonzero(bends[i])
+            across = covariances[i][held]
+            gain = np.linalg.solve(across[:, held] + np.diag(1 / bends[i, held]), across).T
+            moved[i], covariances[i] = gain @ z[i, held], covariances[i] - gain @ across
+        carried = (np.outer(g, g) * c for g, c in zip(slopes, covariances, strict=True))
+        factor = np.linalg.cholesky(self.output_covariance + total(carried))
+        pull = cho_solve((factor, True), miss - dot(slopes, moved), check_finite=False)
+        for i, covariance in enumerate(covariances):
+            moved[i] += covariance @ (slopes[i] * pull)
+        return moved, factor
+
+
+def _bends(conditional: Conditional, terms: Terms) -> Array:
+    """Return the curvature in z that Gauss-Newton leaves out, where that makes it overshoot.
+
+    It does so where the curve turns back, or levels off, short of a precise y.
+    """
+    z = np.asarray(terms.z)
+    bends = np.zeros(z.shape)
+    for i, step in enumerate(np.eye(len(z))[..., None] * BEND_STEP):
+        slope, further = terms.in_z[i][0], conditional.terms(z + step, in_z=True).in_z[i][0]
+        bend = np.abs(terms.scores[0] * (further - slope)) / BEND_STEP
+        bends[i] = np.where(bend > (1 + terms.weights[0] * slope**2) / 4, bend, 0.0)
+    return bends

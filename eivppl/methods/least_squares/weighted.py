@@ -58,7 +58,9 @@ class LeastSquares:
             outputs = outputs.apart_from_inputs()
         # An sx that only a prior speaks of is not estimated here.
         inputs = tuple(c if c.pooled_level else c.as_stated() for c in problem.model.inputs)
-        self.stated = replace(problem.model, population=Population(), inputs=inputs, outputs=outputs)
+        self.stated = replace(
+            problem.model, population=Population(), inputs=inputs, outputs=outputs
+        )
         self.model = with_held_sds(self.stated)
         pooled = self._pooled_levels()
         guesses = {c.level: c.spread / 10 / np.mean(c.sd) for c in self._outputs if c.level}
@@ -86,7 +88,9 @@ class LeastSquares:
 
     def _pooled_levels(self) -> dict[str, float]:
         sums = {level: self._replicated(level) for level in self.model.levels}
-        return {name: float(np.sqrt(total / count)) for name, (total, count) in sums.items() if total}
+        return {
+            name: float(np.sqrt(total / count)) for name, (total, count) in sums.items() if total
+        }
 
     def at(self, theta: Array, model: Model | None = None) -> Conditional:
         """Return the conditional for θ of shape (batch, parameters)."""
