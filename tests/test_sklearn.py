@@ -81,3 +81,14 @@ def test_the_default_curve_does_not_depend_on_the_features_names(names):
     )
     assert {name: model.fit_.estimates[name] for name in expected} == pytest.approx(expected)
     np.testing.assert_allclose(model.predict(frame), design @ list(expected.values()))
+
+
+def test_one_sd_formula_serves_each_input():
+    rng = np.random.default_rng(0)
+    true = rng.uniform(1, 5, (60, 2))
+    x, y = rng.normal(true, 0.05 * true), rng.normal(true @ [1, 2], 0.2)
+    options = {"sy": ev.Sd("s"), "method": "odr"}
+    model = EIVRegressor(sx=ev.Sd("0.05*x"), options={"adapt": False}, **options).fit(x, y)
+    sx = {"u": ev.Sd("0.05*u"), "v": ev.Sd("0.05*v")}
+    fit = ev.fit("y ~ a + b*u + c*v", {"u": x[:, 0], "v": x[:, 1], "y": y}, sx=sx, **options)
+    assert list(model.fit_.estimates.values()) == pytest.approx(list(fit.estimates.values()))

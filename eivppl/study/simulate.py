@@ -58,16 +58,18 @@ class Simulator:
                 raise InputError("give censor or limit, not both.")
             self.options["limit"] = {name: f"{name} limit" for name in design.censor}
 
-        template = self._template(
-            self._generator.curve, self._generator.true_table(self.stream("check"))
-        )
-        self.curve = template.curve
+        true, noise = self._generator.true_table(self.stream("check")), self._generator.noise
+        # An Sd of the outputs cannot be read until the curve has given their true values.
+        self._reads_outputs = bool(_sd_names(noise.get("sy")))
+        unread = {"sy": 1.0} if self._reads_outputs else {}
+        self.curve = self._problem(self._generator.curve, true, noise | unread).curve
         self._values = dict(self._generator.values)
+        self.truth = {name: self._values.get(name, 1.0) for name in self.curve.parameters}
+        template = self._template(true)
         if design.scatter is not None:
             outputs = template.with_options(scatter=True).model.outputs.channels
             self._values |= {scatter_name(c.name, len(outputs)): design.scatter for c in outputs}
         self._check(template)
-        self.truth = {name: self._values[name] for name in self.curve.parameters}
         if not np.isfinite(self.true_curve(template.columns)).all():
             raise InputError("the curve is undefined at some of the true inputs.")
         self._check_sds(template)
@@ -80,7 +82,7 @@ class Simulator:
     def sample(self, rng: np.random.Generator) -> Sample:
         """Draw true inputs and measure them."""
         true = self._generator.true_table(rng)
-        template = self._template(self.curve, true)
+        template = self._template(true)
         table = true | self._measure(template, rng)
         for name, columns in self._replicates.items():
             del table[name]
@@ -107,9 +109,14 @@ class Simulator:
         theta = [np.asarray(value) for value in self.truth.values()]
         return self.curve.value([inputs[name] for name in self.curve.inputs], theta)
 
-    def _template(self, curve: Any, true: Columns) -> Problem:
+    def _template(self, true: Columns) -> Problem:
         """Return the problem of measuring each row once."""
-        noise = self._generator.noise
+        if self._reads_outputs:
+            outputs = zip(self.curve.outputs, self.true_curve(true), strict=True)
+            true = true | {name: np.where(np.isfinite(f), f, true[name]) for name, f in outputs}
+        return self._problem(self.curve, true, self._generator.noise)
+
+    def _problem(self, curve: Any, true: Columns, noise: Mapping[str, Any]) -> Problem:
         single = {key: noise[key] for key in noise.keys() - {"replicates", "group", "limit"}}
         # With priors, the unknowns of an Sd need no replicates to speak of them.
         known = _sd_names(single) & self._generator.values.keys()

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 import eivppl as ev
 from eivppl.cli import common, main, problem_flags
 from eivppl.methods.registry import METHOD_NAMES
+from eivppl.model.choices import NOISE_CHOICES, POPULATION_CHOICES
 from eivppl.model.problem import OPTIONS
 
 DECAY = Path(__file__).parents[2] / "studies" / "data" / "decay.csv"
@@ -115,8 +117,9 @@ def test_help_lists_every_option_and_method(run):
     for command in ("fit", "compare"):
         status, out, _ = run(f"{command} --help")
         assert status == 0
-        assert [name for name in OPTIONS if f"--{name} " not in out] == []
+        assert [name for name in OPTIONS if not re.search(f"--(no-)?{name} ", out)] == []
     assert problem_flags.METHOD_NAMES.split(", ") == list(METHOD_NAMES)
+    assert (*NOISE_CHOICES, *POPULATION_CHOICES) == problem_flags.ADAPTATIONS
 
 
 @pytest.mark.parametrize(
@@ -127,6 +130,13 @@ def test_help_lists_every_option_and_method(run):
             "sx",
             ["u=0.1,v=sv", "`a=b`=Relative(sd=0.02)"],
             {"u": 0.1, "v": "sv", "a=b": ev.Relative(0.02)},
+        ),
+        ("sx", ['Sd("0.005*x + 3e-5")'], ev.Sd("0.005*x + 3e-5")),
+        ("sy", ["Sd(max(s*y^2, `a), b`))"], ev.Sd("max(s*y^2, `a), b`)")),
+        (
+            "sx",
+            ["u=Sd('0.1*`u (V)`'),v=Berkson(Sd(0.1*(v >= 1) + 1))"],
+            {"u": ev.Sd("0.1*`u (V)`"), "v": ev.Berkson(ev.Sd("0.1*(v >= 1) + 1"))},
         ),
         ("sy", ["Asymmetric(lower=lo, upper=hi)"], ev.Asymmetric("lo", "hi")),
         ("rho", ["u,y=-0.3"], {"u,y": -0.3}),
@@ -283,3 +293,22 @@ def test_predictions_have_single_line_ends_on_windows(tmp_path, monkeypatch):
     written = windows_pipe(monkeypatch)
     assert main(["predict", str(tmp_path / "fit.nc"), str(DECAY)]) == 0
     assert written.getvalue().count(b"\r") == written.getvalue().count(b"\n") > 1
+
+
+def test_the_levels_of_an_sd_can_be_derived_from(run):
+    line = f"fit data.csv '{FORMULA}' --sx 'Sd(s)' --sy 'Sd(2*s)' --method odr --derive 2*s --json"
+    found = strict(run(line)[1])
+    expected = ev.fit(FORMULA, DECAY, sx=ev.Sd("s"), sy=ev.Sd("2*s"), method="odr").estimates
+    assert found["estimates"] == pytest.approx(expected)
+    assert found["derived"]["2*s"]["estimate"] == pytest.approx(2 * expected["s"])
+
+
+def test_no_adapt_turns_choices_off(run):
+    Path("data.csv").write_text(DECAY.read_text().rstrip() + "\n0.5,9\n")
+    found = strict(run(f"{FIT} --no-adapt growth --json --derive 100*wild_odds")[1])
+    assert 0.2 < found["derived"]["100*wild_odds"]["estimate"] < 5
+    for flags in ("--no-adapt", "--no-adapt scale,wild-rows", "--no-adapt wild_rows"):
+        assert "wild_odds" not in strict(run(f"{FIT} {flags} --json")[1])["estimates"]
+    status, _, errors = run(f"{FIT} --no-adapt outliers")
+    assert status == 2
+    assert "'outliers' is not one of error_bars" in errors

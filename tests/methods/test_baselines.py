@@ -223,3 +223,24 @@ def test_a_misfit_is_said_first_with_advice_that_works(published, line):
     assert "scatter" in advised.estimates
     assert advised.stderr["b"] > 5 * fit.stderr["b"]
     assert not ev.fit(LINE, line, sx=0.5, sy=0.3, method="odr").notes
+
+
+def test_a_covariance_with_an_exact_y_that_the_start_falls_short_of():
+    rng = np.random.default_rng(0)
+    true = np.linspace(0, 1, 25)
+    covariance = 0.01**2 * (np.eye(25) + 1)
+    # The lowest y lies below the least-squares parabola's vertex.
+    x, y = rng.multivariate_normal(true, covariance), 1 + (true + 0.02) ** 2
+    assert np.polyval(np.polyfit(x, y, 2), np.linspace(-1, 1, 999)).min() > y.min()
+    fit = ev.fit(
+        "y ~ a + b*(x - c)^2", {"x": x, "y": y}, sy=0, covariance={"x": covariance}, method="odr"
+    )
+    root = np.linalg.cholesky(covariance)
+
+    def misses(theta):
+        return np.linalg.solve(root, theta[2] + np.sqrt((y - theta[0]) / theta[1]) - x)
+
+    bounds = -np.inf, [y.min(), np.inf, np.inf]
+    inverse = optimize.least_squares(misses, [0.99, 1, 0], bounds=bounds, xtol=1e-14, ftol=1e-14)
+    for name, value in zip("abc", inverse.x, strict=True):
+        assert fit.estimates[name] == pytest.approx(value, abs=0.05 * fit.stderr[name])

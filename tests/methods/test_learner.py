@@ -107,6 +107,8 @@ def test_a_run_that_ends_too_soon_says_so():
         ({"sx": 0}, "every input is exact"),
         ({"sy": ev.Relative(0.1)}, "plain sd"),
         ({"sy": np.arange(1.0, 31), "regressor": KNeighborsRegressor()}, "no sample_weight"),
+        ({"sy": ev.Sd("s")}, "Sd of y has a true value or an unknown"),
+        ({"sx": ev.Sd("0.1*abs(x)")}, "Sd of x has a true value or an unknown"),
         ({"folds": 31}, "folds must be"),
         ({"iterations": 1}, "iterations must be"),
         ({"y": "z"}, "no column 'z'"),
@@ -116,3 +118,12 @@ def test_bad_input_names_its_cause(changes, message):
     arguments = {"regressor": Parabola(), "data": sample(lambda x: 9 + x, 30), "sx": 0.5}
     with pytest.raises(ev.InputError, match=message):
         ev.fit_learner(**arguments | changes)
+
+
+def test_an_sd_of_columns_is_those_sds():
+    data = sample(lambda x: 3 * x, 60) | {"bar": np.linspace(0.2, 0.4, 60)}
+    first, second = (
+        ev.fit_learner(Parabola(), data, sx=sx, sy=sy, iterations=6, seed=1).predict([0.5])
+        for sx, sy in [(ev.Sd("2*bar"), ev.Sd("0.4")), (2 * data["bar"], 0.4)]
+    )
+    assert first["estimate"].item() == pytest.approx(second["estimate"].item())

@@ -188,9 +188,11 @@ class LeastSquares:
             self.model = with_held_sds(self.stated, true)
             self.levels |= self._pooled_levels()
             solution = refit(solution.theta)
-            if np.abs(self._log_sds() - before).max() < SETTLED:
-                check_positive(self.problem, self.stated, true)
-                return solution
+            if settled := np.abs(self._log_sds() - before).max() < SETTLED:
+                break
+        check_positive(self.problem, self.stated, true)
+        if settled:
+            return solution
         raise FitError(
             "the weights from Sd did not settle, as when an sd nearly vanishes at a fitted value; "
             "add a floor to it, or use the default method"
