@@ -126,4 +126,4 @@ def test_an_sd_of_columns_is_those_sds():
         ev.fit_learner(Parabola(), data, sx=sx, sy=sy, iterations=6, seed=1).predict([0.5])
         for sx, sy in [(ev.Sd("2*bar"), ev.Sd("0.4")), (2 * data["bar"], 0.4)]
     )
-    assert first["estimate"].item() == pytest.approx(second["estimate"].item())
+    assert first == pytest.approx(second)

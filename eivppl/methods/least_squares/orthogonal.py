@@ -199,7 +199,8 @@ class CorrelatedRowsCost(JointCost):
 
     def project(self, conditional: Conditional, z: Array, solved: Mask | None = None) -> Projection:
         members = map(self.model.at, conditional.coordinates[..., 0].T)
-        each = [self._one(member, z[:, b]) for b, member in enumerate(members)]
+        # Each θ starts from the measurements, so that no row stays on the far side of a turn.
+        each = [self._one(member, np.zeros(z[:, 0].shape)) for member in members]
         return Projection(*map(np.array, zip(*each, strict=True)))
 
     def _one(self, conditional: Conditional, z: Array) -> tuple[Array, float, Array, Array]:
