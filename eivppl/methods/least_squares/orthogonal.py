@@ -235,7 +235,7 @@ class CorrelatedRowsCost(JointCost):
         from scipy.linalg import cho_solve
 
         moved, covariances = np.zeros(z.shape), list(self.correlations)
-        for i in np.flatnonzero(bends.any(axis=1)):
+        for i in np.flatnonzero(bends.any(axis=1)).tolist():
             held = np.flatnonzero(bends[i])
             across = covariances[i][held]
             gain = np.linalg.solve(across[:, held] + np.diag(1 / bends[i, held]), across).T
