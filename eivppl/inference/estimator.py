@@ -18,14 +18,13 @@ def posterior_mode(problem: Problem) -> Mode:
 
 def mode_without_scatter(problem: Problem) -> Mode:
     """Return the mode without the intrinsic scatter that the data do not show."""
-    mode = posterior_mode(problem)
-    return problem.once("estimate", _without_scatter) if resolve(problem).unshown else mode
+    unshown = resolve(problem).unshown
+    return problem.once("estimate", _without_scatter) if unshown else posterior_mode(problem)
 
 
 @engine_conditions()
 def _without_scatter(problem: Problem) -> Mode:
-    mode = posterior_mode(problem)
-    model = mode.model.with_scatter(set(mode.model.scattered) - set(resolve(problem).unshown))
+    mode, model = posterior_mode(problem), resolve(problem).without_scatter.model
     near = model.layout.carried(mode.model.layout, mode.coordinates)
     posterior = replace(mode.posterior, model=model)
     return refine(posterior, near, mode.effort, list(stated_priors(problem)))

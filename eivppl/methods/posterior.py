@@ -1,6 +1,7 @@
 """Fits from the posterior's mode and from its draws, for the methods that share it."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,28 +44,27 @@ def mode_fit(problem: Problem, mode: Mode) -> Fit:
     )
 
 
-def without_unshown_scatter(fit: Fit, without: Mode) -> Fit:
-    """Take the estimates from the mode `without` the scatter that the data do not show.
+def allowing_for_scatter(fit: Fit, near: Array, root: Array) -> Fit:
+    """Put back into a fit the scatter that the data do not show, without moving its estimates.
 
-    That scatter, and the standard errors, become what the mean squared residual suggests.
+    That scatter, and the standard errors, become what the mean squared residual suggests. `near`
+    is the mode of the posterior that has it, and `root` a root of the covariance there.
     """
-    model, unshown = fit.model, resolve(fit.problem).unshown
-    if not (unshown and without.point.converged):
-        return fit
-    coordinates = model.layout.carried(without.model.layout, without.coordinates, fit.coordinates)
-    shrinkage = 0.0
-    for output in unshown:
-        rows = EqualRows.like(model, fit.root, output)
+    resolved = resolve(fit.problem)
+    model, carried = resolved.model, partial(resolved.model.layout.carried, fit.model.layout)
+    coordinates, share = carried(fit.coordinates, near), 0.0
+    for output in resolved.unshown:
+        rows = EqualRows.like(model, root, output)
         excess = (rows.unbiased_variance - 1) / (rows.variance - 1)
         coordinates[model.layout.index[model.scattered[output]]] += np.log(max(excess, 1e-8)) / 2
-        shrinkage = max(shrinkage, min(excess, 1.0))
+        share = max(share, min(excess, 1.0))
     # The covariance grows in proportion to the scatter's variance.
-    least = model.layout.carried(without.model.layout, without.root)
-    both = np.hstack([np.sqrt(1 - shrinkage) * least, np.sqrt(shrinkage) * fit.root])
+    both = np.hstack([np.sqrt(1 - share) * carried(fit.root), np.sqrt(share) * root])
+    draws = fit.draws
+    if draws is not None:
+        draws = carried(draws.T, np.tile(coordinates, (*draws.shape[:2], 1)).T).T
     root = np.linalg.qr(both.T, mode="r").T
-    return replace(
-        fit, coordinates=coordinates, root=root, log_likelihood=without.point.log_likelihood
-    )
+    return replace(fit, model=model, coordinates=coordinates, root=root, draws=draws)
 
 
 def tilted(problem: Problem, mode: Mode) -> str | None:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eivppl.arguments import Progress, check_count
+from eivppl.inference.choice.resolve import resolve
 from eivppl.inference.estimator import mode_without_scatter, posterior_mode
 from eivppl.inference.sampling.draws import sample_posterior
 from eivppl.methods.base import Method
-from eivppl.methods.posterior import mode_fit, sampled_fit, tilted, without_unshown_scatter
+from eivppl.methods.posterior import allowing_for_scatter, mode_fit, sampled_fit, tilted
 from eivppl.model.problem import Problem
 from eivppl.results.fit import Fit
 
@@ -41,10 +42,11 @@ class Quadrature(Method):
         fit = mode_fit(problem, mode)
         if not (fit.failure or mode.exact):
             return replace(fit, failure="the integrals did not meet their error check; use sem")
-        if fit.failure:
+        if not (fit.failure or self.draws) and resolve(problem).unshown:
+            without = mode_fit(problem, mode_without_scatter(problem))
+            return allowing_for_scatter(without, mode.coordinates, mode.root)
+        if fit.failure or not self.draws:
             return fit
-        if not self.draws:
-            return without_unshown_scatter(fit, mode_without_scatter(problem))
         if failure := tilted(problem, mode):
             return replace(fit, failure=failure)
         return sampled_fit(problem, mode, sample_posterior(mode, self.draws, rng, progress))

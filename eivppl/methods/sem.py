@@ -7,15 +7,17 @@ import numpy as np
 from eivppl.arguments import Progress, check_count
 from eivppl.errors import FitError, InputError
 from eivppl.inference.choice.resolve import resolve
-from eivppl.inference.estimator import posterior_mode
+from eivppl.inference.estimator import mode_without_scatter
 from eivppl.inference.start.expansion import Expansion
 from eivppl.inference.start.search import stated_priors
 from eivppl.methods.base import Method, not_identified
+from eivppl.methods.posterior import allowing_for_scatter
 from eivppl.methods.quadrature import Quadrature
 from eivppl.model.problem import Problem
 from eivppl.model.rows import Model
 from eivppl.results.fit import Fit
-from eivppl.sem.adaptation import Adaptation
+from eivppl.sem.adaptation import Adaptation, information_at
+from eivppl.sem.importance import fewest_draws
 from eivppl.sem.loop import iterate
 from eivppl.sem.record import Limits, Record
 from eivppl.sem.samplers.base import Sampler, first_state
@@ -23,6 +25,8 @@ from eivppl.sem.samplers.one_step import OneStep
 
 # The mean of the iterates is off the mode by about 2 / (m √n) standard errors.
 DRAWS_TIMES_ROOT_ROWS = 55
+# Most of the information on a scatter near zero is missing, so Louis needs more draws for it.
+ALLOWANCE_DRAWS = 4
 MOST_POINTS = 100_000_000
 
 
@@ -97,9 +101,10 @@ class SEM(Method):
             # With no input to draw there is no integral either, and EM is its own M-step.
             return Quadrature().run(problem, rng, progress)
         resolved = resolve(problem)
-        posterior, model = resolved.posterior, resolved.model
+        estimated = resolved.without_scatter
+        posterior, model = estimated.posterior, estimated.model
         at_mode = self.start == "mode" if self.start else not model.meaningful
-        start = posterior_mode(problem).coordinates if at_mode else resolved.start
+        start = mode_without_scatter(problem).coordinates if at_mode else estimated.start
         accelerate = self.draws is None if self.accelerate is None else self.accelerate
         # From its mode a flexible curve has nowhere to go, and longer steps only make it wander.
         accelerate = accelerate and (bool(model.meaningful) or not at_mode)
@@ -107,7 +112,7 @@ class SEM(Method):
         limits = self.tolerance, self.min_iterations, self.max_iterations, self.max_evaluations
         expansion = Expansion(model, start[model.layout.theta])
         failure = not_identified(expansion.unidentified(list(stated_priors(problem))))
-        record = Record(Limits(*limits), resolved, rng, progress)
+        record = Record(Limits(*limits), posterior, rng, progress)
         if not failure:
             target, z = adaptation.first
             state = first_state(self.sampler, target, z, rng)
@@ -116,7 +121,12 @@ class SEM(Method):
             except FitError as error:
                 failure = str(error)
         fields = record.result(adaptation.information, failure)
-        return Fit(problem, model, resolved=resolved, **fields)
+        fit = Fit(problem, model, resolved=resolved, **fields)
+        if resolved.near is None or not resolved.unshown:
+            return fit
+        count = ALLOWANCE_DRAWS * fewest_draws(model)
+        full = information_at(resolved.posterior, resolved.near, count, rng)
+        return allowing_for_scatter(fit, full.coordinates, full.root)
 
     def _shape(self, model: Model) -> tuple[int, int, int]:
         """Return the numbers of chains, draws and rows."""

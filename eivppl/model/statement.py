@@ -82,7 +82,8 @@ class Statement:
             channels[name] = replace(channels[name], scatter=level_name("scatter", name, count))
         for name, (least, span) in choices.growth.items():
             size, power = (level_name(word, name, count) for word in ("growth", "growth_power"))
-            text = f"size*(abs(v - {least!r})/{span!r} + 1e-9)^power"
+            # Without a floor, rows that tie at the least value could be fitted with no noise at all.
+            text = f"size*((abs(v - {least!r})/{span!r} + 1e-9)^power + 0.001)"
             growth = _of_own_value(text, channels[name], size=size, power=power)
             channels[name] = replace(channels[name], growth=growth)
         for name, law in choices.wild_rows.items():

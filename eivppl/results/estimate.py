@@ -175,7 +175,10 @@ class Estimate:
     def chains(self) -> dict[str, Array] | None:
         """What convergence is judged on, each (chain, draw), with SEM's warm-up included."""
         if self.draws is not None and "chains" not in self.known:
-            self.known["chains"] = watched(self.model, self.draws)
+            # A sampler draws even a scatter that is not reported, but SEM leaves it out.
+            idle = () if self.is_posterior else set(self.model.names) - set(self.names)
+            series = watched(self.model, self.draws)
+            self.known["chains"] = {name: v for name, v in series.items() if name not in idle}
         return self.known.get("chains")
 
     @cached_property

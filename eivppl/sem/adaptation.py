@@ -19,7 +19,7 @@ from eivppl.model.rule import Rule
 from eivppl.numerics.arrays import Array
 from eivppl.sem.acceleration import Acceleration, Momentum
 from eivppl.sem.importance import fewest_draws, resample, weighted_draws
-from eivppl.sem.information import observed_information
+from eivppl.sem.information import Information, observed_information
 from eivppl.sem.maximise import maximise
 from eivppl.sem.samplers.target import Landmarks, Target
 
@@ -45,6 +45,15 @@ def expanded_at(posterior: Posterior, coordinates: Array) -> Posterior:
     model = replace(posterior.model, curve=replace(posterior.model.curve, tally=Tally()))
     expansion = Expansion(model, coordinates[model.layout.theta])
     return expansion.posterior(model, posterior.priors, posterior.bounds)
+
+
+def information_at(
+    posterior: Posterior, coordinates: Array, draws: int, rng: np.random.Generator
+) -> Information:
+    """Return the observed information from so many weighted draws of each row."""
+    posterior = expanded_at(posterior, coordinates)
+    blocks = weighted_draws(posterior.model, coordinates, draws, rng)
+    return observed_information(posterior, coordinates, blocks)
 
 
 class Adaptation:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from eivppl.arguments import Progress
-from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.diagnostics import diagnose, is_of_population, watched
+from eivppl.model.parameters.posterior import Posterior
 from eivppl.numerics.arrays import Array, Indices
-from eivppl.sem.adaptation import centre, expanded_at
-from eivppl.sem.importance import fewest_draws, weighted_draws
-from eivppl.sem.information import Information, observed_information
+from eivppl.sem.adaptation import centre, information_at
+from eivppl.sem.importance import fewest_draws
+from eivppl.sem.information import Information
 from eivppl.sem.samplers.base import Report
 from eivppl.sem.samplers.target import Target
 
@@ -43,9 +43,9 @@ def error_of_mean(values: Array) -> float:
     return float(max(halves.std(ddof=1) / np.sqrt(len(values)), drift))
 
 
-def _agree(one: Information, other: Information, names: list[str]) -> bool:
-    """Say whether two estimates of these standard errors are steady."""
-    errors = [list(map(own.errors.__getitem__, names)) for own in (one, other)]
+def _agree(one: Information, other: Information) -> bool:
+    """Say whether two estimates of the standard errors are steady, those of a population aside."""
+    errors = [[e for n, e in own.errors.items() if not is_of_population(n)] for own in (one, other)]
     return np.allclose(errors[0], errors[1], STEADY_ERRORS, 0)
 
 
@@ -68,12 +68,10 @@ class Record:
     """
 
     def __init__(
-        self, limits: Limits, resolved: Resolved, rng: np.random.Generator, progress: Progress
+        self, limits: Limits, posterior: Posterior, rng: np.random.Generator, progress: Progress
     ) -> None:
-        self.limits, self.posterior, self.rng = limits, resolved.posterior, rng
-        self.model, self.progress = resolved.model, progress
-        # A scatter that the data do not show wanders slowly, and matters only through θ.
-        self.unreported = {self.model.scattered[output] for output in resolved.unshown}
+        self.limits, self.posterior, self.rng = limits, posterior, rng
+        self.model, self.progress = posterior.model, progress
         self.counted = self.model.curve.tally.count
         self.iterates: list[Array] = []
         self.slow_inputs: list[Array] = []
@@ -133,7 +131,7 @@ class Record:
         draws, warmup = self._draws()
         kept = draws[:, warmup:]
         information = self.information = self._at_mean(kept)
-        series = {n: v for n, v in watched(self.model, kept).items() if n not in self.unreported}
+        series = watched(self.model, kept)
         self.diagnostics = diagnose(series)
         if self.model.meaningful:
             shortfall = self._judge_parameters(information, warmup)
@@ -141,8 +139,7 @@ class Record:
         else:
             shortfall, repeats = self._judge_curve(series, information), [kept]
         if shortfall <= 1:
-            judged = [name for name in series if not is_of_population(name)]
-            steady = all(_agree(self._at_mean(part), information, judged) for part in repeats)
+            steady = all(_agree(self._at_mean(part), information) for part in repeats)
             self.complaint = None if steady else "the standard errors are not steady"
             self.weighted_draws *= 1 if steady else 4
         return 1.1 * shortfall
@@ -205,13 +202,11 @@ class Record:
 
     def _at_mean(self, kept: Array) -> Information:
         """Return the observed information at the mean of these iterates."""
-        mean = centre(self.model, kept)
-        posterior = expanded_at(self.posterior, mean)
         made = len(self.iterates) * self.sums[2][..., 0].size
         count = np.clip(self.weighted_draws, LEAST_SHARE * made, MOST_SHARE * made)
         self.weighted_draws = max(int(count), fewest_draws(self.model))
-        blocks = weighted_draws(posterior.model, mean, self.weighted_draws, self.rng)
-        return observed_information(posterior, mean, blocks)
+        mean = centre(self.model, kept)
+        return information_at(self.posterior, mean, self.weighted_draws, self.rng)
 
     def result(self, start: Information, failure: str | None = None) -> dict[str, Any]:
         """Return the fields of a fit: of one at the `start`, if there has been no iteration."""

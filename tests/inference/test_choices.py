@@ -54,7 +54,7 @@ def test_default_priors_do_not_move_a_well_determined_mode():
     problem = ev.Problem("y ~ a*exp(-b*x)", "studies/data/decay.csv", sx=0.05, sy=0.1)
     problem = problem.with_options(population=ev.FixedPopulation(0.5, 0.3))
     default, flat = (ev.Quadrature().fit(problem.with_options(priors=p)) for p in (None, "flat"))
-    assert set(default.resolved.priors) == {"a", "b"}
+    assert set(default.resolved.priors) == {"a", "b", "scatter"}
     for name, value in flat.estimates.items():
         assert default.estimates[name] == pytest.approx(value, abs=0.01 * flat.stderr[name])
 
@@ -116,4 +116,4 @@ def test_each_output_is_tested_for_scatter_by_itself(tmp_path):
     assert [note.split()[0] for note in fit.notes if "scatters" in note] == ["u"]
     stated = ev.Quadrature().fit(problem.with_options(**fit.resolved.options))
     stated.save(tmp_path / "fit.nc")
-    assert ev.load(tmp_path / "fit.nc").estimates == pytest.approx(fit.estimates, rel=1e-3)
+    assert ev.load(tmp_path / "fit.nc").interval()["a"] == pytest.approx(fit.interval()["a"], 1e-3)

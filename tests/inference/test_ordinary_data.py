@@ -123,7 +123,7 @@ def test_stated_sds_are_left_alone_with_no_scatter():
     formula, _, data, options = share_of_reading(np.random.default_rng(0))
     data["y"][3] *= 10
     choices = ev.fit(formula, data, **options, scatter=False).resolved.choices
-    assert not (choices.scatter or choices.error_bars or choices.wild_rows or choices.growth)
+    assert not any([choices.scatter, choices.error_bars, choices.wild_rows, choices.growth])
 
 
 @pytest.mark.parametrize("kind", [share_of_reading, growing_noise, mistyped, decades])

@@ -46,7 +46,8 @@ def decay(rows, population):
     rng = np.random.default_rng(0)
     true = rng.normal(rng.choice([0.3, 1.0], rows), 0.15)
     data = {"x": rng.normal(true, 0.05), "y": rng.normal(2 * np.exp(-true), 0.1)}
-    return ev.Problem("y ~ a*exp(-b*x)", data, sx=0.05, sy=0.1, population=population)
+    options = {"sx": 0.05, "sy": 0.1, "scatter": False, "population": population}
+    return ev.Problem("y ~ a*exp(-b*x)", data, **options)
 
 
 def spy_on_draws(monkeypatch, sampler):

@@ -51,7 +51,7 @@ CASES = {
         {"sx": 0.3, "adapt": Choices(growth={"y": (1.0, 10.0)})},
         lambda v, t: normal(X, t, 0.3),
         lambda v, t, f: normal(
-            Y, f, np.hypot(v["sy"], v["growth"] * (abs(f - 1) / 10) ** v["growth_power"])
+            Y, f, np.hypot(v["sy"], v["growth"] * ((abs(f - 1) / 10) ** v["growth_power"] + 0.001))
         ),
     ),
     "wild rows": (

@@ -15,6 +15,8 @@ from eivppl.model.problem import Problem
 # Least squares says where a fit is worth trying: in standard errors, and in robust sds.
 HINT_OF_GROWTH, HINT_OF_WILDNESS = 1.0, 3.0
 SUBSETS = 40
+# Heavy tails give a row two peaks, which takes too many nodes with more noisy inputs than this.
+MOST_INPUTS = 2
 
 
 def _open(problem: Problem, kind: str, channel: Channel) -> bool:
@@ -70,7 +72,7 @@ def wild_rows(current: Selection) -> Iterator[Proposal]:
         (j, channel)
         for j, channel in enumerate(model.outputs.channels)
         if _open(current.problem, "wild_rows", channel) and len(model.outputs.with_outputs) < 2
-        if not (channel.wild or channel.family.heavy_tailed)
+        if not (channel.wild or channel.family.heavy_tailed) and len(model.inputs) <= MOST_INPUTS
     ]
     robust = _robust_fit(current) if able else current.expansion
     for j, channel in able:

@@ -1,6 +1,7 @@
 """What the automatic choices come to."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,15 @@ class Resolved:
     @property
     def model(self) -> Model:
         return self.posterior.model
+
+    @cached_property
+    def without_scatter(self) -> "Resolved":
+        """The same without the scatter that the data do not show: what point estimates are of."""
+        if not self.unshown:
+            return self
+        model = self.model.with_scatter(set(self.model.scattered) - set(self.unshown))
+        start = model.layout.carried(self.model.layout, self.start)
+        return Resolved(replace(self.posterior, model=model), start, choices=self.choices)
 
     @property
     def priors(self) -> dict[str, Prior]:

@@ -32,7 +32,7 @@ def worth_keeping(smaller: Candidate, larger: Candidate, cost: float) -> bool:
     What is left out then either has little for it in the data, or hardly moves any interval.
     """
     gain = larger.point.log_likelihood - smaller.point.log_likelihood
-    if not gain > 0:
+    if not (gain > 0 and larger.point.converged):
         return False
     at = [smaller.model.layout.index[name] for name in smaller.model.meaningful]
     shift = np.abs(larger.point.coordinates[at] - smaller.point.coordinates[at])
