@@ -3,11 +3,12 @@
 Nothing here calls eivppl's simulator or densities, so recovering the truth checks them both.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 import eivppl as ev
+from eivppl.model.choices import Choices
 
 # A combination takes at most one feature from each group.
 GROUPS = {
@@ -41,7 +42,21 @@ GROUPS = {
     "population": ("mixture", "fixed population", "learned population"),
     "constraints": ("bounds", "fixed value", "flat priors", "stated priors"),
 }
-FEATURES = [feature for group in GROUPS.values() for feature in group]
+# These stay out of random combinations. Any choice that one needs is forced, so that its truth is
+# that of the model fitted.
+SINGLES = (
+    "sd formula for x",
+    "sd formula for y",
+    "shared sd coefficient",
+    "bars at the true value",
+    "growth",
+    "wild rows",
+    "log scale",
+    "asinh scale",
+    "population terms",
+    "unreported scatter",
+)
+FEATURES = [*(feature for group in GROUPS.values() for feature in group), *SINGLES]
 DISCRETE = {"binary", "count", "overdispersed count"}
 HEAVY = {"student-t", "estimated nu"}
 REPLICATED = {"x replicates", "groups", "y replicates"}
@@ -69,6 +84,9 @@ class Case:
 
     def has(self, *features):
         return not self.features.isdisjoint(features)
+
+    def force(self, **choices):
+        self.options["adapt"] = replace(self.options.get("adapt", Choices()), **choices)
 
     def problem(self, **changes):
         return ev.Problem(self.curve, self.data, **self.options | changes)
@@ -125,6 +143,16 @@ def _population(case):
         if columns:
             stated = np.transpose(columns, (1, 2, 0))
             case.options["population"] = ev.FixedPopulation(*stated, weights)
+    if case.has("log scale"):
+        case.force(scale={"x": (0.0, 0.0)})
+        return case.rng.lognormal(0.3, 0.8, case.rows)
+    if case.has("asinh scale"):
+        case.force(scale={"x": (centre, 0.3)})
+        return centre + 0.3 * np.sinh(case.rng.normal(0, 1.2, case.rows))
+    if case.has("population terms"):
+        case.force(covariates=(("v", "v"),))
+        case.data["v"], case.options["sx"]["v"] = case.rng.normal(1, 0.6, case.rows), 0.0
+        return case.rng.normal(1.6 + (case.data["v"] - 1) ** 2, 0.5)
     part = case.rng.choice(len(weights), case.rows, p=weights)
     return case.rng.normal(means[part], sds[part])
 
@@ -145,6 +173,10 @@ def _first_input(case):
         data["x"], true, sx = true, true - SX * error, ev.Berkson(SX)
     elif case.has("sx prior"):
         sx, case.truth["sx"] = ev.GammaPrecision(SX, 20), SX
+    elif case.has("sd formula for x"):
+        data["x"], sx = true + np.hypot(0.1, 0.08 * true) * error, ev.Sd("hypot(0.1, 0.08*x)")
+    elif case.has("shared sd coefficient"):
+        data["x"], sx, case.truth["s"] = true + 0.1 * error, ev.Sd("2*s"), 0.05
     elif case.has("x limits"):
         _censor(case, "x", 1.2, 3.1)
     elif case.has("x replicates", "groups"):
@@ -156,7 +188,7 @@ def _first_input(case):
 
 def _second_input(case, true_x):
     if not case.has(*GROUPS["second input"]):
-        return None
+        return case.data.get("v")
     slope = 0.0 if case.has("fixed population") else 0.4
     true = case.rng.normal(1 + slope * (true_x - 2), 0.6)
     if case.has("berkson"):
@@ -214,6 +246,27 @@ def _measure(case, f, shared, unexplained, own, suffix):
     elif case.has(*HEAVY):
         case.options["response"] = ev.StudentT(NU if case.has("student-t") else None)
         case.truth |= {} if case.has("student-t") else {f"nu{suffix}": NU}
+    elif case.has("sd formula for y"):
+        case.data["y"], sy = f + 0.15 * f**0.8 * error, ev.Sd("s*y^p")
+        case.truth |= {"s": 0.15, "p": 0.8}
+    elif case.has("shared sd coefficient"):
+        case.data["y"], sy = f + case.truth["s"] * f * error, ev.Sd("s*y")
+    elif case.has("bars at the true value"):
+        case.data["y"] = f + 0.15 * f * error
+        sy = 0.15 * case.data["y"]
+        case.force(error_bars={"y": "0.15*abs(v)"})
+    elif case.has("growth"):
+        case.data["y"] = f + np.hypot(SY, 0.3 * f / 2) * error
+        case.truth |= {f"growth{suffix}": 0.3, f"growth_power{suffix}": 1.0}
+        case.force(growth={"y": (0.0, 2.0)})
+    elif case.has("wild rows"):
+        wild = rng.random(case.rows) < 0.04 / 1.04
+        case.data["y"][wild] = 1.2 + rng.standard_cauchy(wild.sum())
+        case.truth[f"wild_odds{suffix}"] = 0.04
+        case.force(wild_rows={"y": (1.2, 1.0)})
+    elif case.has("unreported scatter"):
+        case.options["scatter"] = None
+        case.force()
     case.options["sy"]["y"] = sy
 
 

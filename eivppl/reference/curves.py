@@ -64,7 +64,8 @@ def _native(
         returned = curve.call([Traced(tensor) for tensor in (*x, *theta)])
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
     # An output that does not depend on x still has a value in every row.
-    return [pt.second(x[0], as_tensor(result).astype("float64")) for result in results]
+    like = x[0] if x else 0.0
+    return [pt.second(like, as_tensor(result).astype("float64")) for result in results]
 
 
 def _is_native(curve: Formula | Function, x: Sequence[Tensor]) -> bool:
@@ -83,7 +84,7 @@ def _is_native(curve: Formula | Function, x: Sequence[Tensor]) -> bool:
             _traces[curve] = _matches(curve, beyond(sample), at_edges=False)
         if not _traces[curve]:
             return False
-    if not has_zero.any():
+    if not (has_zero.any() and curve.parameters):
         return True
     return _matches(curve, np.where(has_zero[:, None], 0.0, sample), at_edges=True)
 

@@ -21,7 +21,7 @@ class Measurements:
     unit : array
         The row or group of the model that each belongs to.
     sd, upper_sd, side : array
-        As stated. `sd` is 1 where the noise is estimated, and `side` is 0 except at a limit.
+        As stated. `sd` is 1 where it is estimated or an `Sd`, and `side` is 0 except at a limit.
     """
 
     values: Array
@@ -50,7 +50,7 @@ class Measurements:
     def channel(self, described: Channel, rows: int) -> Channel:
         """Return each unit's weighted mean and its sd, or its total if the response is discrete.
 
-        `described` gives the kind of noise and the names of its levels, and none of the numbers.
+        `described` gives the kind of noise, its formulas and the names of its levels.
         """
 
         def total(values: Array) -> Array:
@@ -80,6 +80,9 @@ class Measurements:
             level=described.level,
             scatter=described.scatter,
             shapes=described.shapes,
+            formula=described.formula,
+            growth=described.growth,
+            wild=described.wild,
             side=each(self.side, 0.0),
             present=None if count.all() else count > 0,
             replicates=np.maximum(count, 1) if count.max() > 1 else 1.0,

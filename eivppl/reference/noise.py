@@ -1,6 +1,6 @@
 """Measurements as PyMC's observed variables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,10 +13,9 @@ from eivppl.model.laws.base import Law
 from eivppl.model.noise.channel import Channel
 from eivppl.numerics.arrays import Array
 from eivppl.reference.measurements import Measurements
+from eivppl.reference.sds import Sds
 from eivppl.reference.tracing import Tensor
 from eivppl.reference.workspace import Workspace, pytensor_turn
-
-type Variables = Mapping[str, Tensor]
 
 
 def _counterpart(law: Law, location: Tensor, scale: Tensor) -> Tensor:
@@ -33,35 +32,25 @@ def standard_log_density(law: Law, errors: Array) -> Array:
     return np.asarray(density.eval(mode=pytensor.compile.Mode("py", None)))
 
 
-def noise_sd(space: Workspace, channel: Channel, levels: Variables) -> Tensor:
-    sd = space.hold(channel.sd)
-    return sd * levels[channel.level] if channel.level else sd
-
-
-def _widened(sd: Tensor, channel: Channel, levels: Variables) -> Tensor:
-    return pt.sqrt(sd**2 + levels[channel.scatter] ** 2) if channel.scatter else sd
-
-
-def add_outputs(
-    space: Workspace, f: Sequence[Tensor], errors: Sequence[Tensor], levels: Variables
-) -> None:
+def add_outputs(sds: Sds, f: Sequence[Tensor], errors: Sequence[Tensor]) -> None:
     """Observe the outputs about f, given the inputs' errors (x − x*) in standard deviations."""
+    space = sds.space
     noise, channels = space.model.outputs, space.outputs
-    sds = [noise_sd(space, channel, levels) for channel in channels]
+    sd = [sds.noise(channel) for channel in channels]
     if not noise.with_inputs:
-        for channel, location, sd in zip(channels, f, sds, strict=True):
-            observe(space, channel, location, sd, levels)
+        for channel, location, own in zip(channels, f, sd, strict=True):
+            observe(sds, channel, location, own)
         return
     rho = [[space.hold(value) for value in row] for row in noise.with_inputs]
-    means = [f[j] + sds[j] * _dot(rho[j], errors) for j in range(len(f))]
+    means = [f[j] + sd[j] * _dot(rho[j], errors) for j in range(len(f))]
     covariance: dict[tuple[int, int], Tensor] = {}
     for j, channel in enumerate(channels):
-        own = sds[j] * pt.sqrt(1 - _dot(rho[j], rho[j]))
-        covariance[j, j] = _widened(own, channel, levels) ** 2
+        own = sd[j] * pt.sqrt(1 - _dot(rho[j], rho[j]))
+        covariance[j, j] = sds.widened(own, channel) ** 2
         for k, stated in enumerate(noise.with_outputs[j]):
             left = space.hold(stated) - _dot(rho[j], rho[k])
-            covariance[j, k] = left * sds[j] * sds[k]
-    _observe_jointly(space, means, covariance, levels)
+            covariance[j, k] = left * sd[j] * sd[k]
+    _observe_jointly(sds, means, covariance)
 
 
 def _dot(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
@@ -69,18 +58,15 @@ def _dot(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
 
 
 def _observe_jointly(
-    space: Workspace,
-    means: list[Tensor],
-    covariance: dict[tuple[int, int], Tensor],
-    levels: Variables,
+    sds: Sds, means: list[Tensor], covariance: dict[tuple[int, int], Tensor]
 ) -> None:
     """Observe each output given those before it that the row has.
 
     For several that is pm.MvNormal's density, whose gradient takes some thirty times as long.
     """
-    channels = space.outputs
+    space, channels = sds.space, sds.space.outputs
     for k, channel in enumerate(channels):
-        observe(space, replace(channel, scatter=None), means[k], pt.sqrt(covariance[k, k]), levels)
+        observe(sds, replace(channel, scatter=None), means[k], pt.sqrt(covariance[k, k]))
         residual, weight = space.hold(channel.observed) - means[k], 1 / covariance[k, k]
         if channel.present is not None:
             present = space.hold(channel.present)
@@ -92,39 +78,70 @@ def _observe_jointly(
                 covariance[j, i] = covariance[j, i] - gain * covariance[i, k]
 
 
-def observe(
-    space: Workspace, channel: Channel, location: Tensor, sd: Tensor, levels: Variables
-) -> None:
+def observe(sds: Sds, channel: Channel, location: Tensor, sd: Tensor) -> None:
     """Add one variable's measurements about their true values, leaving out the missing ones."""
+    space, defined = sds.space, sd > 0
+    if channel.formula:
+        # A formula that is not positive gives no density, but its row could still be wild.
+        sd = pt.switch(defined, sd, 1.0 if channel.wild else np.nan)
+    per_row = [location, sds.widened(sd, channel)]
+    if channel.upper_sd is not None:
+        per_row.append(sds.widened(space.hold(channel.upper_sd), channel))
+    weights = _mixture_weights(sds, channel, defined) if channel.wild else []
     present = np.ones(space.model.rows, dtype=bool) if channel.present is None else channel.present
     label = f"log_{channel.name}" if channel.logarithmic else channel.name
     for suffix, side in (("", 0), ("_upper_limit", -1), ("_lower_limit", 1)):
         if (chosen := present & (channel.side == side)).any():
             rows = np.flatnonzero(chosen)
             index = None if chosen.all() else space.hold(rows, "int64")
-            mean, spread = (t if index is None or not t.ndim else t[index] for t in (location, sd))
-            law, observed = _measured(space, channel.take(rows), mean, spread, levels, side)
+            law, observed = _measured(sds, channel.take(rows), side, *_taken(per_row, index))
+            if channel.wild:
+                wild = pm.Cauchy.dist(*map(space.hold, (channel.wild.centre, channel.wild.spread)))
+                laws = law, _censored(wild, observed, side)
+                law = _mixture(laws, _taken(weights, index), observed)
             pm.modelcontext(None).register_rv(law, space.name(label + suffix), observed=observed)
 
 
+def _taken(tensors: Sequence[Tensor], index: Tensor | None) -> list[Tensor]:
+    return [t if index is None or not t.ndim else t[index] for t in tensors]
+
+
 def _measured(
-    space: Workspace, channel: Channel, true: Tensor, sd: Tensor, levels: Variables, side: int
+    sds: Sds, channel: Channel, side: int, true: Tensor, sd: Tensor, upper: Tensor = None
 ) -> tuple[Tensor, Tensor]:
     """Return the distribution of rows that are all limits on one `side`, or none, and its data."""
+    space, levels = sds.space, sds.levels
     observed = space.hold(channel.observed, "int64" if channel.family.discrete else "float64")
-    sd = _widened(sd, channel, levels)
-    if channel.upper_sd is not None:
-        upper = _widened(space.hold(channel.upper_sd), channel, levels)
+    if upper is not None:
         return pm.CustomDist.dist(true, sd, upper, logp=partial(_split_normal, side=side)), observed
     family = channel.scattered_family.bind(
         trials=space.hold(channel.replicates, "int64") if np.ndim(channel.replicates) else None,
         scatter=levels.get(channel.scatter or ""),
         **{shape: levels[level] for shape, level in channel.shapes.items()},
     )
-    law = _counterpart(family, true, sd)
-    if side:
-        law = pm.Censored.dist(law, *((observed, None) if side < 0 else (None, observed)))
-    return law, observed
+    return _censored(_counterpart(family, true, sd), observed, side), observed
+
+
+def _censored(law: Tensor, limit: Tensor, side: int) -> Tensor:
+    return pm.Censored.dist(law, *((limit, None) if side < 0 else (None, limit))) if side else law
+
+
+def _mixture_weights(sds: Sds, channel: Channel, defined: Tensor) -> list[Tensor]:
+    """Return the log probability that a row is not wild, and that it is.
+
+    Each comes with its own remainder: replicates of a wild value spread as that value implies.
+    """
+    assert channel.wild is not None
+    odds, factor = sds.levels[channel.wild.odds], pt.switch(defined, sds.factor(channel), 1.0)
+    tame = _remainder(sds.space, channel, factor) - pt.log1p(odds)
+    wild = _remainder(sds.space, channel, sds.factor_at_readings(channel)) - pt.log1p(1 / odds)
+    return [pt.switch(defined, tame, -np.inf), wild]
+
+
+def _mixture(laws: Sequence[Tensor], log_weights: Sequence[Tensor], observed: Tensor) -> Tensor:
+    """Return a mixture of two laws, whose weights need not sum to 1 as pm.Mixture's must."""
+    parts = [pm.logp(law, observed) + weight for law, weight in zip(laws, log_weights, strict=True)]
+    return pm.CustomDist.dist(*parts, logp=lambda value, first, second: pt.logaddexp(first, second))
 
 
 def _split_normal(value: Tensor, true: Tensor, lower: Tensor, upper: Tensor, side: int) -> Tensor:
@@ -138,30 +155,38 @@ def _split_normal(value: Tensor, true: Tensor, lower: Tensor, upper: Tensor, sid
     return pt.switch(below if side < 0 else ~below, outer, pt.log1mexp(outer))
 
 
-def add_remainder(space: Workspace, channel: Channel, levels: Variables) -> None:
-    """Add what turns the density of each unit's mean into that of its measurements as they stand.
+def add_remainder(sds: Sds, channel: Channel) -> None:
+    """Add what turns the density of each unit's mean into that of its measurements as they stand."""
+    space, replicated = sds.space, np.ndim(channel.replicates) > 0
+    if (replicated or channel.logarithmic) and not channel.wild:
+        if channel.family.discrete:
+            remainder = _given_totals(space, channel, space.measurements[channel.name])
+        else:
+            remainder = _remainder(space, channel, sds.factor(channel))
+        pm.Potential(space.name(f"{channel.name}_remainder"), remainder)
 
-    That is the spread of replicates and the Jacobian of a logarithm. The ratio of the two
-    densities does not depend on the true value, so it is taken where that equals the mean. A
-    limit has a probability and a set point is no measurement, so neither has a density to turn.
+
+def _remainder(space: Workspace, channel: Channel, factor: Tensor) -> Tensor:
+    """Return, for each unit, the spread of its replicates and the Jacobian of a logarithm.
+
+    At given sds, which are the stated ones times `factor`, the ratio of the two densities does
+    not depend on the true value. So it is taken where that equals the mean. A limit has a
+    probability and a set point is no measurement, so neither has a density to turn.
     """
     replicated, raw = np.ndim(channel.replicates) > 0, space.measurements[channel.name]
     measured = (raw.side == 0) & (not space.problem.readings[channel.name].berkson)
     if not (replicated or channel.logarithmic) or not measured.any():
-        return
+        return pt.constant(np.float64(0))
     hold, unit = space.hold, raw.unit[measured]
-    if channel.family.discrete:
-        pm.Potential(space.name(f"{channel.name}_remainder"), _given_totals(space, channel, raw))
-        return
+    each, units = hold(unit, "int64"), hold(np.unique(unit), "int64")
     sd = mean_sd = np.float64(1)  # With single measurements, any sd cancels.
     if replicated:
-        level = levels[channel.level] if channel.level else np.float64(1)
-        sd = level * hold(raw.sd[measured])
-        mean_sd = level * hold(np.broadcast_to(channel.sd, space.model.rows)[np.unique(unit)])
+        sd = _taken([factor], each)[0] * hold(raw.sd[measured])
+        (mean_sd,) = _taken([factor * hold(channel.sd)], units)
     kind = pm.LogNormal if channel.logarithmic else pm.Normal
-    each = pm.logp(kind.dist(hold(channel.observed[unit]), sd), hold(raw.values[measured]))
+    singly = pm.logp(kind.dist(hold(channel.observed[unit]), sd), hold(raw.values[measured]))
     means = pm.logp(pm.Normal.dist(0.0, mean_sd), np.zeros(len(np.unique(unit))))
-    pm.Potential(space.name(f"{channel.name}_remainder"), each.sum() - means.sum())
+    return pt.zeros(space.model.rows)[each].inc(singly)[units].inc(-means)
 
 
 def _given_totals(space: Workspace, channel: Channel, raw: Measurements) -> Tensor:

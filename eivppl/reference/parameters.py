@@ -11,6 +11,7 @@ from pymc.logprob.transforms import IntervalTransform
 
 from eivppl.inference.mode import Mode
 from eivppl.model.parameters import priors
+from eivppl.model.parameters.layout import Layout
 from eivppl.numerics.arrays import Array
 from eivppl.reference.tracing import Tensor
 from eivppl.reference.workspace import Workspace
@@ -33,43 +34,54 @@ def add_parameters(space: Workspace, mode: Mode) -> dict[str, Tensor]:
     errors = np.linalg.norm(mode.root[layout.named], axis=1) * layout.gains(mode.coordinates)
     variables: dict[str, Tensor] = {}
     for (name, value), error in zip(values.items(), errors, strict=True):
-        prior, is_level = posterior.priors.get(name), name in layout.levels
+        prior, positive = posterior.priors.get(name), layout.logarithmic(name)
         lower, upper = posterior.bounds.get(name, (-inf, inf))
-        lower = max(lower, prior.support[0] if prior else -inf, 0.0 if is_level else -inf)
+        lower = max(lower, prior.support[0] if prior else -inf, 0.0 if positive else -inf)
         if isfinite(lower) or isfinite(upper):
             stored = space.stored.quantities[name]
             variables[name] = _bounded(space, stored, prior, (lower, upper), value, error)
-            if prior is None and is_level:
+            if prior is None and positive:
                 pm.Potential(space.name(f"{name}_prior"), -pt.log(variables[name]))
-    if len(variables) < len(values):
-        variables |= _unbounded(space, mode, variables)
+    coefficients = [n for c in mode.model.channels if c.formula for n in c.formula.coefficients]
+    for label, names in (("theta", layout.parameters), ("exponents", dict.fromkeys(coefficients))):
+        if any(name not in variables for name in names):
+            variables |= _unbounded(space, mode, label, list(names), variables)
     return variables
 
 
-def _unbounded(space: Workspace, mode: Mode, others: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Add the parameters with normal or flat priors, which are sampled decorrelated.
+def coordinate(layout: Layout, name: str, values: Array) -> Array:
+    """Turn a quantity's draws into those of our coordinate for it."""
+    return np.log(values) if layout.logarithmic(name) else values / layout.units[name]
+
+
+def _unbounded(
+    space: Workspace, mode: Mode, label: str, names: list[str], others: dict[str, Tensor]
+) -> dict[str, Tensor]:
+    """Add those of `names` that have normal or flat priors, which are sampled decorrelated.
 
     No adapted mass matrix could undo the correlation of a line's intercept and slope when x is
-    a Unix time. So what is sampled is their whitened departure from a linear prediction by the
-    bounded parameters.
+    a Unix time, or of s and p in an sd of s·yᵖ. So what is sampled is their whitened departure
+    from a linear prediction by the bounded ones, or by their logarithms if they are noise levels.
     """
     layout, stated = mode.model.layout, mode.posterior.priors
-    bounded = [name for name in layout.parameters if name in others]
-    free = [name for name in layout.parameters if name not in others]
+    bounded = [name for name in names if name in others]
+    free = [name for name in names if name not in others]
     order = [layout.index[name] for name in (*bounded, *free)]
-    centre, root = mode.coordinates[order], _triangular_root(mode, order)
+    units = np.array([layout.units.get(name, 1.0) for name in (*bounded, *free)])
+    centre, root = units * mode.coordinates[order], units[:, None] * _triangular_root(mode, order)
     before, own = slice(len(bounded)), slice(len(bounded), None)
     hold = space.hold
-    steps = space.steps("theta", (len(free),))
+    steps = space.steps(label, (len(free),))
     theta = hold(centre[own]) + (hold(START_SPREAD * root[own, own]) * steps).sum(axis=-1)
     if bounded:
         gains = np.linalg.solve(root[before, before].T, root[own, before].T).T
-        moved = pt.stack([others[name] for name in bounded]) - hold(centre[before])
+        given = [pt.log(others[n]) if layout.logarithmic(n) else others[n] for n in bounded]
+        moved = pt.stack(given) - hold(centre[before])
         theta = theta + (hold(gains) * moved).sum(axis=-1)
     if normal := [i for i, name in enumerate(free) if name in stated]:
         means, sds = np.array([astuple(stated[free[i]]) for i in normal]).T
         chosen = theta if len(normal) == len(free) else theta[normal]
-        space.prior("theta", pm.Normal.dist(hold(means), hold(sds)), chosen)
+        space.prior(label, pm.Normal.dist(hold(means), hold(sds)), chosen)
     return {
         name: pm.Deterministic(space.stored.quantities[name], theta[i])
         for i, name in enumerate(free)
@@ -77,7 +89,7 @@ def _unbounded(space: Workspace, mode: Mode, others: dict[str, Tensor]) -> dict[
 
 
 def _triangular_root(mode: Mode, order: list[int]) -> Array:
-    """Return a Cholesky factor of θ's covariance, without forming that matrix."""
+    """Return a Cholesky factor of some coordinates' covariance, without forming that matrix."""
     root = mode.root[order]
     if mode.model.curve.flexible_features:
         # A network's weights wander far from where their correlations were measured.

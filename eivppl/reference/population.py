@@ -6,9 +6,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
-from scipy.special import softmax
+from scipy.special import eval_hermitenorm, factorial, softmax
 
 from eivppl.inference.mode import Mode
+from eivppl.model.choices import bar_name
+from eivppl.model.noise.channel import Channel
 from eivppl.model.options import FixedPopulation
 from eivppl.model.population.mixture import WEIGHT_CONCENTRATION, Population
 from eivppl.model.rows import Model
@@ -77,13 +79,12 @@ def add_population_density(
 def _standardised(
     space: Workspace, z: Sequence[Tensor], centres: Iterable[float], spreads: Iterable[float]
 ) -> list[Tensor]:
-    """Return (x* − centre) / spread for each input that the population covers."""
-    curve = space.model.curve
-    return [
-        space.hold((curve.centres[curve.noisy[i]] - centre) / spread)
-        + space.hold(curve.scales[i] / spread) * z[i]
-        for i, centre, spread in zip(space.model.population.inputs, centres, spreads, strict=False)
-    ]
+    """Return (x* − centre) / spread for each input that the population covers, on its scale."""
+    values = []
+    for i, centre, spread in zip(space.model.population.inputs, centres, spreads, strict=False):
+        origin, step = space.axis(i)
+        values.append(space.hold((origin - centre) / spread) + space.hold(step / spread) * z[i])
+    return values
 
 
 def _fixed_parts(space: Workspace, z: Sequence[Tensor]) -> list[Tensor]:
@@ -104,12 +105,7 @@ def _learned_parts(
     population, (location, shape, weights) = space.model.population, parameters
     centres, spreads, count = population.centre, population.spread, len(population.inputs)
     standard = _standardised(space, z, centres, spreads)
-    covariates = [
-        space.hold((space.channels[name].observed - centre) / spread)
-        for name, centre, spread in zip(
-            space.problem.covariates, centres[count:], spreads[count:], strict=True
-        )
-    ]
+    covariates = [*map(space.hold, _covariates(space, centres[count:], spreads[count:]))]
     log_unit = space.hold(np.log(spreads[:count]).sum())
     parts = []
     for k in range(population.parts):
@@ -122,3 +118,33 @@ def _learned_parts(
             density = density + pm.logp(pm.Normal.dist(mean, pt.exp(next(own))), value)
         parts.append(density)
     return parts
+
+
+def _covariates(
+    space: Workspace, centres: Sequence[float], spreads: Sequence[float]
+) -> list[Array]:
+    """Return the standardised exact inputs, and then the chosen products of Hermite polynomials."""
+    terms = [*((name,) for name in space.problem.covariates), *space.choices.covariates]
+    bars = {bar_name(name): channel for name, channel in space.stated.items()}
+    factors = {}
+    for name, centre, spread in zip(dict.fromkeys(sum(terms, ())), centres, spreads, strict=True):
+        column = _log_bars(bars[name]) if name in bars else space.stated[name].observed
+        factors[name] = (column - centre) / spread
+
+    def polynomial(name: str, degree: int) -> Array:
+        return np.asarray(eval_hermitenorm(degree, factors[name]) / np.sqrt(factorial(degree)))
+
+    return [
+        np.prod([polynomial(name, term.count(name)) for name in dict.fromkeys(term)], axis=0)
+        for term in terms
+    ]
+
+
+def _log_bars(channel: Channel) -> Array:
+    """Return the log of each stated sd: the least for an exact row, the median if it has none."""
+    upper = channel.sd if channel.upper_sd is None else channel.upper_sd
+    sd = np.full(len(channel.observed), (channel.sd + upper) / 2)
+    exact = sd == 0
+    absent = (channel.side != 0) | (channel.present is not None and ~channel.present)
+    given = sd[~exact & ~absent]
+    return np.log(np.select([exact, absent], [given.min(), np.median(given)], sd))

@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +12,11 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
+from eivppl.inference.choice.resolve import resolve
 from eivppl.model.noise.channel import Channel
 from eivppl.model.problem import Problem
 from eivppl.model.rows import Model
-from eivppl.numerics.arrays import Values
+from eivppl.numerics.arrays import Array, Values
 from eivppl.numerics.quiet import ignoring_warnings
 from eivppl.reference.measurements import Measurements
 from eivppl.reference.tracing import Tensor
@@ -87,8 +88,9 @@ class Workspace:
     swappable : bool
         Whether numbers become shared variables, so that a compiled model can take other data.
         Otherwise they are constants, which PyTensor folds into a faster gradient.
-    channels : dict
-        Each input and output, worked out from its `measurements`.
+    stated, channels : dict
+        Each input and output, worked out from its `measurements`. In `channels`, error bars that
+        are taken at the true value have given way to their formula.
     """
 
     problem: Problem
@@ -97,18 +99,37 @@ class Workspace:
     shared: list[Tensor] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.stored = Stored.of(self.model)
+        self.stored, self.choices = Stored.of(self.model), resolve(self.problem).choices
         self._taken = set(self.stored.all)
-        described = self.problem.channels | {c.name: c for c in self.model.outputs.channels}
+        described = self.problem.channels | {c.name: c for c in self.model.channels}
         self.measurements = {name: Measurements.of(self.problem, name) for name in described}
-        self.channels = {
+        self.stated = {
             name: self.measurements[name].channel(channel, self.model.rows)
             for name, channel in described.items()
+        }
+        self.channels = self.stated | {
+            name: replace(self.stated[name], sd=1.0) for name in self.choices.error_bars
         }
 
     @property
     def outputs(self) -> list[Channel]:
         return [self.channels[name] for name in self.problem.curve.outputs]
+
+    def column(self, name: str) -> Array:
+        """Return what a name in a formula is in the table, for each row or group."""
+        problem = self.problem
+        if name not in self.channels and name in problem.sources:
+            return problem.sources.numbers(name)[problem.units.first]
+        # The only input can be called x, whatever its name.
+        channel = self.channels.get(name) or self.channels[problem.curve.inputs[0]]
+        return np.asarray(np.exp(channel.observed) if channel.logarithmic else channel.observed)
+
+    def axis(self, i: int) -> tuple[Array, Values]:
+        """Return the origin and the unit of a noisy input's z, on the scale of its population."""
+        curve, warp = self.model.curve, self.model.inputs[i].warp
+        if warp:
+            return warp.origin, warp.step
+        return curve.centres[curve.noisy[i]], curve.scales[i]
 
     def name(self, wanted: str) -> str:
         """Return a name for a new variable."""

@@ -10,6 +10,7 @@ from scipy import stats
 
 import eivppl as ev
 from eivppl.inference.choice.resolve import resolve
+from eivppl.model.choices import Choices, bar_name
 from eivppl.model.noise.readings import reduce_reading
 from eivppl.reference.model import coordinates_of
 from eivppl.reference.workspace import Stored
@@ -46,9 +47,13 @@ def engine_density(problem, coordinates, z):
     conditional = model.at(coordinates)
     with np.errstate(all="ignore"):
         rows = conditional.log_density(z) + conditional.log_remainder
-    # The engine's densities are in the logs of the noise levels and the log ratios of the weights.
-    named, population = len(model.names), model.population
-    jacobian = coordinates[len(model.curve.parameters) : named].sum()
+    # The engine's densities are in its coordinates, such as the logs of the noise levels.
+    named, population, layout = len(model.names), model.population, model.layout
+    jacobian = sum(
+        np.log(gain)
+        for name, gain in zip(model.names, layout.gains(coordinates), strict=True)
+        if layout.logarithmic(name) or name in posterior.priors
+    )
     if population.size:
         jacobian += sum(population.log_weights(coordinates[named:]))
     return rows.sum() + posterior.log_prior(coordinates) - posterior.log_prior_mass - jacobian
@@ -113,6 +118,65 @@ CURVES = {
 @pytest.mark.parametrize("name", OPTIONS)
 def test_densities_agree_for_other_options(name):
     assert_densities_agree(simulate(["relative x"], ROWS, 0).problem(**{"sx": 0.2} | OPTIONS[name]))
+
+
+WILD, GROWN = Choices(wild_rows={"y": (1.2, 0.7)}), Choices(growth={"y": (0.1, 2.0)})
+LOG, ASINH = Choices(scale={"x": (0.0, 0.0)}), Choices(scale={"x": (1.5, 0.7)})
+POWER, SHARE = ev.Sd("s*y^p"), ev.Sd("cv*abs(x) + 0.05")
+BARS = Choices(covariates=((bar_name("x"),), (bar_name("y"),), ("v", bar_name("y")), ("v",) * 3))
+BAR = np.random.default_rng(0).uniform(0.05, 0.2, ROWS)
+# The features of the data, and the options that are then changed.
+CROSSED = {
+    "a bare coefficient": ([], {"sy": ev.Sd("s")}),
+    "a column and the true input": ([], {"sy": ev.Sd("bar*exp(k*x)")}),
+    "an exact input with a zero": ([], {"sx": 0, "sy": ev.Sd("0.1 + s*(step/c)^2*y")}),
+    "a branch": ([], {"sy": ev.Sd("where(y > 1, s*y, s)")}),
+    "a bounded exponent": ([], {"sy": POWER, "bounds": {"p": (-1, 2)}}),
+    "a flat exponent": (["flat priors"], {"sy": POWER}),
+    "an sd with limits": (["x limits", "y limits"], {"sx": ev.Sd("0.1*x"), "sy": POWER}),
+    "an sd with replicates": (["x replicates", "y replicates"], {"sx": SHARE, "sy": POWER}),
+    "an sd with groups": (["groups"], {"sx": SHARE}),
+    "an sd with a missing output": (["missing outputs"], {"sy": {"y": POWER, "w": ev.Sd("s*x")}}),
+    "relative sds": (
+        ["relative x", "relative y"],
+        {"sx": ev.Relative(ev.Sd("0.05 + 0.1/x")), "sy": ev.Relative(POWER)},
+    ),
+    "an sd at a set point": (["berkson"], {"sx": ev.Berkson(ev.Sd("0.1*x")), "sy": ev.Sd("s*x")}),
+    "an sd with rho": (["rho"], {"sx": ev.Sd("2*bar"), "sy": ev.Sd("s*bar^p")}),
+    "an sd with Student's law": (["student-t"], {"sy": ev.Sd("0.05*y"), "scatter": True}),
+    "bars on x": ([], {"sx": "bar", "adapt": Choices(error_bars={"x": "max(0.1*abs(v), 0.05)"})}),
+    "growing noise": (["growth"], {"sy": None}),
+    "growing scatter": (["scatter", "y limits", "asymmetric x"], {"adapt": GROWN}),
+    "growth with replicates": (["y replicates"], {"adapt": GROWN, "scatter": True}),
+    "wild limits": (["y limits", "rho"], {"adapt": WILD, "scatter": True}),
+    "wild relative rows": (["relative y", "missing outputs"], {"adapt": WILD}),
+    "wild replicates": (["y replicates"], {"adapt": WILD}),
+    "wild replicates with an sd": (["y replicates"], {"adapt": WILD, "sy": POWER}),
+    "wild where there is no sd": ([], {"adapt": WILD, "sy": ev.Sd("0.3*(y - 0.7)")}),
+    "a logarithm with exact rows": (["exact rows", "mixture"], {"adapt": LOG}),
+    "a logarithm with limits": (["x limits", "two noisy inputs"], {"adapt": LOG}),
+    "asinh with relative errors": (["relative x"], {"adapt": ASINH}),
+    "asinh with replicates and an sd": (["x replicates"], {"adapt": ASINH, "sx": SHARE}),
+    "terms in error bars": (
+        ["exact rows", "exact covariate", "y limits", "mixture"],
+        {"adapt": BARS, "sy": ev.Asymmetric("bar", 0.1)},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CROSSED)
+def test_densities_agree_for_sds_and_choices_with_other_features(name):
+    features, options = CROSSED[name]
+    case = simulate(features, ROWS, seed=0)
+    case.data |= {} if case.has("groups") else {"bar": BAR, "step": np.arange(ROWS)}
+    assert_densities_agree(case.problem(**options))
+
+
+def test_an_sd_that_is_not_positive_gives_no_density_though_there_is_scatter():
+    problem = simulate([], ROWS, 0).problem(sx=0, sy=ev.Sd("0.05*y"), scatter=True)
+    built = pm.do(ev.pymc_model(problem), {"a": np.float64(-3)})
+    steps = [np.zeros(variable.type.shape) for variable in built.value_vars]
+    assert not evaluator(built, [])(*steps)[0] > -np.inf
 
 
 @pytest.mark.parametrize("name", CURVES)
@@ -184,7 +248,17 @@ def test_correlated_errors_with_missing_outputs_are_multivariate_normal():
 def test_jacobians_are_those_of_the_map_from_the_samplers_point():
     """The terms that the other tests leave out, against a numerical determinant."""
     problem = simulate(["estimated sy", "bounds"], ROWS, 0).problem(population=ev.Mixture(3))
-    built, names = ev.pymc_model(problem), Stored.of(resolve(problem).model).coordinates
+    assert_jacobians_agree(problem)
+
+
+def test_so_are_those_of_exponents_and_of_offsets_that_follow_the_scatter():
+    case = simulate(["x replicates", "y replicates", "two outputs", "mixture"], 12, 0)
+    assert_jacobians_agree(case.problem(sy={"y": POWER, "w": 0.1}, scatter=True))
+
+
+def assert_jacobians_agree(problem):
+    stored = Stored.of(resolve(problem).model)
+    built, names = ev.pymc_model(problem), [*stored.offsets, *stored.coordinates]
     evaluate = evaluator(built, names)
     whole = pytensor.function(built.value_vars, built.logp(), mode=UNCOMPILED)
     shapes = [variable.type.shape for variable in built.value_vars]
@@ -199,7 +273,7 @@ def test_jacobians_are_those_of_the_map_from_the_samplers_point():
 
     gaps = []
     for point in np.random.default_rng(0).uniform(-1, 1, (3, edges[-1])):
-        moves = 1e-5 * np.eye(edges[-1])[: edges[-2]]
+        moves = 1e-5 * np.eye(edges[-1])
         matrix = [variables(point + move) - variables(point - move) for move in moves]
         stated = whole(*split(point)) - evaluate(*split(point))[0]
         gaps.append(stated - np.linalg.slogdet(matrix)[1])

@@ -178,7 +178,9 @@ class Channel(PerRow):
         else:
             law = self._censored(self.complete_law(levels, sd))
         if self.wild is not None:
-            law = ContaminatedLaw(self.observed, law, self.wild, levels[self.wild.odds], self.side)
+            odds = levels[self.wild.odds]
+            spread = self._spread_density(levels, None) if self._spread_varies else 0.0
+            law = ContaminatedLaw(self.observed, law, self.wild, odds, self.side, spread)
         return law if self.present is None else PartlyMissingLaw(self.observed, law, self.present)
 
     def _censored(self, law: Law) -> Law:

@@ -35,10 +35,13 @@ class ContaminatedLaw(Law):
     wild: Wild
     odds: Values
     side: Array | None
+    # The log density of a wild row's replicates about their mean, if `law` holds that of others.
+    remainder: Values = 0.0
 
     @cached_property
     def _floor(self) -> Array:
-        return np.asarray(np.log(self.odds) + self.wild.log_density(self.observed, self.side))
+        density = self.wild.log_density(self.observed, self.side) + self.remainder
+        return np.asarray(np.log(self.odds) + density)
 
     def _mixed(self, density: Values) -> Array:
         return np.asarray(np.logaddexp(density, self._floor) - np.log1p(self.odds))
