@@ -133,7 +133,8 @@ def check_designs(names):
         rng = np.random.default_rng(list(DESIGNS).index(name))
         true = draw_inputs(rng)
         data = {"x": rng.normal(true, sx), "y": rng.normal(function(true, *truth), sy)}
-        problem = ev.Problem(formula, data, sx=sx, sy=sy if given else None)
+        # The dense sum knows the mixture and the scatter, and none of the other choices.
+        problem = ev.Problem(formula, data, sx=sx, sy=sy if given else None, adapt=False)
         parts = ev.Quadrature().fit(problem).model.population.parts
         ours = attempt(ev.Quadrature(draws=QUADRATURE_DRAWS), problem)
         # Where the dense sum decides anyway, NUTS gets one run and no longer ones.

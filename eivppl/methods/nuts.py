@@ -23,10 +23,11 @@ if TYPE_CHECKING:
     from eivppl.reference.sampling import Run
 
 R_HAT_LIMIT = 1.01
-# Each attempt: its multiples of the draws and of the warm-up, and nutpie's settings.
+# Each attempt: its multiples of the draws and of the warm-up, and nutpie's settings. Its low-rank
+# mass matrix is not among them: with 200 rows, adapting that costs far more than all the draws.
 ATTEMPTS: tuple[tuple[int, int, dict[str, Any]], ...] = (
     (1, 1, {}),
-    (3, 2, {"adaptation": "low_rank", "target_accept": 0.85}),
+    (3, 2, {"target_accept": 0.85}),
     (10, 3, {"target_accept": 0.9}),
 )
 # No further attempt is begun if it would take the gradients times the rows beyond this.
@@ -40,8 +41,8 @@ WORRYING_DIVERGENCES = 0.01
 class NUTS(Method):
     """Sample θ and every row's true inputs together, with PyMC and nutpie.
 
-    If an R-hat is 1.01 or more, sampling starts again with up to ten times the draws, smaller
-    steps or a low-rank mass matrix. If that does not help, the fit fails.
+    If an R-hat is 1.01 or more, sampling starts again with up to ten times the draws and
+    smaller steps. If that does not help, the fit fails.
 
     Parameters
     ----------

@@ -156,7 +156,7 @@ def _split_normal(value: Tensor, true: Tensor, lower: Tensor, upper: Tensor, sid
 
 
 def add_remainder(sds: Sds, channel: Channel) -> None:
-    """Add what turns the density of each unit's mean into that of its measurements as they stand."""
+    """Add what turns the density of each unit's mean into that of its own measurements."""
     space, replicated = sds.space, np.ndim(channel.replicates) > 0
     if (replicated or channel.logarithmic) and not channel.wild:
         if channel.family.discrete:

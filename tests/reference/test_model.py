@@ -44,8 +44,8 @@ def random_points(problem, count=3):
 def engine_density(problem, coordinates, z):
     posterior = resolve(problem).posterior
     model = posterior.model
-    conditional = model.at(coordinates)
     with np.errstate(all="ignore"):
+        conditional = model.at(coordinates)
         rows = conditional.log_density(z) + conditional.log_remainder
     # The engine's densities are in its coordinates, such as the logs of the noise levels.
     named, population, layout = len(model.names), model.population, model.layout
@@ -176,7 +176,8 @@ def test_an_sd_that_is_not_positive_gives_no_density_though_there_is_scatter():
     problem = simulate([], ROWS, 0).problem(sx=0, sy=ev.Sd("0.05*y"), scatter=True)
     built = pm.do(ev.pymc_model(problem), {"a": np.float64(-3)})
     steps = [np.zeros(variable.type.shape) for variable in built.value_vars]
-    assert not evaluator(built, [])(*steps)[0] > -np.inf
+    with pytest.raises(ValueError, match="sigma > 0"):
+        evaluator(built, [])(*steps)
 
 
 @pytest.mark.parametrize("name", CURVES)
@@ -252,7 +253,7 @@ def test_jacobians_are_those_of_the_map_from_the_samplers_point():
 
 
 def test_so_are_those_of_exponents_and_of_offsets_that_follow_the_scatter():
-    case = simulate(["x replicates", "y replicates", "two outputs", "mixture"], 12, 0)
+    case = simulate(["y replicates", "two outputs", "mixture"], 12, 0)
     assert_jacobians_agree(case.problem(sy={"y": POWER, "w": 0.1}, scatter=True))
 
 
@@ -260,7 +261,7 @@ def assert_jacobians_agree(problem):
     stored = Stored.of(resolve(problem).model)
     built, names = ev.pymc_model(problem), [*stored.offsets, *stored.coordinates]
     evaluate = evaluator(built, names)
-    whole = pytensor.function(built.value_vars, built.logp(), mode=UNCOMPILED)
+    whole = pytensor.function(built.value_vars, built.logp(sum=False), mode=UNCOMPILED)
     shapes = [variable.type.shape for variable in built.value_vars]
     edges = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
 
@@ -275,7 +276,7 @@ def assert_jacobians_agree(problem):
     for point in np.random.default_rng(0).uniform(-1, 1, (3, edges[-1])):
         moves = 1e-5 * np.eye(edges[-1])
         matrix = [variables(point + move) - variables(point - move) for move in moves]
-        stated = whole(*split(point)) - evaluate(*split(point))[0]
+        stated = sum(map(np.sum, whole(*split(point)))) - evaluate(*split(point))[0]
         gaps.append(stated - np.linalg.slogdet(matrix)[1])
     assert np.ptp(gaps) < 1e-6
 

@@ -9,7 +9,9 @@ import pytest
 
 import eivppl as ev
 from eivppl.methods import nuts
+from eivppl.model.choices import Choices
 from eivppl.reference import compiling
+from studies.feature_cases import simulate
 
 DECAY = Path(__file__).parents[2] / "studies" / "data" / "decay.csv"
 ROWS, SX, SY = 40, 0.5, 0.3
@@ -151,6 +153,39 @@ def test_bad_settings_are_refused(settings):
 def test_parameters_that_are_not_identified_fail_before_sampling():
     with pytest.raises(ev.FitError, match="not identified"):
         ev.NUTS().fit(line().with_options(curve="y ~ a + b*c*x", priors=None), seed=1)
+
+
+def test_a_scatter_that_reaches_zero_mixes_well_and_has_its_exact_posterior():
+    """Here y fixes each true input, so moving z itself left the scatter a few dozen useful draws."""
+    rng = np.random.default_rng(0)
+    true = rng.normal(0, 1, 200)
+    x, y = rng.normal(true, 0.6), rng.normal(2 * true, 0.3)
+    population, priors = ev.FixedPopulation([0], [1]), {"b": ev.Normal(2, 1)}
+    problem = ev.Problem(
+        "y ~ b*x", {"x": x, "y": y}, sx=0.6, sy=0.3, population=population, priors=priors
+    )
+    fit = ev.NUTS().fit(problem, seed=1)
+    b, scatter = np.meshgrid(np.linspace(1.4, 2.6, 200), np.arange(0.0025, 1.5, 0.005))
+    squares = ((y - b[..., None] * x / 1.36) ** 2).sum(axis=-1)
+    variance = 0.09 + scatter**2 + b**2 * 0.36 / 1.36
+    misfit = squares / variance + 200 * np.log(variance) + (b - 2) ** 2
+    weights = np.exp(-0.5 * (misfit + (scatter / fit.resolved.priors["scatter"].sd) ** 2))
+    draws, ess = np.exp(fit.draws[..., 1]), fit.diagnostics["scatter"]["ess"]
+    assert "scatter" not in fit.estimates
+    assert ess > 400 * fit.statistics["attempts"] ** 2
+    expected = np.average(scatter, weights=weights)
+    assert draws.mean() == pytest.approx(expected, abs=4 * draws.std() / np.sqrt(ess))
+
+
+def test_an_sd_formula_wild_rows_and_a_logarithmic_scale_agree_with_the_mode():
+    case = simulate(["sd formula for y", "log scale"], 150, seed=0)
+    case.data["y"][:4] += 3
+    choices = Choices(wild_rows={"y": (1.2, 1.0)}, scale={"x": (0.0, 0.0)})
+    problem = case.problem(adapt=choices)
+    fit, mode = ev.NUTS(draws=500).fit(problem, seed=1), ev.Quadrature().fit(problem)
+    for name, value in mode.estimates.items():
+        assert fit.estimates[name] == pytest.approx(value, abs=0.4 * mode.stderr[name]), name
+        assert fit.stderr[name] == pytest.approx(mode.stderr[name], rel=0.2), name
 
 
 @pytest.fixture(scope="module")
