@@ -156,7 +156,7 @@ def test_parameters_that_are_not_identified_fail_before_sampling():
 
 
 def test_a_scatter_that_reaches_zero_mixes_well_and_has_its_exact_posterior():
-    """Here y fixes each true input, so moving z itself left the scatter a few dozen useful draws."""
+    """Here y fixes each true input, so moving z itself would leave the scatter creeping."""
     rng = np.random.default_rng(0)
     true = rng.normal(0, 1, 200)
     x, y = rng.normal(true, 0.6), rng.normal(2 * true, 0.3)
