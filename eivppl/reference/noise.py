@@ -8,12 +8,13 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pytensor.graph.replace import graph_replace
 
 from eivppl.model.laws.base import Law
 from eivppl.model.noise.channel import Channel
 from eivppl.numerics.arrays import Array
 from eivppl.reference.measurements import Measurements
-from eivppl.reference.sds import Sds
+from eivppl.reference.sds import Sds, Variables
 from eivppl.reference.tracing import Tensor
 from eivppl.reference.workspace import Workspace, pytensor_turn
 
@@ -94,11 +95,12 @@ def observe(sds: Sds, channel: Channel, location: Tensor, sd: Tensor) -> None:
         if (chosen := present & (channel.side == side)).any():
             rows = np.flatnonzero(chosen)
             index = None if chosen.all() else space.hold(rows, "int64")
-            law, observed = _measured(sds, channel.take(rows), side, *_taken(per_row, index))
+            own, given = channel.take(rows), _taken(per_row, index)
+            observed = space.hold(own.observed, "int64" if own.family.discrete else "float64")
             if channel.wild:
-                wild = pm.Cauchy.dist(*map(space.hold, (channel.wild.centre, channel.wild.spread)))
-                laws = law, _censored(wild, observed, side)
-                law = _mixture(laws, _taken(weights, index), observed)
+                law = _or_wild(sds, own, observed, side, given, _taken(weights, index))
+            else:
+                law = _measured(space, own, observed, side, given, sds.levels)
             pm.modelcontext(None).register_rv(law, space.name(label + suffix), observed=observed)
 
 
@@ -107,19 +109,22 @@ def _taken(tensors: Sequence[Tensor], index: Tensor | None) -> list[Tensor]:
 
 
 def _measured(
-    sds: Sds, channel: Channel, side: int, true: Tensor, sd: Tensor, upper: Tensor = None
-) -> tuple[Tensor, Tensor]:
-    """Return the distribution of rows that are all limits on one `side`, or none, and its data."""
-    space, levels = sds.space, sds.levels
-    observed = space.hold(channel.observed, "int64" if channel.family.discrete else "float64")
-    if upper is not None:
-        return pm.CustomDist.dist(true, sd, upper, logp=partial(_split_normal, side=side)), observed
+    space: Workspace,
+    channel: Channel,
+    observed: Tensor,
+    side: int,
+    given: Sequence[Tensor],
+    levels: Variables,
+) -> Tensor:
+    """Return the law of rows that are all limits on one `side`, or none, `given` means and sds."""
+    if channel.upper_sd is not None:
+        return pm.CustomDist.dist(*given, logp=partial(_split_normal, side=side))
     family = channel.scattered_family.bind(
         trials=space.hold(channel.replicates, "int64") if np.ndim(channel.replicates) else None,
         scatter=levels.get(channel.scatter or ""),
         **{shape: levels[level] for shape, level in channel.shapes.items()},
     )
-    return _censored(_counterpart(family, true, sd), observed, side), observed
+    return _censored(_counterpart(family, *given), observed, side)
 
 
 def _censored(law: Tensor, limit: Tensor, side: int) -> Tensor:
@@ -138,10 +143,26 @@ def _mixture_weights(sds: Sds, channel: Channel, defined: Tensor) -> list[Tensor
     return [pt.switch(defined, tame, -np.inf), wild]
 
 
-def _mixture(laws: Sequence[Tensor], log_weights: Sequence[Tensor], observed: Tensor) -> Tensor:
-    """Return a mixture of two laws, whose weights need not sum to 1 as pm.Mixture's must."""
-    parts = [pm.logp(law, observed) + weight for law, weight in zip(laws, log_weights, strict=True)]
-    return pm.CustomDist.dist(*parts, logp=lambda value, first, second: pt.logaddexp(first, second))
+def _or_wild(
+    sds: Sds,
+    channel: Channel,
+    observed: Tensor,
+    side: int,
+    given: Sequence[Tensor],
+    log_weights: Sequence[Tensor],
+) -> Tensor:
+    """Return the mixture with a Cauchy law. Its weights need not sum to 1, as pm.Mixture's must."""
+    assert channel.wild is not None
+    # pm.logp cannot derive a censored law's density while its arguments are random, so they wait.
+    blanks, levels = [t.type() for t in given], {n: t.type() for n, t in sds.levels.items()}
+    tame = pm.logp(_measured(sds.space, channel, observed, side, blanks, levels), observed)
+    filled = zip([*blanks, *levels.values()], [*given, *sds.levels.values()], strict=True)
+    cauchy = pm.Cauchy.dist(*map(sds.space.hold, (channel.wild.centre, channel.wild.spread)))
+    return pm.CustomDist.dist(
+        log_weights[0] + graph_replace(tame, dict(filled), strict=False),
+        log_weights[1] + pm.logp(_censored(cauchy, observed, side), observed),
+        logp=lambda value, first, second: pt.logaddexp(first, second),
+    )
 
 
 def _split_normal(value: Tensor, true: Tensor, lower: Tensor, upper: Tensor, side: int) -> Tensor:

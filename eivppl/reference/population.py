@@ -147,4 +147,4 @@ def _log_bars(channel: Channel) -> Array:
     exact = sd == 0
     absent = (channel.side != 0) | (channel.present is not None and ~channel.present)
     given = sd[~exact & ~absent]
-    return np.log(np.select([exact, absent], [given.min(), np.median(given)], sd))
+    return np.asarray(np.log(np.select([exact, absent], [given.min(), np.median(given)], sd)))

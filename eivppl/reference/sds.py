@@ -23,7 +23,7 @@ class Sds:
     def _evaluated(self, formula: SdFormula, true: Variables) -> Tensor:
         x = [
             true[variable]
-            if variable in true
+            if variable and variable in true
             else self.space.hold(self.space.column(variable or name))
             for name, variable in zip(formula.formula.inputs, formula.latent, strict=True)
         ]

@@ -150,6 +150,7 @@ CROSSED = {
     "growth with replicates": (["y replicates"], {"adapt": GROWN, "scatter": True}),
     "wild limits": (["y limits", "rho"], {"adapt": WILD, "scatter": True}),
     "wild relative rows": (["relative y", "missing outputs"], {"adapt": WILD}),
+    "wild rows among others with heavy tails": (["estimated nu", "y limits"], {"adapt": WILD}),
     "wild replicates": (["y replicates"], {"adapt": WILD}),
     "wild replicates with an sd": (["y replicates"], {"adapt": WILD, "sy": POWER}),
     "wild where there is no sd": ([], {"adapt": WILD, "sy": ev.Sd("0.3*(y - 0.7)")}),
@@ -169,7 +170,9 @@ def test_densities_agree_for_sds_and_choices_with_other_features(name):
     features, options = CROSSED[name]
     case = simulate(features, ROWS, seed=0)
     case.data |= {} if case.has("groups") else {"bar": BAR, "step": np.arange(ROWS)}
-    assert_densities_agree(case.problem(**options))
+    problem = case.problem(**options)
+    assert resolve(problem).choices.wild_rows == problem.choices.wild_rows
+    assert_densities_agree(problem)
 
 
 def test_an_sd_that_is_not_positive_gives_no_density_though_there_is_scatter():

@@ -55,7 +55,7 @@ def _resolve(problem: Problem) -> Resolved:
     grown = _extended(current, [noise.growth])
     if grown is not current or (before.fitted and before.fit is not current.fit):
         grown = _extended(grown, [noise.wild_rows])
-    if current.choices.wild_rows:
+    if current.choices.wild_rows and "wild_rows" in problem.adapts:
         grown = _extended(grown, [noise.no_wild_rows])
     # A scatter that has a prior or bounds from the user is reported, as one that was asked for is.
     untested = [
