@@ -129,11 +129,11 @@ def _agreement(comparison: Comparison) -> list[str]:
         verb = "differs" if len(apart) == 1 else "differ"
         found.append(f"{join_words(apart)} {verb} from {reference}.")
         sharing = {name for name, fit in comparison.fits.items() if fit.names != fit.model.names}
-        drawn = {comparison.fits[name].draws is not None for name in sharing}
+        drawn = {comparison.fits[name].is_posterior for name in sharing}
         if len(drawn) > 1 and reference in sharing and sharing & (others.keys() - near.keys()):
             found.append(
-                "The data show no intrinsic scatter, so the mode by quadrature is that without it, "
-                "while draws allow for some; with scatter=False all fit the same model."
+                "The data show no intrinsic scatter, so the mode is that without it, "
+                "while posterior draws allow for some. With scatter=False all fit one model."
             )
     return [" ".join(found)] if found else []
 

@@ -22,7 +22,7 @@ def share(x):
 
 
 def growing(v, t, f):
-    return np.hypot(v["sy"], v["growth"] * (abs(f - 1) / 10) ** v["growth_power"])
+    return np.hypot(v["sy"], v["growth"] * ((abs(f - 1) / 10) ** v["growth_power"] + 0.001))
 
 
 # The options, then the sd of x at a true t and that of y at t and f, given the estimates v.

@@ -84,7 +84,7 @@ def test_a_study_of_a_fit_has_its_growing_noise(rows):
     fit = ev.fit("y ~ a + b*x", {"x": x, "y": rng.normal(f, 0.15 * f)}, sx=0.05)
     (least, span), v = fit.resolved.choices.growth["y"], fit.estimates
     _, _, f, y = like(fit)
-    sd = np.hypot(v["sy"], v["growth"] * (abs(f - least) / span) ** v["growth_power"])
+    sd = np.hypot(v["sy"], v["growth"] * ((abs(f - least) / span) ** v["growth_power"] + 0.001))
     assert_standard_normal((y - f) / sd)
 
 
