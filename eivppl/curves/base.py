@@ -25,6 +25,8 @@ class Curve(ABC):
         Parameters in which f is jointly affine. The search for start values solves for these.
     periodic : bool
         Whether f may oscillate, so that a dense search over frequencies is worth its cost.
+    may_jump : bool
+        Whether f may be discontinuous in an input, so that its jumps must be looked for.
     identified : bool
         False where only the curve, and not its parameters, has a meaning.
     derivative_error : float
@@ -39,6 +41,7 @@ class Curve(ABC):
     parameters: tuple[str, ...]
     linear: tuple[int, ...] = ()
     periodic: bool = False
+    may_jump: bool = False
     identified: bool = True
     derivative_error: float = 1e-15
     noise: float = 0.0

@@ -47,3 +47,47 @@ def frequencies(trial: Trial, rows: int, has_phase: bool) -> Array:
         )
         grids += [angular, angular / (2 * np.pi), 2 * np.pi / angular, 1 / angular]
     return np.concatenate(grids) if grids else np.ones(1)
+
+
+def anew(trial: Trial, current: Array, rng: np.random.Generator) -> Array:
+    """Return guesses for a term's shape, in which some of the `current` values are kept."""
+    guessed = guesses(trial, min(24 * len(current), 96), len(current), rng)
+    return np.where(rng.random(guessed.shape) < 0.5 - 0.5 / len(current), current, guessed)
+
+
+def at_bump(x: Array, current: Array, rng: np.random.Generator) -> Array:
+    """Return shapes that put a term on these sorted inputs, however its width is written."""
+    place, width = (x[0] + x[-1]) / 2, (x[-1] - x[0]) / 2.5
+    widths = [width, 2.5 * width, 1 / width, width**2, 0.5 / width**2, width / place]
+    return _assigned([place], widths, current, rng)
+
+
+def at_wave(angular: float, x: Array, current: Array, rng: np.random.Generator) -> Array:
+    """Return shapes that give a term this frequency, with phases as angles and as delays."""
+    rates = [angular, angular / (2 * np.pi), 2 * np.pi / angular, 1 / angular]
+    span = x[-1] - x[0]
+    return _assigned(rates, [0.0, 1.0, -1.0, np.pi / 2 / angular, 1 / span, span], current, rng)
+
+
+def between_rows(x: Array, current: Array) -> Array:
+    """Return shapes in which one parameter at a time lies in each gap of the sorted inputs."""
+    levels = np.unique(x)
+    gaps = (levels[1:] + levels[:-1]) / 2
+    shapes = np.where(np.eye(len(current), dtype=bool), gaps[:, None, None], current)
+    return shapes.reshape(-1, len(current))
+
+
+def _assigned(
+    keys: list[float], companions: list[float], current: Array, rng: np.random.Generator
+) -> Array:
+    """Give each parameter in turn each key, and the rest a companion or their current value."""
+    size = len(current)
+    choices = np.vstack([np.tile(np.array(companions)[:, None], size), current])
+    if size > 2:
+        # Too many combinations to try them all. A parameter may also be a plain share.
+        choices = np.vstack([choices, current, np.full(size, 0.5)])
+        choices = choices[rng.integers(len(choices), size=(32, size)), np.arange(size)]
+    keyed = np.eye(size, dtype=bool)[:, None, None]
+    shapes = np.where(keyed, np.array(keys)[:, None, None], choices[: 1 if size == 1 else None])
+    shapes = shapes.reshape(-1, size)
+    return np.asarray(shapes[np.isfinite(shapes).all(axis=1)])

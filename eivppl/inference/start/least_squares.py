@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from eivppl.curves.function import Function
 from eivppl.model.parameters.priors import Prior
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array, finite_or
@@ -41,6 +42,7 @@ class Trial:
         # Wild guesses may be ones that a user's function refuses.
         curve = model.curve.curve.lenient()
         self.curve = replace(self.model.curve, curve=curve, log_outputs=(False,) * len(channels))
+        self.linear = [i for i, at in enumerate(self.curve.free) if at in curve.linear]
         self.z = np.zeros((len(model.inputs), 1, 1))
         self.target, self.weight, self.misfit = np.empty((3, len(channels), 1, self.model.rows))
         for j, channel in enumerate(channels):
@@ -55,9 +57,50 @@ class Trial:
             if channel.logarithmic:
                 self.weight[j] /= self.target[j]
 
+    @property
+    def opaque(self) -> bool:
+        """Whether the curve is a black box: slow to differentiate, and perhaps periodic."""
+        return isinstance(self.curve.curve, Function)
+
+    def residuals(self, theta: Array, z: Array | None = None) -> Array:
+        """Return the weighted residuals (outputs, batch, rows) at θ (batch, parameters)."""
+        f = self.curve.value(self.z if z is None else z, theta.T[..., None])
+        return np.asarray((self.target - f) * self.weight)
+
+    def cost(self, theta: Array) -> Array:
+        residuals = self.residuals(theta)
+        residuals = np.where(np.isfinite(residuals), residuals, self.misfit)
+        cost = (residuals**2).sum(axis=(0, 2)) + prior_penalty(self.priors, theta)[0]
+        return np.asarray(np.nan_to_num(cost, nan=np.inf, posinf=np.inf))
+
+    def deviance(self, cost: Array, least: float) -> Array:
+        """Return twice the log-likelihood that a cost loses, with the noise's size unknown."""
+        return np.asarray(self.target.size * np.log((cost + 1e-12) / (least + 1e-12)))
+
+    def columns(self, theta: Array, linear: list[int]) -> Array:
+        """Return what the linear parameters multiply, (batch, linear, points), or 0 if undefined."""
+        columns = finite_or(self._in_linear(theta, linear)[1], 0.0)
+        return columns.transpose(2, 1, 0, 3).reshape(len(theta), len(linear), self.target.size)
+
+    def _in_linear(self, theta: Array, linear: list[int]) -> tuple[Array, Array]:
+        """Return f, and its derivatives in some linear parameters."""
+        if not self.opaque:
+            f, jacobian = self.curve.jacobian(self.z, theta.T[..., None])
+            return f, jacobian[:, linear]
+        step = np.abs(self.target).max() or 1.0
+        points = np.tile(theta.T[:, None], (1, len(linear) + 1, 1))
+        points[linear] = step * np.eye(len(linear), len(linear) + 1, 1)[..., None]
+        values = self.curve.value(self.z, points[..., None])
+        columns = (values[:, 1:] - values[:, :1]) / step
+        return values[:, 0] + (columns * theta.T[linear, :, None]).sum(axis=1), columns
+
     def linearise(self, theta: Array, emphasis: Array | None = None) -> Linearisation:
         """Linearise at θ (batch, parameters), with rows reweighted by `emphasis` if given."""
-        f, jacobian = self.curve.jacobian(self.z, theta.T[..., None])
+        return self._weighted(theta, *self.curve.jacobian(self.z, theta.T[..., None]), emphasis)
+
+    def _weighted(
+        self, theta: Array, f: Array, jacobian: Array, emphasis: Array | None = None
+    ) -> Linearisation:
         weight = self.weight if emphasis is None else self.weight * emphasis
         residual, jacobian = (self.target - f) * weight, jacobian * weight[:, None]
         undefined = np.isnan(residual) | np.isinf(f)
@@ -66,7 +109,8 @@ class Trial:
             jacobian = np.where(undefined[:, None], 0.0, jacobian)
             residual[:, undefined.mean(axis=(0, 2)) > 0.7] = np.inf
         residual = residual.transpose(1, 0, 2).reshape(len(theta), -1)
-        jacobian = finite_or(jacobian, 0.0).transpose(2, 1, 0, 3).reshape(*theta.shape, -1)
+        jacobian = finite_or(jacobian, 0.0).transpose(2, 1, 0, 3)
+        jacobian = jacobian.reshape(*jacobian.shape[:2], self.target.size)
         prior_cost, penalty = prior_penalty(self.priors, theta)
         cost = np.einsum("bn,bn->b", residual, residual) + prior_cost
         return Linearisation(cost, residual, jacobian, penalty)
@@ -77,10 +121,10 @@ class Trial:
         size = max(POINTS_PER_BATCH // self.target.size, 1)
         for start in range(0, len(theta), size):
             run = slice(start, start + size)
-            point = self.linearise(theta[run])
+            point = self._weighted(theta[run], *self._in_linear(theta[run], linear))
             sound = np.isfinite(point.cost)
             if linear:
-                jacobian = point.jacobian[:, linear]
+                jacobian = point.jacobian
                 sound &= np.isfinite(np.einsum("bpn,bpn->b", jacobian, jacobian))
                 jacobian[~sound], point.residual[~sound] = 0.0, 0.0
                 penalty = point.penalty and (
@@ -96,3 +140,11 @@ class Trial:
                 point.cost += prior_penalty(self.priors, theta[run])[0]
             costs[run] = np.where(sound & np.isfinite(point.cost), point.cost, np.inf)
         return theta, costs
+
+    def solve_within(self, theta: Array, box: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Solve for all the linear parameters, and bring what strays back within its bounds."""
+        solved, cost = self.solve_linear(theta, self.linear)
+        stray = ((solved < box[0]) | (solved > box[1])).any(axis=1)
+        if stray.any():
+            solved[stray], cost[stray] = self.solve_linear(solved[stray].clip(*box), [])
+        return solved, cost

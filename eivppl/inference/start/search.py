@@ -1,13 +1,16 @@
 """Finding start values: a global search on plain least squares."""
 
+from functools import cached_property
 from math import inf
 
 import numpy as np
 
-from eivppl.curves.function import Function
 from eivppl.errors import InputError
 from eivppl.inference.start import guesses
 from eivppl.inference.start.least_squares import Trial
+from eivppl.inference.start.reseeding import LEAST_GAIN, Reseeding
+from eivppl.inference.start.residuals import beyond, find_pattern, with_input_noise
+from eivppl.inference.start.terms import Term, find_terms, relabelled
 from eivppl.model.parameters.priors import Normal, Prior
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array, finite_or
@@ -17,6 +20,9 @@ POLISH_ROWS = 4000
 # Optima within this deviance of the best could overtake it once input noise is allowed for.
 RIVAL_DEVIANCE = 12.0
 MOST_RIVALS = 3
+TIED_DEVIANCE = 2.0
+# In fewer rows, a poor optimum can leave residuals that look like noise.
+TELLING_ROWS = 60
 
 
 def theta_box(problem: Problem) -> tuple[Array, Array]:
@@ -51,7 +57,7 @@ class Search:
         rows = max(problem.model.policy.search_rows, 10 * len(self.curve.parameters))
         self.trial = Trial(problem.model, rows, stated_priors(problem))
         self.box, self.given = theta_box(problem), given_start(problem)
-        self.linear = [i for i, at in enumerate(self.curve.free) if at in problem.curve.linear]
+        self.linear = self.trial.linear
         self.others = [i for i in range(len(self.given)) if i not in self.linear]
         self.rng = np.random.default_rng(0)
 
@@ -76,21 +82,29 @@ class Search:
             for i, prior in self.trial.priors.items():
                 starts[0, i] = prior.typical  # Its density may vanish at zero.
             starts = self._with_given(starts)
-            return self._rivals(*self._descend(starts[:1], 1, 30))
-        count = min(48 * len(self.others) ** 2, 1000)
-        periodic = self.problem.curve.periodic
-        theta, cost = self._descend(self._candidates(count, periodic), 3 + 3 * len(self.others), 20)
-        if not self._convincing(theta, cost):
-            wider = self._candidates(1500 * min(len(self.others), 3), periodic or self._opaque)
+            return self._rivals(*self._descend(starts[:1], 1, 30), self.trial)
+        theta, cost = self._first_descents()
+        convincing = self._convincing(theta, cost)
+        rivals = self._polished(self._rivals(theta, cost, self.trial))
+        if convincing and not (self.problem.curve.may_jump or self._leaves_pattern(rivals[0])):
+            return self._named(rivals, theta, cost)
+        found = self._reseeded(rivals[0])
+        if not (convincing or self._explains(found[0])):
+            periodic = self.problem.curve.periodic or self.trial.opaque
+            wider = self._candidates(1500 * min(len(self.others), 3), periodic)
             more = self._descend(self._mutated(wider), 24, 80)
-            theta, cost = np.vstack([theta, more[0]]), np.concatenate([cost, more[1]])
-        rivals = self._rivals(theta, cost)
-        if self.problem.rows < 2 * self.trial.model.rows:
-            return rivals
-        # What a few rows leave open, more of them may settle.
-        more_rows = Trial(self.problem.model, POLISH_ROWS, self.trial.priors)
-        solution = minimise(lambda t, _: more_rows.linearise(t), rivals, self.box, 1e-2, 60)
-        return self._rivals(solution.theta, solution.cost)
+            theta = np.vstack([theta, more[0]])
+            rivals = np.vstack([rivals, self._polished(self._rivals(*more, self.trial))])
+            costs = self._whole.cost(np.vstack([found[:1], rivals]))
+            if self._whole.deviance(costs[0], costs.min()) > LEAST_GAIN:
+                found = np.vstack([self._reseeded(rivals[costs[1:].argmin()]), found])
+        # The user's own start stays first, where it wins a tie.
+        theta = np.vstack([rivals, found, theta])
+        trial = self._reseeding.trial(POLISH_ROWS)
+        rivals = self._rivals(theta, trial.cost(theta), trial)
+        solution = minimise(lambda t, _: trial.linearise(t), rivals, self.box, 1e-4, 60)
+        rivals = self._rivals(solution.theta, solution.cost, trial)
+        return self._named(rivals, theta, self.trial.cost(theta))
 
     @np.errstate(all="ignore")
     def subset_fits(self, theta: Array, count: int) -> Array:
@@ -106,10 +120,65 @@ class Search:
             8 if self.others else 1,
         ).theta
 
-    @property
-    def _opaque(self) -> bool:
-        """Whether the curve is a black box, which may oscillate for all that is known."""
-        return isinstance(self.problem.curve, Function)
+    @cached_property
+    def terms(self) -> list[Term]:
+        if len(self.others) == 1 and len(self.linear) < 2:
+            return [Term(tuple(self.linear), tuple(self.others))]
+        return find_terms(self.trial, self.linear)
+
+    @cached_property
+    def _whole(self) -> Trial:
+        model = self.problem.model
+        complete = self.trial.model.rows == model.rows
+        return self.trial if complete else Trial(model, model.rows, self.trial.priors)
+
+    @cached_property
+    def _reseeding(self) -> Reseeding:
+        periodic = self.problem.curve.periodic or self.trial.opaque
+        return Reseeding(self._whole, self.terms, self.box, periodic)
+
+    def _reseeded(self, theta: Array) -> Array:
+        return self._reseeding.run(theta)
+
+    def _first_descents(self) -> tuple[Array, Array]:
+        count, keep = min(48 * len(self.others) ** 2, 1000), 3 + 3 * len(self.others)
+        if len(self.others) > 3 and len(self.terms) > 1 and self.problem.rows >= TELLING_ROWS:
+            # Guesses seldom get several terms right at once, so any rough start will do.
+            return self._descend(self._candidates(count // 4, False), 4, 10)
+        return self._descend(self._candidates(count, self.problem.curve.periodic), keep, 20)
+
+    def _polished(self, rivals: Array) -> Array:
+        """Go on to more rows, which may settle what a few leave open."""
+        if self.problem.rows < 2 * self.trial.model.rows:
+            return rivals
+        trial = self._whole
+        if trial.model.rows > POLISH_ROWS:
+            trial = Trial(self.problem.model, POLISH_ROWS, self.trial.priors)
+        solution = minimise(lambda t, _: trial.linearise(t), rivals, self.box, 1e-2, 60)
+        return self._rivals(solution.theta, solution.cost, trial)
+
+    def _leaves_pattern(self, theta: Array) -> bool:
+        """Say whether the residuals of all rows hold a pattern that input noise cannot cause."""
+        whole = self._whole
+        residuals, carried = with_input_noise(
+            lambda z: whole.residuals(theta[None], z), len(whole.model.inputs)
+        )
+        fitted = whole.target[:, 0] - residuals / whole.weight[:, 0]
+        sds = np.sqrt((residuals**2).mean(axis=1, keepdims=True)) + 1e-6
+        return find_pattern(whole.model, beyond(residuals, carried) / sds, fitted) is not None
+
+    def _explains(self, theta: Array) -> bool:
+        """Say whether there are enough rows to show a poor optimum, and they show none."""
+        enough = self.problem.rows >= TELLING_ROWS
+        return enough and self._looks_like_noise(theta) and not self._leaves_pattern(theta)
+
+    def _named(self, rivals: Array, theta: Array, cost: Array) -> Array:
+        """Give the optima their plainest labels, and record what else fits as well as the best."""
+        near = theta[self.trial.deviance(cost, self.trial.cost(rivals[:1])[0]) < TIED_DEVIANCE]
+        self.problem.once("ties", lambda _: np.vstack([rivals, near]))
+        if len(self.others) < 2 or self.trial.priors or not np.isnan(self.given).all():
+            return rivals
+        return np.array([relabelled(self.trial, t, self.terms, self.box) for t in rivals])
 
     def _with_given(self, theta: Array) -> Array:
         """Put the user's values into the first candidate, and into half of the rest."""
@@ -141,17 +210,10 @@ class Search:
             np.where(stray, np.where(np.isfinite(inside), inside, mirrored), theta)
         )
 
-    def _scored(self, theta: Array) -> tuple[Array, Array]:
-        solved, cost = self.trial.solve_linear(theta, self.linear)
-        stray = ((solved < self.box[0]) | (solved > self.box[1])).any(axis=1)
-        if stray.any():
-            solved[stray], cost[stray] = self.trial.solve_linear(solved[stray].clip(*self.box), [])
-        return solved, cost
-
     def _mutated(self, theta: Array) -> Array:
         """Improve on the best candidates by guessing single parameters anew."""
         for _ in range(len(self.others) - 1):
-            cost = self._scored(theta)[1]
+            cost = self.trial.solve_within(theta, self.box)[1]
             parents = theta[np.argsort(cost)[:32]]
             children = np.repeat(parents, 24, axis=0)
             fresh = self._candidates(len(children), periodic=False)
@@ -161,7 +223,7 @@ class Search:
 
     def _descend(self, theta: Array, keep: int, iterations: int) -> tuple[Array, Array]:
         """Solve from the best few candidates, and from the user's own start."""
-        solved, cost = self._scored(theta)
+        solved, cost = self.trial.solve_within(theta, self.box)
         starts = solved[np.argsort(cost)[:keep]]
         if not np.isnan(self.given).all():
             starts = np.vstack([theta[:1], starts])
@@ -174,21 +236,24 @@ class Search:
         """Say whether several starts agree on a curve that leaves only noise."""
         if (cost <= cost.min() * (1 + 1e-3) + 1e-12).sum() < 2 or cost.min() == inf:
             return False
-        residual = self.trial.linearise(theta[[cost.argmin()]]).residual[0]
+        return self._looks_like_noise(theta[cost.argmin()])
+
+    def _looks_like_noise(self, theta: Array) -> bool:
+        residual = finite_or(self.trial.residuals(theta[None]), 0.0).ravel()
         squares = residual @ residual + 1e-12
-        if self._opaque and squares > 0.3 * np.sum(
+        if self.trial.opaque and squares > 0.3 * np.sum(
             ((self.trial.target - self.trial.target.mean()) * self.trial.weight) ** 2
         ):
             return False
         return bool(residual[1:] @ residual[:-1] / squares < min(2.5 / np.sqrt(len(residual)), 0.4))
 
-    def _rivals(self, theta: Array, cost: Array) -> Array:
+    def _rivals(self, theta: Array, cost: Array, trial: Trial) -> Array:
         if cost.min() == inf:
             raise InputError(
                 f"{self.problem.curve.label} is undefined on most rows for every parameter value "
                 "tried. Check the curve against the range of the data, or give start=."
             )
-        deviance = self.trial.target.size * np.log((cost + 1e-12) / (cost.min() + 1e-12))
+        deviance = trial.deviance(cost, cost.min())
         rivals: list[Array] = []
         while len(rivals) < MOST_RIVALS and deviance.min() < RIVAL_DEVIANCE:
             tied = np.flatnonzero(deviance < deviance.min() + 0.01)

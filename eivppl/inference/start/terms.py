@@ -1,0 +1,80 @@
+"""A curve as a sum of terms, learned by experiment so that a black box has them too."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from eivppl.inference.start.guesses import guesses
+from eivppl.inference.start.least_squares import Trial
+from eivppl.numerics.arrays import Array
+
+PROBES = 96
+PROBE_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Term:
+    """The positions in θ of some linear parameters, and of those that shape what they multiply."""
+
+    amplitudes: tuple[int, ...]
+    shape: tuple[int, ...]
+
+
+def find_terms(trial: Trial, linear: list[int]) -> list[Term]:
+    """Group the parameters by which linear ones' columns they change, at many guessed θ."""
+    count = len(trial.curve.parameters)
+    others = [i for i in range(count) if i not in linear]
+    few, rng = Trial(trial.model, PROBE_ROWS, {}), np.random.default_rng(0)
+    probes, moves = (guesses(trial, PROBES, count, rng) for _ in range(2))
+    before = few.columns(probes, linear)
+    size, changes = np.abs(before).max(axis=2), np.zeros((len(linear), count), dtype=bool)
+    for i in others:
+        after = few.columns(np.where(np.arange(count) == i, moves, probes), linear)
+        # Where the curve is undefined every column vanishes, whatever it depends on.
+        defined = (before.any(axis=1) & after.any(axis=1))[:, None]
+        moved = (np.abs(after - before) * defined).max(axis=2) > 1e-3 * size
+        changes[:, i] = (moved & (size > 0)).sum(axis=0) > 1
+    shapes: dict[tuple[int, ...], tuple[int, ...]] = {}
+    for amplitude, row in zip(linear, changes, strict=True):
+        shape = tuple(np.flatnonzero(row).tolist())
+        shapes[shape] = (*shapes.get(shape, ()), amplitude)
+    shapes[tuple(i for i in others if not changes[:, i].any())] = ()
+    return [Term(amplitudes, shape) for shape, amplitudes in shapes.items() if shape]
+
+
+def relabelled(trial: Trial, theta: Array, terms: list[Term], box: tuple[Array, Array]) -> Array:
+    """Write the same curve with positive widths, small phases, and like terms in rising order."""
+    linear = sorted(i for term in terms for i in term.amplitudes)
+    curve = trial.residuals(theta[None])
+    tolerance = 1e-7 * np.abs(trial.target * trial.weight).max()
+
+    def first_alike(candidates: Array) -> Array:
+        alike = np.abs(trial.residuals(candidates) - curve).max(axis=(0, 2)) <= tolerance
+        alike &= ((candidates >= box[0]) & (candidates <= box[1])).all(axis=1)
+        return np.asarray(candidates[alike.argmax()] if alike.any() else theta)
+
+    def changed(places: list[int], values: Array) -> Array:
+        other = theta.copy()
+        other[places] = values
+        return other
+
+    for term in terms:
+        own = [*term.shape, *term.amplitudes]
+        for i in term.shape:
+            if theta[i] < 0:
+                flips = [[i], *([i, j] for j in own if j != i), own]
+                theta = first_alike(np.array([changed(flip, -theta[flip]) for flip in flips]))
+        for i in term.shape:
+            turned = [i, *(j for j in term.amplitudes if theta[j] < 0)]
+            if len(turned) > 1:
+                theta = first_alike(changed(turned, np.append(theta[i] + np.pi, -theta[turned[1:]]))[None])
+            if abs(theta[i]) > np.pi:
+                theta = first_alike(changed([i], (theta[[i]] + np.pi) % (2 * np.pi) - np.pi)[None])
+    for pair in combinations(terms, 2):
+        first, second = (
+            [i for i in (*a.shape, *a.amplitudes) if i not in b.shape] for a, b in (pair, pair[::-1])
+        )
+        if len(first) == len(second) and first[0] not in linear and theta[first[0]] > theta[second[0]]:
+            theta = first_alike(changed(first + second, theta[second + first])[None])
+    return theta
