@@ -47,6 +47,7 @@ class Formula(Curve):
         self._compiled = _compile(text, self.inputs, self.parameters)
         self.graph, self.results = self._compiled.graph, self._compiled.results
         self.linear, self.periodic = self._compiled.linear, self._compiled.periodic
+        self.may_jump = self._compiled.may_jump
         self._in_theta = tuple(range(len(self.inputs), self.graph.variables))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -109,10 +110,9 @@ class _Compiled:
             if graph.is_affine(self.results, {*linear, index}):
                 linear.append(index)
         self.linear = tuple(index - len(inputs) for index in linear)
-        self.periodic = any(
-            graph.nodes[index].operation in ("sin", "cos", "tan")
-            for index in graph.dependents(self._inputs)
-        )
+        on_inputs = {graph.nodes[index].operation for index in graph.dependents(self._inputs)}
+        self.periodic = not on_inputs.isdisjoint({"sin", "cos", "tan"})
+        self.may_jump = not on_inputs.isdisjoint({"less", "less_equal", "sign"})
         self.value = Program(graph, self.results, self._inputs)
         self._programs: dict[tuple[int, ...], Program] = {}
 

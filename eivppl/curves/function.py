@@ -11,6 +11,7 @@ from eivppl.curves.calling import Caller
 from eivppl.curves.differences import affine_derivative, derivative
 from eivppl.curves.probing import (
     choose_evaluator,
+    has_jumps,
     linear_parameters,
     relative_noise,
     trial_parameters,
@@ -60,7 +61,9 @@ class Function(Curve):
             self._evaluate = choose_evaluator(caller, self.sample, self.trials)
             self.linear = linear_parameters(self._evaluate, self.sample, self.trials)
             noise = relative_noise(self._evaluate, self.sample, self.trials)
-        self.noise = noise if noise > _NOTICEABLE_NOISE else 0.0
+            self.noise = noise if noise > _NOTICEABLE_NOISE else 0.0
+            # A function that rounds its result is all steps, and they mean nothing.
+            self.may_jump = not self.noise and has_jumps(self._evaluate, self.sample, self.trials)
         self.derivative_error = 1e-14 if len(self.linear) == len(parameters) else 1e-9
 
     def value(self, x: Arrays, theta: Arrays) -> Array:

@@ -10,7 +10,9 @@ import numpy as np
 from eivppl.curves.calling import Caller
 from eivppl.curves.signature import function_name
 from eivppl.errors import InputError
-from eivppl.numerics.arrays import Array
+from eivppl.numerics.adaptive import Panels
+from eivppl.numerics.arrays import Array, Indices
+from eivppl.numerics.jumps import locate
 
 type Evaluator = Callable[..., Array]
 
@@ -123,6 +125,19 @@ def relative_noise(evaluate: Evaluator, x: Array, theta: Array) -> float:
     least = np.where(changes & np.isfinite(noise), noise, np.inf).min(axis=2)
     least = np.where(changes[..., -1], 0.0, least)[least < np.inf]
     return float(np.median(least)) if len(least) else 0.0
+
+
+def has_jumps(evaluate: Evaluator, x: Array, theta: Array) -> bool:
+    """Return whether the function jumps, at some trial, on a line across the inputs' ranges."""
+    low, span = x.min(axis=1)[:, None, None], np.ptp(x, axis=1)[:, None, None]
+    # The first is of order one, and the last put each parameter in turn among the data.
+    trials = theta[:, [0, *range(-len(theta), 0)]]
+
+    def values(shares: Array, chosen: Indices) -> Array:
+        return evaluate([*(low + span * shares), *trials[:, chosen]], True)
+
+    lines = np.arange(trials.shape[1])
+    return bool(len(locate(values, Panels(lines, lines * 0.0, lines * 0.0 + 1)).line))
 
 
 def _working(caller: Caller, x: Array, theta: Array) -> Caller:

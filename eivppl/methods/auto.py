@@ -17,6 +17,7 @@ from eivppl.results.fit import Fit
 class Auto(Method):
     """Quadrature where its integrals pass their error check, and otherwise stochastic EM."""
 
+    supports = Quadrature.supports
     exactness = Quadrature.exactness
 
     def choose(self, problem: Problem) -> Method:
@@ -24,4 +25,5 @@ class Auto(Method):
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
         chosen = self.choose(problem)
+        chosen.check(problem)
         return replace(chosen.run(problem, rng, progress), method=chosen.name)

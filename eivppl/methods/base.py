@@ -9,9 +9,13 @@ import numpy as np
 
 from eivppl.arguments import Progress, no_progress, settled_seed
 from eivppl.errors import FitError, InputError
+from eivppl.inference.start.jumps import place_jumps
+from eivppl.inference.start.terms import always_unidentified
 from eivppl.model.features import ROW_MODEL, Feature, features
 from eivppl.model.problem import Problem
+from eivppl.model.rows import Model
 from eivppl.numerics.conditions import engine_conditions
+from eivppl.results.adequacy import pattern_note, second_solution
 from eivppl.results.fit import Fit
 from eivppl.results.notes import cautions, choices, misfit
 from eivppl.wording import join_words
@@ -38,7 +42,7 @@ class Method(ABC):
         """Raise `InputError` if the problem has a part that this method cannot honour."""
         if not isinstance(problem, Problem):
             raise InputError(f"{self.name} fits a Problem, not a {type(problem).__name__}")
-        for feature, words in features(problem).items():
+        for feature, words in (features(problem) | place_jumps(problem).features).items():
             if feature not in self.supports:
                 other = "odr" if problem.covariances else "auto"
                 raise InputError(f"{self.name} cannot handle {words}; use the method {other}")
@@ -61,6 +65,8 @@ class Method(ABC):
             If the fit does not converge or is not identified. It carries the partial result.
         """
         self.check(problem)
+        placed = place_jumps(problem)
+        problem = placed.problem
         if seed is not None or self.random:
             seed = settled_seed(seed)
         tally = problem.model.curve.tally
@@ -69,7 +75,8 @@ class Method(ABC):
         # Only a covariance between rows makes matrices large enough for several threads.
         with np.errstate(all="ignore") if problem.covariances else engine_conditions():
             fit = self.run(problem, np.random.default_rng(seed or 0), progress or no_progress)
-            chosen = choices(fit)
+            chosen, pattern = choices(fit), pattern_note(fit)
+            doubts = [*pattern, *second_solution(fit), *placed.notes]
         seconds, evaluations = perf_counter() - began, tally.count - counted
         for key in problem.asked & earlier.keys():
             # Every method that uses shared work pays for it, not just the first.
@@ -83,10 +90,10 @@ class Method(ABC):
             seed=seed,
             seconds=seconds,
             evaluations=fit.evaluations or evaluations,
-            notes=(*misfit(fit), *problem.notes, *chosen, *fit.notes, *cautions(fit)),
+            notes=(*doubts, *misfit(fit), *problem.notes, *chosen, *fit.notes, *cautions(fit)),
         )
         if fit.failure:
-            raise FitError(f"{fit.method}: {fit.failure}", fit)
+            raise FitError(". ".join([f"{fit.method}: {fit.failure}", *pattern]), fit)
         return fit
 
     @abstractmethod
@@ -94,10 +101,15 @@ class Method(ABC):
         """Do the work. Report a failure in the fit's `failure`; `fit` fills in the bookkeeping."""
 
 
-def not_identified(names: tuple[str, ...] | list[str]) -> str | None:
+def not_identified(model: Model, names: tuple[str, ...] | list[str]) -> str | None:
     """Return the failure for parameters that the data cannot tell apart, if there are any."""
     if not names:
         return None
+    if not always_unidentified(model, names):
+        return (
+            f"the search ended where the curve has no use for {join_words(names)}. Either it missed "
+            "the best fit, so give start=, or the data show less than the curve has terms for"
+        )
     if len(names) == 1:
         return f"{names[0]} is not identified: it does not change the curve at these data"
     return (

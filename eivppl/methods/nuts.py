@@ -95,7 +95,7 @@ class NUTS(Method):
         from eivppl.reference.workspace import Stored
 
         mode = posterior_mode(problem)
-        failure = not_identified(mode.unidentified) or tilted(problem, mode)
+        failure = not_identified(mode.model, mode.unidentified) or tilted(problem, mode)
         if failure and self.model is None:
             return replace(mode_fit(problem, mode), failure=failure)
         began = perf_counter()

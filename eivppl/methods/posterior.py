@@ -19,7 +19,7 @@ MOST_TILT = 0.5
 
 def mode_fit(problem: Problem, mode: Mode) -> Fit:
     """Return the fit at the mode, which fails if that mode is not sound."""
-    model, failure = mode.model, not_identified(mode.unidentified)
+    model, failure = mode.model, not_identified(mode.model, mode.unidentified)
     if not failure and not mode.point.converged:
         failure = "the search for the mode did not converge; try start=, bounds= or priors="
         values = model.layout.natural(mode.coordinates)

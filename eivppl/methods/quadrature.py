@@ -9,6 +9,7 @@ from eivppl.inference.estimator import posterior_mode
 from eivppl.inference.sampling.checked import sample_posterior
 from eivppl.methods.base import Method
 from eivppl.methods.posterior import mode_fit, tilted
+from eivppl.model.features import ROW_MODEL, Feature
 from eivppl.model.problem import Problem
 from eivppl.results.fit import Fit
 
@@ -26,6 +27,7 @@ class Quadrature(Method):
     """
 
     draws: int = 0
+    supports = ROW_MODEL | {Feature.MOVING_JUMP}
     exactness = 5
 
     def __post_init__(self) -> None:

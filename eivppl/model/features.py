@@ -19,10 +19,11 @@ class Feature(Enum):
     ASYMMETRIC_INPUT = "asymmetric errors on an input"
     PRIOR_SX = "an sx known only through a prior"
     FLEXIBLE_CURVE = "a curve whose parameters are not identified"
+    MOVING_JUMP = "a jump that {} moves along a noisy input, since the curve's derivatives miss it"
 
 
-# A method that works through the rows' own density honours whatever that holds.
-ROW_MODEL = frozenset(Feature) - {Feature.CORRELATED_ROWS}
+# A method that works through the rows' own density honours whatever that holds, if it is smooth.
+ROW_MODEL = frozenset(Feature) - {Feature.CORRELATED_ROWS, Feature.MOVING_JUMP}
 
 
 def features(problem: Problem) -> dict[Feature, str]:

@@ -58,6 +58,11 @@ class LatentCurve(PerRow):
         """Whether some free weights are neither identified nor linear, as in a network."""
         return not (self.curve.identified or set(self.free) <= set(self.curve.linear))
 
+    @property
+    def has_blurred_jumps(self) -> bool:
+        """Whether there may be jumps to integrate across, which takes a single noisy input."""
+        return self.curve.may_jump and len(self.noisy) == 1
+
     @cached_property
     def is_linear(self) -> bool:
         """Whether f has no second derivatives in the free parameters."""

@@ -114,6 +114,7 @@ def integrate(
     bound: Array,
     tolerance: float,
     warm: Panels | None = None,
+    gaps: Panels | None = None,
 ) -> Integral:
     """Find panels that integrate each line's density to a relative `tolerance`.
 
@@ -121,8 +122,9 @@ def integrate(
     can be on each line. A line's unit should be about the width of
     its smooth factor. With `warm`, panels that suited a similar integrand are tried first. That
     cannot find a peak that has risen far from them, so confirm a final result without.
+    `gaps`, in order of line, are slivers that hold the integrand's jumps. No new panel spans one.
     """
-    search = _Search(integrand, bound, tolerance)
+    search = _Search(integrand, bound, tolerance, gaps)
     fresh = np.arange(len(bound))
     if warm is not None:
         fresh = search.reuse(warm)
@@ -132,8 +134,10 @@ def integrate(
 
 
 class _Search:
-    def __init__(self, integrand: Integrand, bound: Array, tolerance: float) -> None:
-        self.integrand, self.bound, self.tolerance = integrand, bound, tolerance
+    def __init__(
+        self, integrand: Integrand, bound: Array, tolerance: float, gaps: Panels | None
+    ) -> None:
+        self.integrand, self.bound, self.tolerance, self.gaps = integrand, bound, tolerance, gaps
         self.depth = 3.0 - np.log(tolerance)
         count = len(bound)
         self.best = np.full(count, -1e300)
@@ -193,6 +197,8 @@ class _Search:
         return np.asarray(np.minimum(np.maximum(narrowness * narrowness, 1.0), 1e7))
 
     def refine(self, panels: Panels, sample: Sample | None = None) -> None:
+        if self.gaps is not None and sample is None:
+            panels = _cut(panels, self.gaps)
         for remaining in reversed(range(MOST_PASSES)):
             if not len(panels.line):
                 return
@@ -313,6 +319,19 @@ def _narrow(panels: Panels, live: Mask, edge: Array) -> Panels:
     second = Panels(panels.line[split], cut[split], right[split])
     right[split] = cut[split]
     return Panels.join([Panels(panels.line, left, right), second])
+
+
+def _cut(panels: Panels, gaps: Panels) -> Panels:
+    """Take the gaps out of the panels: each line's first gap, then each line's second, and so on."""
+    ranks = np.arange(len(gaps.line)) - np.searchsorted(gaps.line, gaps.line)
+    for rank in np.unique(ranks):
+        own = gaps[ranks == rank]
+        at = np.searchsorted(own.line, panels.line).clip(max=len(own.line) - 1)
+        start, stop = np.where(own.line[at] == panels.line, [own.left[at], own.right[at]], np.inf)
+        before = Panels(panels.line, panels.left, np.minimum(panels.right, start))
+        after = Panels(panels.line, np.maximum(panels.left, stop), panels.right)
+        panels = Panels.join([side[side.left < side.right] for side in (before, after)])
+    return panels
 
 
 def _divide(panels: Panels, widest: Array) -> Panels:

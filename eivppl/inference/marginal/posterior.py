@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from eivppl.inference.marginal.jumps import louis_across_jumps
 from eivppl.inference.marginal.likelihood import Likelihood
-from eivppl.model.louis import Derivatives, louis, untwisted
+from eivppl.model.louis import Derivatives, untwisted
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
@@ -67,7 +68,7 @@ class Marginal:
             whole = conditional.model.rows == self.model.rows
             if not log_likelihood > (worth - log_prior if whole else -np.inf):
                 return Point(coordinates, -np.inf, -np.inf, derivatives)
-            block, more = louis(rule.spread(conditional), rule, posterior.basis, curved)
+            block, more = louis_across_jumps(conditional, rule, posterior.basis, curved)
             derivatives, twist = derivatives + block, twist + more
         if not np.isfinite(derivatives.information.sum() + log_prior):
             return Point(coordinates, -np.inf, -np.inf, derivatives)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from eivppl.model.jumps import Jumps
 from eivppl.model.rows import Conditional
 from eivppl.model.rule import Rule
 from eivppl.numerics import adaptive
@@ -41,7 +42,12 @@ def one_input_rule(
         return adaptive.Envelope(*shapes)
 
     bound = conditional.outputs.bound + np.zeros(rows)
-    integral = adaptive.integrate(integrand, envelope, bound, tolerance, warm)
+    curve, gaps = conditional.model.curve, None
+    if curve.has_blurred_jumps:
+        gaps = Jumps(curve, conditional.theta, curve.noisy[0]).gaps[0]
+        # Old panels end where the jumps were.
+        warm = None if len(gaps.line) else warm
+    integral = adaptive.integrate(integrand, envelope, bound, tolerance, warm, gaps)
     panels = integral.panels
     log_weights = LOG_WEIGHTS + np.log(panels.right - panels.left)
     return Rule(

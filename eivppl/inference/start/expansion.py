@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from eivppl.model.jumps import blurred
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.parameters.priors import Prior
 from eivppl.model.parameters.valley import Valley
@@ -29,6 +30,9 @@ class Expansion:
         f, jacobian = model.curve.jacobian(z, theta)
         self.jacobian = finite_or(jacobian, 0.0)
         self.carried = (finite_or(model.curve.slopes(z, theta)[1], 0.0) ** 2).sum(axis=1)
+        if model.curve.has_blurred_jumps:
+            in_theta, variance = blurred(model.curve, theta)
+            self.jacobian, self.carried = self.jacobian + in_theta, self.carried + variance
         self.spreads = np.array([channel.spread for channel in channels])
         self.usable = np.isfinite(f)
         self.residuals, self.stated = np.empty((2, *f.shape))

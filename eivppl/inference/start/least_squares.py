@@ -77,6 +77,12 @@ class Trial:
         """Return twice the log-likelihood that a cost loses, with the noise's size unknown."""
         return np.asarray(self.target.size * np.log((cost + 1e-12) / (least + 1e-12)))
 
+    def roughness(self, theta: Array) -> Array:
+        """Return the sum of squared slopes along the first input, for each θ of a batch."""
+        x, whole = self.curve.inputs(self.z), self.curve.whole(theta.T[..., None])
+        slopes = finite_or(self.curve.curve.slopes(x, whole, (0,))[1], 0.0)
+        return np.asarray((slopes**2).sum(axis=(0, 1, 3)))
+
     def columns(self, theta: Array, linear: list[int]) -> Array:
         """Return what the linear parameters multiply, (batch, linear, points), or 0 if undefined."""
         columns = finite_or(self._in_linear(theta, linear)[1], 0.0)

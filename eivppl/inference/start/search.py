@@ -265,10 +265,7 @@ class Search:
         """Of equal fits choose the user's, the smoothest (aliases wiggle) or the positive."""
         if len(tied) == 1 or (tied[0] == 0 and not np.isnan(self.given).all()):
             return int(tied[0])
-        whole = self.curve.whole(theta[tied].T[..., None])
-        x = self.curve.inputs(self.trial.z)
-        slopes = finite_or(self.trial.curve.curve.slopes(x, whole, (0,))[1], 0.0)
-        roughness = (slopes**2).sum(axis=(0, 1, 3))
+        roughness = self.trial.roughness(theta[tied])
         smooth = tied[roughness <= 1.2 * roughness.min()]
         size = np.log(np.abs(theta[smooth]) + 1e-300).sum(axis=1)
         return int(smooth[np.lexsort([size.round(1), (theta[smooth] < 0).sum(axis=1)])[0]])

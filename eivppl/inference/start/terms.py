@@ -1,12 +1,15 @@
 """A curve as a sum of terms, learned by experiment so that a black box has them too."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
+from eivppl.inference.start.expansion import unidentified
 from eivppl.inference.start.guesses import guesses
 from eivppl.inference.start.least_squares import Trial
+from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
 
 PROBES = 96
@@ -78,3 +81,25 @@ def relabelled(trial: Trial, theta: Array, terms: list[Term], box: tuple[Array, 
         if len(first) == len(second) and first[0] not in linear and theta[first[0]] > theta[second[0]]:
             theta = first_alike(changed(first + second, theta[second + first])[None])
     return theta
+
+
+def is_relabelling(
+    trial: Trial, theta: Array, other: Array, errors: Array, terms: list[Term]
+) -> bool:
+    """Say whether two θ of equal fit differ only in signs, phases and the order of their terms."""
+    unbounded = np.full(len(theta), -np.inf), np.full(len(theta), np.inf)
+    first, second = (relabelled(trial, own, terms, unbounded) for own in (theta, other))
+    differs = np.abs(np.abs(first) - np.abs(second)) > np.abs(errors) + 1e-3 * np.abs(first)
+    # One parameter that changes alone, and leaves the curve as it was, is a phase or a delay.
+    return all(differs[list(term.shape)].sum() < 2 for term in terms)
+
+
+def always_unidentified(model: Model, names: Sequence[str]) -> bool:
+    """Say whether any of these parameters is redundant at every θ, and not only at a poor one."""
+    trial, left = Trial(model, model.policy.search_rows, {}), set(names)
+    probes = guesses(trial, PROBES, len(model.curve.parameters), np.random.default_rng(0))
+    point = trial.linearise(probes)
+    for jacobian in point.jacobian[np.isfinite(point.cost)]:
+        if left and np.isfinite(np.vdot(jacobian, jacobian)):
+            left &= set(unidentified(model, jacobian, ()))
+    return bool(left)

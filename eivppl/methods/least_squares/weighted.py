@@ -219,11 +219,11 @@ class LeastSquares:
             statistics |= {"chi_square": chi_square, "degrees_of_freedom": freedom}
             if freedom > 0:
                 statistics["reduced_chi_square"] = chi_square / freedom
-        failure = not_identified(unidentified(self.model, jacobian, self.priors))
+        failure = not_identified(self.model, unidentified(self.model, jacobian, self.priors))
         if not (failure or solution.converged[0] or not self.model.meaningful):
             # Restored inputs can drift apart and hide that the measured ones do not fix θ.
             measured = finite_or(self.known_inputs()(theta[None], np.arange(1)).jacobian[0], 0.0)
-            failure = not_identified(unidentified(self.model, measured, self.priors))
+            failure = not_identified(self.model, unidentified(self.model, measured, self.priors))
             failure = failure or "least squares did not converge; try start= or bounds="
         return Fit(
             self.problem,

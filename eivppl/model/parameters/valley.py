@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from eivppl.model.jumps import Jumps
 from eivppl.model.latent import LatentCurve
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array, finite_or
@@ -37,11 +38,17 @@ class Valley:
 
     @cached_property
     def curved(self) -> bool:
-        if not self.linear:
+        if not self.linear or self._moves_jumps():
             return False
         steps = 2 * self.error_steps
         bends = self._solved(self.theta, steps, self.linear)[0] - steps
         return bool(np.linalg.norm(np.linalg.solve(self.root, bends.T), axis=0).max() > MOST_STRAY)
+
+    def _moves_jumps(self) -> bool:
+        """Whether θ moves a jump, which the linearisation that projection keeps to cannot see."""
+        curve = self.model.curve
+        along = range(len(curve.centres) * curve.curve.may_jump)
+        return any(Jumps(curve, self.theta, index).derivatives[0].any() for index in along)
 
     def project(
         self, origin: Array, steps: Array, held: Collection[int] = ()
