@@ -6,6 +6,7 @@ The input x is sorted, and residuals are standardised so that noise has a varian
 from functools import lru_cache
 
 import numpy as np
+from scipy.special import betainc
 
 from eivppl.numerics.arrays import Array, Indices
 
@@ -95,7 +96,19 @@ def local_scale(residuals: Array, fitted: Array) -> Array:
     return scale
 
 
-def strongest_pattern(x: Array, residuals: Array, fitted: Array) -> tuple[float, slice | None]:
+def _drift(scores: Array) -> float:
+    """Return the chance that neighbours' ranks are so close (Bartels 1982). It suits few rows."""
+    rows, order = len(scores), np.sort(scores)
+    ranks = (np.searchsorted(order, scores) + np.searchsorted(order, scores, "right")) / 2
+    ratio = (np.diff(ranks) ** 2).mean() / (ranks.var() or np.nan) * (rows - 1) / rows
+    # Noise that changes its size along x brings the ranks a little closer.
+    if not (ratio < 1 and scores.var() > FAINTEST**2):
+        return 1.0
+    shape = 5 * rows * (rows + 1) * (rows - 1) ** 2 / (2 * (rows - 2) * (5 * rows**2 - 2 * rows - 9))
+    return float(betainc(shape - 0.5, shape - 0.5, ratio / 4))
+
+
+def strongest_pattern(x: Array, residuals: Array, fitted: Array, continuous: bool) -> tuple[float, slice | None]:
     """Return a bound on the chance of noise making so strong a pattern, and the pattern's rows.
 
     The rows are None for a wave, which involves them all. The bound is Bonferroni's.
@@ -111,4 +124,6 @@ def strongest_pattern(x: Array, residuals: Array, fitted: Array) -> tuple[float,
     explained = periodogram(x, scores)[1].max()
     share = (explained > FAINTEST**2 * rows) * explained / (scores @ scores or 1.0)
     wave = 2 * rows * max(1 - share, 1e-3) ** (rows / 2 - 1)
+    # Among 0s and 1s, say, residuals are close to their neighbours' without any pattern.
+    wave = min(wave, _drift(scores) if continuous else 1.0)
     return float(min(bump, wave)), slice(starts[best], stops[best]) if bump <= wave else None

@@ -91,16 +91,16 @@ def second_solution(fit: Estimate) -> list[str]:
     if not len(ties := far(ties)):
         return []
     # Fitting the fitted curve itself gives the rival that suits this method's estimate.
-    trial = Trial(fit.model, fit.model.policy.search_rows, {})
-    terms = find_terms(trial, trial.linear)
-    ties = ties[[not is_relabelling(trial, theta, tie, errors, terms) for tie in ties]]
+    trial = Trial(fit.model, fit.model.rows, {})
+    terms = find_terms(trial)
+    ties = ties[[not is_relabelling(theta, tie, errors, terms) for tie in ties]]
     if not len(ties):
         return []
     noise = trial.cost(theta[None])[0] / fit.model.observations
     trial.target = trial.curve.value(trial.z, theta[:, None, None])
     found = minimise(lambda t, _: trial.linearise(t), ties, theta_box(fit.problem), 1e-6, 30)
     for other in far(found.theta[found.cost <= ALIKE * noise + 1e-12]):
-        if not (is_relabelling(trial, theta, other, errors, terms) or _is_alias(trial, theta, other)):
+        if not (is_relabelling(theta, other, errors, terms) or _is_alias(trial, theta, other)):
             pairs = zip(layout.parameters, other, strict=True)
             return [
                 "A second solution fits the data equally well: "

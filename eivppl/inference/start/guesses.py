@@ -3,7 +3,7 @@
 import numpy as np
 
 from eivppl.inference.start.least_squares import Trial
-from eivppl.numerics.arrays import Array
+from eivppl.numerics.arrays import Array, finite_or
 
 MOST_FREQUENCIES = 3000
 
@@ -55,18 +55,18 @@ def anew(trial: Trial, current: Array, rng: np.random.Generator) -> Array:
     return np.where(rng.random(guessed.shape) < 0.5 - 0.5 / len(current), current, guessed)
 
 
-def at_bump(x: Array, current: Array, rng: np.random.Generator) -> Array:
+def at_bump(x: Array, like: Array) -> Array:
     """Return shapes that put a term on these sorted inputs, however its width is written."""
     place, width = (x[0] + x[-1]) / 2, (x[-1] - x[0]) / 2.5
     widths = [width, 2.5 * width, 1 / width, width**2, 0.5 / width**2, width / place]
-    return _assigned([place], widths, current, rng)
+    return _assigned([place], widths, like)
 
 
-def at_wave(angular: float, x: Array, current: Array, rng: np.random.Generator) -> Array:
+def at_wave(angular: float, x: Array, like: Array) -> Array:
     """Return shapes that give a term this frequency, with phases as angles and as delays."""
     rates = [angular, angular / (2 * np.pi), 2 * np.pi / angular, 1 / angular]
     span = x[-1] - x[0]
-    return _assigned(rates, [0.0, 1.0, -1.0, np.pi / 2 / angular, 1 / span, span], current, rng)
+    return _assigned(rates, [0.0, 1.0, -1.0, np.pi / 2 / angular, 1 / span, span], like)
 
 
 def between_rows(x: Array, current: Array) -> Array:
@@ -77,17 +77,15 @@ def between_rows(x: Array, current: Array) -> Array:
     return shapes.reshape(-1, len(current))
 
 
-def _assigned(
-    keys: list[float], companions: list[float], current: Array, rng: np.random.Generator
-) -> Array:
-    """Give each parameter in turn each key, and the rest a companion or their current value."""
-    size = len(current)
-    choices = np.vstack([np.tile(np.array(companions)[:, None], size), current])
+def _assigned(keys: list[float], companions: list[float], like: Array) -> Array:
+    """Give each parameter in turn each key, and the rest companions or the values of a like term."""
+    size = like.shape[1]
+    rest = np.tile(np.array(companions)[:, None], size)
     if size > 2:
         # Too many combinations to try them all. A parameter may also be a plain share.
-        choices = np.vstack([choices, current, np.full(size, 0.5)])
-        choices = choices[rng.integers(len(choices), size=(32, size)), np.arange(size)]
-    keyed = np.eye(size, dtype=bool)[:, None, None]
-    shapes = np.where(keyed, np.array(keys)[:, None, None], choices[: 1 if size == 1 else None])
-    shapes = shapes.reshape(-1, size)
-    return np.asarray(shapes[np.isfinite(shapes).all(axis=1)])
+        choices = np.vstack([rest, like[:2], np.full((3, size), 0.5)])
+        picks = np.random.default_rng(0).integers(len(choices), size=(40, size))
+        rest = choices[picks, np.arange(size)]
+    rest = np.vstack([rest, like])[: 1 if size == 1 else None]
+    shapes = np.where(np.eye(size, dtype=bool)[:, None, None], np.array(keys)[:, None, None], rest)
+    return finite_or(shapes.reshape(-1, size), 1.0)

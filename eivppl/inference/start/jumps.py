@@ -120,7 +120,7 @@ def _between_rows(
     while best != last:
         near = slice(max(best - GAPS_EACH_SIDE, 0), best + GAPS_EACH_SIDE)
         candidates = np.where(np.arange(len(theta)) == i, middles[near, None], theta)
-        costs[near] = trial.solve_within(candidates, box)[1]
+        costs[near] = trial.solve_within(candidates, trial.linear, box)[1]
         best, last = int(costs.argmin()), best
     likely = np.flatnonzero(trial.deviance(costs, costs[best]) < CHANGE_POINT_DEVIANCE)
     if len(likely) > 1:

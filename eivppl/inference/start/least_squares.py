@@ -147,9 +147,9 @@ class Trial:
             costs[run] = np.where(sound & np.isfinite(point.cost), point.cost, np.inf)
         return theta, costs
 
-    def solve_within(self, theta: Array, box: tuple[Array, Array]) -> tuple[Array, Array]:
-        """Solve for all the linear parameters, and bring what strays back within its bounds."""
-        solved, cost = self.solve_linear(theta, self.linear)
+    def solve_within(self, theta: Array, linear: list[int], box: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Solve for the linear parameters, and bring what strays back within its bounds."""
+        solved, cost = self.solve_linear(theta, linear)
         stray = ((solved < box[0]) | (solved > box[1])).any(axis=1)
         if stray.any():
             solved[stray], cost[stray] = self.solve_linear(solved[stray].clip(*box), [])

@@ -4,7 +4,8 @@ Random guesses must get every peak or frequency of a sum right at once. Here the
 what they have found, as in matching pursuit.
 """
 
-from itertools import pairwise
+from collections.abc import Iterator
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from eivppl.inference.start import guesses
 from eivppl.inference.start.least_squares import Trial
 from eivppl.inference.start.residuals import along_inputs
 from eivppl.inference.start.terms import Term
-from eivppl.numerics.arrays import Array, Indices
+from eivppl.numerics.arrays import Array, Indices, finite_or
 from eivppl.numerics.least_squares import minimise
 from eivppl.numerics.patterns import bumps, waves
 
@@ -39,6 +40,7 @@ class Reseeding:
     ) -> None:
         self.whole, self.terms, self.box, self.periodic = whole, terms, box, periodic
         self.rows: Indices = whole.model.representative_rows(WORKING_ROWS)
+        self.linear = [i for i in range(len(box[0])) if all(i not in t.shape for t in terms)]
         self.lines = list(along_inputs(whole.model))
         self.rng = np.random.default_rng(0)
 
@@ -48,10 +50,7 @@ class Reseeding:
         cost = self.whole.cost(found)[0]
         for _ in range(4 * len(self.terms) + 2):
             theta, last = found[0], cost
-            without = self._without_each(theta)
-            weakest = np.argsort(self.whole.cost(without))
-            for chosen in filter(len, (weakest[:1], weakest[1:])):
-                seeds = [self._seeds(self.terms[k], theta, without[k]) for k in chosen]
+            for seeds in self._moves(theta):
                 found = np.vstack([found[:1], self._settled(self.trial(), np.vstack(seeds), 20)])
                 costs = self.whole.cost(found)
                 found, cost = found[np.argsort(costs, kind="stable")], costs.min()
@@ -69,37 +68,68 @@ class Reseeding:
     def _settled(self, trial: Trial, starts: Array, iterations: int) -> Array:
         return minimise(lambda t, _: trial.linearise(t), starts, self.box, 1e-2, iterations).theta
 
-    def _without_each(self, theta: Array) -> Array:
-        """Return θ with each term in turn switched off, and the other amplitudes making up."""
-        trial, without = self.trial(), np.tile(theta, (len(self.terms), 1))
-        for row, term in zip(without, self.terms, strict=True):
-            row[list(term.amplitudes)] = 0.0
-            rest = [i for i in trial.linear if i not in term.amplitudes]
-            row[:] = trial.solve_linear(row[None], rest)[0][0]
-        return without
+    def _moves(self, theta: Array) -> Iterator[list[Array]]:
+        """Yield starts that move the weakest term, then any other, then the weakest and another."""
+        without = np.array([self._without(theta, term) for term in self.terms])
+        first, *rest = np.argsort(self.whole.cost(without))
+        yield [self._moved(self.terms[first], theta, without[first])]
+        if rest:
+            yield [self._moved(self.terms[k], theta, without[k]) for k in rest]
+        pairs = [(a, b) for a, b in combinations(self.terms, 2) if len(a.shape) == len(b.shape) > 1]
+        if len(pairs) > len(self.terms):
+            pairs = [pair for pair in pairs if self.terms[first] in pair]
+        if pairs and self.lines:
+            yield [self._split(a, b, self._without(theta, a, b)) for a, b in pairs]
 
-    def _seeds(self, term: Term, theta: Array, without: Array) -> Array:
+    def _without(self, theta: Array, *terms: Term) -> Array:
+        """Return θ with some terms switched off, and the other amplitudes making up for them."""
+        off, theta = [i for term in terms for i in term.amplitudes], theta.copy()
+        theta[off] = 0.0
+        rest = [i for i in self.linear if i not in off]
+        return np.asarray(self.trial().solve_linear(theta[None], rest)[0][0])
+
+    def _like(self, term: Term, theta: Array) -> Array:
+        """Return the shapes of all the terms that have as many parameters as this one."""
+        return np.array([theta[list(t.shape)] for t in self.terms if len(t.shape) == len(term.shape)])
+
+    def _residuals(self, theta: Array) -> Array:
+        return finite_or(self.whole.residuals(theta[None])[:, 0], 0.0)
+
+    def _moved(self, term: Term, theta: Array, without: Array) -> Array:
         """Return the best few θ in which a term has moved to some feature of the residuals."""
-        shape, curve = list(term.shape), self.whole.curve.curve
-        residuals = np.nan_to_num(self.whole.residuals(np.array([theta, without])), posinf=0, neginf=0)
-        current, rng = theta[shape], self.rng
-        groups = [guesses.anew(self.whole, current, rng)]
+        current, like = theta[list(term.shape)], self._like(term, theta)
+        residuals = np.array([self._residuals(theta), self._residuals(without)])
+        groups = [guesses.anew(self.whole, current, self.rng)]
         for output, _, rows, x in self.lines:
-            left, missing = residuals[output][:, rows]
+            left, missing = residuals[:, output, rows]
             for run in (*bumps(left, FEATURES), *bumps(missing, 1)):
-                groups.append(guesses.at_bump(x[run], current, rng))
+                groups.append(guesses.at_bump(x[run], like))
                 self._add_rows(rows, run)
             if self.periodic:
                 peaks = np.concatenate([waves(x, left, FEATURES - 1), waves(x, missing, 1)])
-                groups += [guesses.at_wave(peak, x, current, rng) for peak in np.unique(peaks)]
-            if curve.may_jump:
+                groups += [guesses.at_wave(peak, x, like) for peak in np.unique(peaks)]
+            if self.whole.curve.curve.may_jump:
                 groups.append(guesses.between_rows(x[np.isin(rows, self.rows)], current))
-        candidates = np.tile(without, (sum(map(len, groups)), 1))
-        candidates[:, shape] = np.vstack(groups)
-        solved, cost = self.trial().solve_within(candidates, self.box)
-        # The best of each feature, since those of one feature all lead to the same place.
+        return self._best(without, term.shape, groups)
+
+    def _split(self, first: Term, second: Term, without: Array) -> Array:
+        """Return the best few θ in which two terms share a bump, as blended peaks do."""
+        residuals, groups = self._residuals(without), []
+        for output, _, rows, x in self.lines:
+            for run in bumps(residuals[output, rows], 2):
+                halves = zip(np.array_split(x[run], 2), (first, second), strict=True)
+                shapes = [guesses.at_bump(half, self._like(t, without)) for half, t in halves]
+                groups.append(np.hstack(shapes))
+        return self._best(without, first.shape + second.shape, groups)
+
+    def _best(self, theta: Array, shape: tuple[int, ...], groups: list[Array]) -> Array:
+        """Try groups of values for `shape`. Only each group's best counts: they lead to one place."""
+        groups = [group for group in groups if len(group)] or [theta[None, list(shape)]]
         edges = np.cumsum([0, *map(len, groups)])
-        best = np.array([a + cost[a:b].argmin() for a, b in pairwise(edges) if b > a])
+        candidates = np.tile(theta, (edges[-1], 1))
+        candidates[:, list(shape)] = np.vstack(groups)
+        solved, cost = self.trial().solve_within(candidates, self.linear, self.box)
+        best = np.array([a + cost[a:b].argmin() for a, b in pairwise(edges)])
         return np.asarray(solved[best[np.argsort(cost[best])[:FEATURES]]])
 
     def _add_rows(self, rows: Indices, run: slice) -> None:

@@ -9,7 +9,7 @@ from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array, Indices, finite_or
 from eivppl.numerics.patterns import strongest_pattern
 
-PATTERN_LEVEL = 1e-3
+PATTERN_LEVEL = 2e-4
 FEWEST_ROWS = 10
 
 
@@ -67,8 +67,10 @@ def find_pattern(model: Model, residuals: Array, fitted: Array) -> Pattern | Non
     for output, index, rows, x in along_inputs(model):
         own = residuals[output, rows]
         own = own / max(float(np.sqrt(own @ own / len(own))), 1.0)
-        chance, run = strongest_pattern(x, own, fitted[output, rows])
-        names = model.outputs.channels[output].name, model.curve.curve.inputs[index]
+        channel = model.outputs.channels[output]
+        continuous = not channel.family.discrete and channel.side is None
+        chance, run = strongest_pattern(x, own, fitted[output, rows], continuous)
+        names = channel.name, model.curve.curve.inputs[index]
         tests.append((chance, Pattern(*names, run and (float(x[run][0]), float(x[run][-1])))))
     chance, pattern = min(tests, key=lambda test: test[0], default=(1.0, None))
     return pattern if chance * len(tests) < PATTERN_LEVEL else None

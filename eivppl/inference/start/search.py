@@ -8,7 +8,7 @@ import numpy as np
 from eivppl.errors import InputError
 from eivppl.inference.start import guesses
 from eivppl.inference.start.least_squares import Trial
-from eivppl.inference.start.reseeding import LEAST_GAIN, Reseeding
+from eivppl.inference.start.reseeding import Reseeding
 from eivppl.inference.start.residuals import beyond, find_pattern, with_input_noise
 from eivppl.inference.start.terms import Term, find_terms, relabelled
 from eivppl.model.parameters.priors import Normal, Prior
@@ -87,24 +87,23 @@ class Search:
         convincing = self._convincing(theta, cost)
         rivals = self._polished(self._rivals(theta, cost, self.trial))
         if convincing and not (self.problem.curve.may_jump or self._leaves_pattern(rivals[0])):
-            return self._named(rivals, theta, cost)
-        found = self._reseeded(rivals[0])
+            return self._named(rivals, theta[self.trial.deviance(cost, cost.min()) < TIED_DEVIANCE])
+        found = self._reseeding.run(rivals[0])
         if not (convincing or self._explains(found[0])):
             periodic = self.problem.curve.periodic or self.trial.opaque
             wider = self._candidates(1500 * min(len(self.others), 3), periodic)
             more = self._descend(self._mutated(wider), 24, 80)
             theta = np.vstack([theta, more[0]])
-            rivals = np.vstack([rivals, self._polished(self._rivals(*more, self.trial))])
-            costs = self._whole.cost(np.vstack([found[:1], rivals]))
-            if self._whole.deviance(costs[0], costs.min()) > LEAST_GAIN:
-                found = np.vstack([self._reseeded(rivals[costs[1:].argmin()]), found])
+            others = self._polished(self._rivals(*more, self.trial))
+            rivals, found = np.vstack([rivals, others]), np.vstack([found, self._reseeding.run(others[0])])
         # The user's own start stays first, where it wins a tie.
         theta = np.vstack([rivals, found, theta])
         trial = self._reseeding.trial(POLISH_ROWS)
-        rivals = self._rivals(theta, trial.cost(theta), trial)
+        cost = trial.cost(theta)
+        rivals = self._rivals(theta, cost, trial)
         solution = minimise(lambda t, _: trial.linearise(t), rivals, self.box, 1e-4, 60)
         rivals = self._rivals(solution.theta, solution.cost, trial)
-        return self._named(rivals, theta, self.trial.cost(theta))
+        return self._named(rivals, theta[trial.deviance(cost, cost.min()) < TIED_DEVIANCE])
 
     @np.errstate(all="ignore")
     def subset_fits(self, theta: Array, count: int) -> Array:
@@ -124,7 +123,7 @@ class Search:
     def terms(self) -> list[Term]:
         if len(self.others) == 1 and len(self.linear) < 2:
             return [Term(tuple(self.linear), tuple(self.others))]
-        return find_terms(self.trial, self.linear)
+        return find_terms(self.trial)
 
     @cached_property
     def _whole(self) -> Trial:
@@ -136,9 +135,6 @@ class Search:
     def _reseeding(self) -> Reseeding:
         periodic = self.problem.curve.periodic or self.trial.opaque
         return Reseeding(self._whole, self.terms, self.box, periodic)
-
-    def _reseeded(self, theta: Array) -> Array:
-        return self._reseeding.run(theta)
 
     def _first_descents(self) -> tuple[Array, Array]:
         count, keep = min(48 * len(self.others) ** 2, 1000), 3 + 3 * len(self.others)
@@ -172,13 +168,12 @@ class Search:
         enough = self.problem.rows >= TELLING_ROWS
         return enough and self._looks_like_noise(theta) and not self._leaves_pattern(theta)
 
-    def _named(self, rivals: Array, theta: Array, cost: Array) -> Array:
+    def _named(self, rivals: Array, near: Array) -> Array:
         """Give the optima their plainest labels, and record what else fits as well as the best."""
-        near = theta[self.trial.deviance(cost, self.trial.cost(rivals[:1])[0]) < TIED_DEVIANCE]
         self.problem.once("ties", lambda _: np.vstack([rivals, near]))
         if len(self.others) < 2 or self.trial.priors or not np.isnan(self.given).all():
             return rivals
-        return np.array([relabelled(self.trial, t, self.terms, self.box) for t in rivals])
+        return np.array([relabelled(self._whole, t, self.terms, self.box) for t in rivals])
 
     def _with_given(self, theta: Array) -> Array:
         """Put the user's values into the first candidate, and into half of the rest."""
@@ -213,7 +208,7 @@ class Search:
     def _mutated(self, theta: Array) -> Array:
         """Improve on the best candidates by guessing single parameters anew."""
         for _ in range(len(self.others) - 1):
-            cost = self.trial.solve_within(theta, self.box)[1]
+            cost = self.trial.solve_within(theta, self.linear, self.box)[1]
             parents = theta[np.argsort(cost)[:32]]
             children = np.repeat(parents, 24, axis=0)
             fresh = self._candidates(len(children), periodic=False)
@@ -223,7 +218,7 @@ class Search:
 
     def _descend(self, theta: Array, keep: int, iterations: int) -> tuple[Array, Array]:
         """Solve from the best few candidates, and from the user's own start."""
-        solved, cost = self.trial.solve_within(theta, self.box)
+        solved, cost = self.trial.solve_within(theta, self.linear, self.box)
         starts = solved[np.argsort(cost)[:keep]]
         if not np.isnan(self.given).all():
             starts = np.vstack([theta[:1], starts])

@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from eivppl.curves.probing import linear_parameters
 from eivppl.inference.start.expansion import unidentified
 from eivppl.inference.start.guesses import guesses
 from eivppl.inference.start.least_squares import Trial
@@ -24,12 +25,16 @@ class Term:
     shape: tuple[int, ...]
 
 
-def find_terms(trial: Trial, linear: list[int]) -> list[Term]:
-    """Group the parameters by which linear ones' columns they change, at many guessed θ."""
-    count = len(trial.curve.parameters)
-    others = [i for i in range(count) if i not in linear]
-    few, rng = Trial(trial.model, PROBE_ROWS, {}), np.random.default_rng(0)
+def find_terms(trial: Trial) -> list[Term]:
+    """Group the parameters by which amplitudes' columns they change, at many guessed θ.
+
+    What several terms share, or none has, makes a last term without amplitudes.
+    """
+    count, rng = len(trial.curve.parameters), np.random.default_rng(0)
     probes, moves = (guesses(trial, PROBES, count, rng) for _ in range(2))
+    few = Trial(trial.model, PROBE_ROWS, {})
+    linear = max(trial.linear, _inner_amplitudes(few, probes), key=len)
+    others = [i for i in range(count) if i not in linear]
     before = few.columns(probes, linear)
     size, changes = np.abs(before).max(axis=2), np.zeros((len(linear), count), dtype=bool)
     for i in others:
@@ -38,17 +43,31 @@ def find_terms(trial: Trial, linear: list[int]) -> list[Term]:
         defined = (before.any(axis=1) & after.any(axis=1))[:, None]
         moved = (np.abs(after - before) * defined).max(axis=2) > 1e-3 * size
         changes[:, i] = (moved & (size > 0)).sum(axis=0) > 1
+    own = changes & (np.unique(changes, axis=0).sum(axis=0) == 1)
     shapes: dict[tuple[int, ...], tuple[int, ...]] = {}
-    for amplitude, row in zip(linear, changes, strict=True):
+    for amplitude, row in zip(linear, own, strict=True):
         shape = tuple(np.flatnonzero(row).tolist())
         shapes[shape] = (*shapes.get(shape, ()), amplitude)
-    shapes[tuple(i for i in others if not changes[:, i].any())] = ()
+    shapes[tuple(i for i in others if not own[:, i].any())] = ()
     return [Term(amplitudes, shape) for shape, amplitudes in shapes.items() if shape]
+
+
+def _inner_amplitudes(trial: Trial, probes: Array) -> list[int]:
+    """Return what is linear once the linear parameters are held, as a and b in c·(1 − ag − bh)."""
+    rest = [i for i in range(probes.shape[1]) if i not in trial.linear]
+    if len(rest) < 4:
+        return []
+
+    def evaluate(values: list[Array], lenient: bool) -> Array:
+        theta = np.ones((probes.shape[1], len(probes), 1))
+        theta[rest] = values
+        return trial.curve.value(trial.z, theta)
+
+    return [rest[i] for i in linear_parameters(evaluate, np.empty(0), probes.T[rest])]
 
 
 def relabelled(trial: Trial, theta: Array, terms: list[Term], box: tuple[Array, Array]) -> Array:
     """Write the same curve with positive widths, small phases, and like terms in rising order."""
-    linear = sorted(i for term in terms for i in term.amplitudes)
     curve = trial.residuals(theta[None])
     tolerance = 1e-7 * np.abs(trial.target * trial.weight).max()
 
@@ -74,24 +93,25 @@ def relabelled(trial: Trial, theta: Array, terms: list[Term], box: tuple[Array, 
                 theta = first_alike(changed(turned, np.append(theta[i] + np.pi, -theta[turned[1:]]))[None])
             if abs(theta[i]) > np.pi:
                 theta = first_alike(changed([i], (theta[[i]] + np.pi) % (2 * np.pi) - np.pi)[None])
-    for pair in combinations(terms, 2):
-        first, second = (
-            [i for i in (*a.shape, *a.amplitudes) if i not in b.shape] for a, b in (pair, pair[::-1])
-        )
-        if len(first) == len(second) and first[0] not in linear and theta[first[0]] > theta[second[0]]:
+    for a, b in combinations(terms, 2):
+        first, second = [*a.shape, *a.amplitudes], [*b.shape, *b.amplitudes]
+        if len(first) == len(second) and theta[first[0]] > theta[second[0]]:
             theta = first_alike(changed(first + second, theta[second + first])[None])
     return theta
 
 
-def is_relabelling(
-    trial: Trial, theta: Array, other: Array, errors: Array, terms: list[Term]
-) -> bool:
-    """Say whether two θ of equal fit differ only in signs, phases and the order of their terms."""
-    unbounded = np.full(len(theta), -np.inf), np.full(len(theta), np.inf)
-    first, second = (relabelled(trial, own, terms, unbounded) for own in (theta, other))
-    differs = np.abs(np.abs(first) - np.abs(second)) > np.abs(errors) + 1e-3 * np.abs(first)
-    # One parameter that changes alone, and leaves the curve as it was, is a phase or a delay.
-    return all(differs[list(term.shape)].sum() < 2 for term in terms)
+def is_relabelling(theta: Array, other: Array, errors: Array, terms: list[Term]) -> bool:
+    """Say whether two θ of one curve differ only in signs, phases and the order of their terms.
+
+    A parameter that changes alone in its term, and leaves the curve as it was, is a phase.
+    """
+
+    def alike(first: list[int], second: list[int]) -> bool:
+        gaps = np.abs(np.abs(theta[first]) - np.abs(other[second]))
+        return int(np.sum(gaps > errors[first] + 1e-3 * np.abs(theta[first]))) < 2
+
+    shapes = [list(term.shape) for term in terms]
+    return all(any(len(a) == len(b) and alike(a, b) for b in shapes) for a in shapes)
 
 
 def always_unidentified(model: Model, names: Sequence[str]) -> bool:
