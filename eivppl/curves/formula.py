@@ -69,7 +69,7 @@ class Formula(Curve):
         program = self._compiled.derivatives(wrt)
         block, count = program(variables), len(self.results)
         value, rest = block[:count], block[count:]
-        if not program.is_polynomial and rest.size and math.isnan(np.minimum.reduce(rest, None)):
+        if rest.size and math.isnan(np.minimum.reduce(rest, None)):
             self._take_limits(program, variables, block, wrt)
         return value, rest.reshape(count, len(wrt), *block.shape[1:])
 
@@ -92,7 +92,6 @@ class _Compiled:
 
     def __init__(self, text: str, inputs: tuple[str, ...], parameters: tuple[str, ...]) -> None:
         names = inputs + parameters
-        self._inputs = range(len(inputs))
         self.graph = graph = Graph(len(names))
         scope = {name: graph.constant(value) for name, value in CONSTANTS.items()}
         scope |= {name: index for index, name in enumerate(names)}
@@ -110,10 +109,10 @@ class _Compiled:
             if graph.is_affine(self.results, {*linear, index}):
                 linear.append(index)
         self.linear = tuple(index - len(inputs) for index in linear)
-        on_inputs = {graph.nodes[index].operation for index in graph.dependents(self._inputs)}
+        on_inputs = {graph.nodes[i].operation for i in graph.dependents(range(len(inputs)))}
         self.periodic = not on_inputs.isdisjoint({"sin", "cos", "tan"})
         self.may_jump = not on_inputs.isdisjoint({"less", "less_equal", "sign"})
-        self.value = Program(graph, self.results, self._inputs)
+        self.value = Program(graph, self.results)
         self._programs: dict[tuple[int, ...], Program] = {}
 
     def derivatives(self, wrt: tuple[int, ...]) -> Program:
@@ -121,7 +120,7 @@ class _Compiled:
         if wrt not in self._programs:
             graph = self.graph.copy()  # Threads share the original.
             nodes = [node for result in self.results for node in graph.gradient(result, wrt)]
-            self._programs[wrt] = Program(graph, self.results + nodes, self._inputs)
+            self._programs[wrt] = Program(graph, self.results + nodes)
         return self._programs[wrt]
 
 

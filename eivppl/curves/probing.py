@@ -104,7 +104,7 @@ def linear_parameters(evaluate: Evaluator, x: Array, theta: Array) -> tuple[int,
         bends = np.abs(middle - start - 0.37 * (end - start)) > 1e-11 * size + 1e-300
         # A parameter that made no difference at any trial has shown nothing.
         moves = np.abs(at(alone) - start) > 1e-3 * size + 1e-300
-        has_holes = np.isnan(start) != np.isnan(end)
+        has_holes = np.isfinite(start) != np.isfinite(end)
         if moves.any() and not bends.any() and not has_holes.any():
             linear.append(index)
     return tuple(linear)

@@ -71,10 +71,16 @@ class Reseeding:
     def _moves(self, theta: Array) -> Iterator[list[Array]]:
         """Yield starts that move the weakest term, then any other, then the weakest and another."""
         without = np.array([self._without(theta, term) for term in self.terms])
-        first, *rest = np.argsort(self.whole.cost(without))
+        idle = [not term.amplitudes for term in self.terms]
+        first, *rest = np.lexsort([self.whole.cost(without), idle])
         yield [self._moved(self.terms[first], theta, without[first])]
         if rest:
             yield [self._moved(self.terms[k], theta, without[k]) for k in rest]
+        *own, shared = self.terms
+        if own and not shared.amplitudes:
+            # A width that all peaks have in common must suit the one that is placed.
+            joined = [Term(term.amplitudes, term.shape + shared.shape) for term in own]
+            yield [self._moved(term, theta, without[k]) for k, term in enumerate(joined)]
         pairs = [(a, b) for a, b in combinations(self.terms, 2) if len(a.shape) == len(b.shape) > 1]
         if len(pairs) > len(self.terms):
             pairs = [pair for pair in pairs if self.terms[first] in pair]
@@ -90,7 +96,8 @@ class Reseeding:
 
     def _like(self, term: Term, theta: Array) -> Array:
         """Return the shapes of all the terms that have as many parameters as this one."""
-        return np.array([theta[list(t.shape)] for t in self.terms if len(t.shape) == len(term.shape)])
+        like = [t for t in self.terms if len(t.shape) == len(term.shape)] or [term]
+        return np.array([theta[list(t.shape)] for t in like])
 
     def _residuals(self, theta: Array) -> Array:
         return finite_or(self.whole.residuals(theta[None])[:, 0], 0.0)
