@@ -22,6 +22,8 @@ from eivppl.wording import join_words
 # The 95% point of the likelihood ratio for a change point (Siegmund 1988).
 CHANGE_POINT_DEVIANCE = 7.35
 GAPS_EACH_SIDE = 40
+# In sds of the input. Noise hardly blurs a jump in so wide a gap between rows.
+WIDE_GAP = 20.0
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,12 @@ def _place_jumps(problem: Problem) -> Placed:
     gaps, notes = dict[str, tuple[float, float]](), []
     for jumps in along:
         for i in _movers(jumps):
-            if i not in blurred and curve.parameters[i] not in gaps:
+            sharp = i not in blurred or (jumps.index in curve.noisy and _in_wide_gap(jumps, i))
+            if sharp and curve.parameters[i] not in gaps:
                 theta[i], gap = _between_rows(problem, jumps, theta, i)
                 gaps[curve.parameters[i]] = gap
                 notes.append(
-                    f"{_puts(problem, jumps, i)} between two rows, so it lies anywhere from "
+                    f"The {_puts(problem, jumps, i)} between two rows: it lies anywhere from "
                     f"{_range(*gap)}. Its estimate is the middle of that gap."
                 )
     if not gaps:
@@ -86,9 +89,16 @@ def _movers(jumps: Jumps) -> list[int]:
     return np.flatnonzero(jumps.derivatives[0].any(axis=1)).tolist()
 
 
+def _in_wide_gap(jumps: Jumps, i: int) -> bool:
+    moved = jumps.derivatives[0][i, jumps.jump] != 0
+    rows, places = jumps.row[moved], jumps.places[jumps.jump[moved]]
+    z = (jumps.centres[rows] - places) / jumps.scales[rows]
+    return bool(z[z >= 0].min(initial=np.inf) - z[z < 0].max(initial=-np.inf) > WIDE_GAP)
+
+
 def _puts(problem: Problem, jumps: Jumps, i: int) -> str:
     name, along = problem.model.curve.parameters[i], problem.curve.inputs[jumps.index]
-    return f"{along} is exact, and the data tell only that {name} puts the jump"
+    return f"noise on {along} does not blur the jump, so the data tell only that {name} puts it"
 
 
 def _range(lower: float, upper: float) -> str:
@@ -107,9 +117,9 @@ def _between_rows(
     shared = [names[j] for j in np.flatnonzero(slopes[:, slopes[i] != 0].any(axis=1))]
     if len(shared) > 1:
         raise FitError(
-            f"{join_words(shared)} together place a jump along an exact input, and the data tell "
+            f"{join_words(shared)} together place a jump that no noise blurs, and the data tell "
             "only which rows it lies between. Give each jump one parameter, as in where(x < k, "
-            "a, b), or state the input's noise in sx"
+            "a, b), or fix all but one of them"
         )
     box = theta_box(problem)
     crossings = theta[i] + (jumps.centres[jumps.row] - jumps.places[jumps.jump]) / slopes[i, jumps.jump]
@@ -125,7 +135,7 @@ def _between_rows(
     likely = np.flatnonzero(trial.deviance(costs, costs[best]) < CHANGE_POINT_DEVIANCE)
     if len(likely) > 1:
         raise FitError(
-            f"{_puts(problem, jumps, i)} between two rows, and here they leave open which two. "
+            f"the {_puts(problem, jumps, i)} between two rows, and here they leave open which two. "
             f"With 95% confidence it lies from {_range(edges[likely[0]], edges[likely[-1] + 1])}. "
             f"To fit the other parameters, fix {names[i]} at its best value, "
             f"{_rounded(middles[best], edges[best + 1] - edges[best])}"

@@ -59,8 +59,12 @@ class Trial:
 
     @property
     def opaque(self) -> bool:
-        """Whether the curve is a black box: slow to differentiate, and perhaps periodic."""
+        """Whether the curve is a black box: slow to differentiate, and of unknown kind."""
         return isinstance(self.curve.curve, Function)
+
+    @property
+    def may_oscillate(self) -> bool:
+        return self.curve.curve.periodic or self.opaque
 
     def residuals(self, theta: Array, z: Array | None = None) -> Array:
         """Return the weighted residuals (outputs, batch, rows) at θ (batch, parameters)."""

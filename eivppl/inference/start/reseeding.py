@@ -36,9 +36,9 @@ class Reseeding:
     """
 
     def __init__(
-        self, whole: Trial, terms: list[Term], box: tuple[Array, Array], periodic: bool
+        self, whole: Trial, terms: list[Term], box: tuple[Array, Array]
     ) -> None:
-        self.whole, self.terms, self.box, self.periodic = whole, terms, box, periodic
+        self.whole, self.terms, self.box = whole, terms, box
         self.rows: Indices = whole.model.representative_rows(WORKING_ROWS)
         self.linear = [i for i in range(len(box[0])) if all(i not in t.shape for t in terms)]
         self.lines = list(along_inputs(whole.model))
@@ -112,7 +112,7 @@ class Reseeding:
             for run in (*bumps(left, FEATURES), *bumps(missing, 1)):
                 groups.append(guesses.at_bump(x[run], like))
                 self._add_rows(rows, run)
-            if self.periodic:
+            if self.whole.may_oscillate:
                 peaks = np.concatenate([waves(x, left, FEATURES - 1), waves(x, missing, 1)])
                 groups += [guesses.at_wave(peak, x, like) for peak in np.unique(peaks)]
             if self.whole.curve.curve.may_jump:

@@ -49,6 +49,11 @@ def given_start(problem: Problem) -> Array:
     return np.array([start.get(name, np.nan) for name in problem.model.curve.parameters])
 
 
+def _differ(theta: Array) -> bool:
+    """Say whether some θ (count, parameters) are more than one optimum reached several times."""
+    return bool((np.abs(theta - theta[0]) > 1e-2 * np.abs(theta[0])).any())
+
+
 class Search:
     """The least-squares optima of a problem's curve. The same data always give the same ones."""
 
@@ -86,12 +91,12 @@ class Search:
         theta, cost = self._first_descents()
         convincing = self._convincing(theta, cost)
         rivals = self._polished(self._rivals(theta, cost, self.trial))
-        if convincing and not (self.problem.curve.may_jump or self._leaves_pattern(rivals[0])):
+        # The descents saw only a sample, and cannot move a jump at all.
+        if convincing and not (self.problem.curve.may_jump or self._overlooks(rivals[0])):
             return self._named(rivals, theta[self.trial.deviance(cost, cost.min()) < TIED_DEVIANCE])
         found = self._reseeding.run(rivals[0])
         if not (convincing or self._explains(found[0])):
-            periodic = self.problem.curve.periodic or self.trial.opaque
-            wider = self._candidates(1500 * min(len(self.others), 3), periodic)
+            wider = self._candidates(1500 * min(len(self.others), 3), self.trial.may_oscillate)
             more = self._descend(self._mutated(wider), 24, 80)
             theta = np.vstack([theta, more[0]])
             others = self._polished(self._rivals(*more, self.trial))
@@ -121,7 +126,7 @@ class Search:
 
     @cached_property
     def terms(self) -> list[Term]:
-        if len(self.others) == 1 and len(self.linear) < 2:
+        if len(self.others) < 4 and len(self.linear) < 2:
             return [Term(tuple(self.linear), tuple(self.others))]
         return find_terms(self.trial)
 
@@ -133,8 +138,7 @@ class Search:
 
     @cached_property
     def _reseeding(self) -> Reseeding:
-        periodic = self.problem.curve.periodic or self.trial.opaque
-        return Reseeding(self._whole, self.terms, self.box, periodic)
+        return Reseeding(self._whole, self.terms, self.box)
 
     def _first_descents(self) -> tuple[Array, Array]:
         count, keep = min(48 * len(self.others) ** 2, 1000), 3 + 3 * len(self.others)
@@ -153,6 +157,11 @@ class Search:
         solution = minimise(lambda t, _: trial.linearise(t), rivals, self.box, 1e-2, 60)
         return self._rivals(solution.theta, solution.cost, trial)
 
+    def _overlooks(self, theta: Array) -> bool:
+        """Say whether a pattern shows that rows outside the sample, or a term, were missed."""
+        could = self._whole is not self.trial or len(self.others) > 2
+        return could and self._leaves_pattern(theta)
+
     def _leaves_pattern(self, theta: Array) -> bool:
         """Say whether the residuals of all rows hold a pattern that input noise cannot cause."""
         whole = self._whole
@@ -170,7 +179,8 @@ class Search:
 
     def _named(self, rivals: Array, near: Array) -> Array:
         """Give the optima their plainest labels, and record what else fits as well as the best."""
-        self.problem.once("ties", lambda _: np.vstack([rivals, near]))
+        if _differ(ties := np.vstack([rivals, near])):
+            self.problem.once("ties", lambda _: ties)
         if len(self.others) < 2 or self.trial.priors or not np.isnan(self.given).all():
             return rivals
         return np.array([relabelled(self._whole, t, self.terms, self.box) for t in rivals])
@@ -258,7 +268,7 @@ class Search:
 
     def _plainest(self, theta: Array, tied: Array) -> int:
         """Of equal fits choose the user's, the smoothest (aliases wiggle) or the positive."""
-        if len(tied) == 1 or (tied[0] == 0 and not np.isnan(self.given).all()):
+        if not _differ(theta[tied]) or (tied[0] == 0 and not np.isnan(self.given).all()):
             return int(tied[0])
         roughness = self.trial.roughness(theta[tied])
         smooth = tied[roughness <= 1.2 * roughness.min()]

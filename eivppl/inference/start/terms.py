@@ -68,35 +68,38 @@ def _inner_amplitudes(trial: Trial, probes: Array) -> list[int]:
 
 def relabelled(trial: Trial, theta: Array, terms: list[Term], box: tuple[Array, Array]) -> Array:
     """Write the same curve with positive widths, small phases, and like terms in rising order."""
-    curve = trial.residuals(theta[None])
-    tolerance = 1e-7 * np.abs(trial.target * trial.weight).max()
+    tolerance, theta = 1e-7 * np.abs(trial.target * trial.weight).max(), theta.copy()
 
-    def first_alike(candidates: Array) -> Array:
-        alike = np.abs(trial.residuals(candidates) - curve).max(axis=(0, 2)) <= tolerance
-        alike &= ((candidates >= box[0]) & (candidates <= box[1])).all(axis=1)
-        return np.asarray(candidates[alike.argmax()] if alike.any() else theta)
+    def change(places: list[int], values: Array) -> bool:
+        """Set some parameters, if that leaves the curve as it is."""
+        both = np.array([theta, theta])
+        both[1, places] = values
+        alike = np.abs(np.diff(trial.residuals(both), axis=1)).max() <= tolerance
+        if alike := alike and np.array_equal(both[1], both[1].clip(*box)):
+            theta[places] = values
+        return bool(alike)
 
-    def changed(places: list[int], values: Array) -> Array:
-        other = theta.copy()
-        other[places] = values
-        return other
+    def is_phase(i: int) -> bool:
+        turn = np.array([theta[i] + 2 * np.pi, theta[i]])
+        return change([i], turn[:1]) and change([i], turn[1:])
 
     for term in terms:
         own = [*term.shape, *term.amplitudes]
+        if min(theta[own]) >= 0 and not trial.may_oscillate:
+            continue
+        phases = [i for i in term.shape if is_phase(i)]
         for i in term.shape:
-            if theta[i] < 0:
-                flips = [[i], *([i, j] for j in own if j != i), own]
-                theta = first_alike(np.array([changed(flip, -theta[flip]) for flip in flips]))
-        for i in term.shape:
-            turned = [i, *(j for j in term.amplitudes if theta[j] < 0)]
-            if len(turned) > 1:
-                theta = first_alike(changed(turned, np.append(theta[i] + np.pi, -theta[turned[1:]]))[None])
-            if abs(theta[i]) > np.pi:
-                theta = first_alike(changed([i], (theta[[i]] + np.pi) % (2 * np.pi) - np.pi)[None])
+            if theta[i] < 0 and i not in phases:
+                flips = [[i], *([i, j] for j in own if j != i), [i, *phases, *term.amplitudes]]
+                any(change(flip, -theta[flip]) for flip in flips)
+        for i in phases:
+            if negative := [j for j in term.amplitudes if theta[j] < 0]:
+                change([i, *negative], np.append(theta[i] + np.pi, -theta[negative]))
+            change([i], (theta[[i]] + np.pi) % (2 * np.pi) - np.pi)
     for a, b in combinations(terms, 2):
         first, second = [*a.shape, *a.amplitudes], [*b.shape, *b.amplitudes]
         if len(first) == len(second) and theta[first[0]] > theta[second[0]]:
-            theta = first_alike(changed(first + second, theta[second + first])[None])
+            change(first + second, theta[second + first])
     return theta
 
 

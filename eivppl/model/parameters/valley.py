@@ -75,7 +75,14 @@ class Valley:
 
     @cached_property
     def _curve(self) -> LatentCurve:
-        curve = self.model.sample(ROWS_PER_PARAMETER * len(self.theta)).curve
+        """The curve at a sample of rows, and at those that hold a feature too narrow for it."""
+        model = self.model
+        rows = model.representative_rows(ROWS_PER_PARAMETER * len(self.theta))
+        jacobian = model.curve.jacobian(np.zeros(len(model.inputs)), self.theta)[1]
+        for squares in (finite_or(jacobian, 0.0) ** 2).sum(axis=0):
+            if len(rows) < model.rows and squares.mean() * len(rows) < squares.max() / 2:
+                rows = np.union1d(rows, np.argsort(squares)[-ROWS_PER_PARAMETER:])
+        curve = model.curve.take(rows)
         return replace(curve, log_outputs=(False,) * len(curve.log_outputs))
 
     def _solved(self, theta: Array, steps: Array, linear: list[int]) -> tuple[Array, Array]:
