@@ -81,7 +81,9 @@ def blended(rng):
     """NIST's Gauss2, with fresh noise about its certified curve."""
     expression = "b1*exp(-b2*x) + b3*exp(-(x - b4)**2/b5**2) + b6*exp(-(x - b7)**2/b8**2)"
     values = [99.018, 0.010995, 101.88, 107.03, 23.579, 72.046, 153.27, 19.526]
-    return Case(expression, {f"b{i + 1}": v for i, v in enumerate(values)}, np.arange(1.0, 251), 2.5)
+    return Case(
+        expression, {f"b{i + 1}": v for i, v in enumerate(values)}, np.arange(1.0, 251), 2.5
+    )
 
 
 def step(rng):

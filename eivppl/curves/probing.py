@@ -137,7 +137,14 @@ def has_jumps(evaluate: Evaluator, x: Array, theta: Array) -> bool:
         return evaluate([*(low + span * shares), *trials[:, chosen]], True)
 
     lines = np.arange(trials.shape[1])
-    return bool(len(locate(values, Panels(lines, lines * 0.0, lines * 0.0 + 1)).line))
+    found = locate(values, Panels(lines, lines * 0.0, lines * 0.0 + 1))
+    if not len(found.line):
+        return False
+    # An adaptive solver makes small jumps too, but not where an input equals a parameter.
+    sides = values(np.array([found.left, found.right]), found.line)
+    large = np.abs(sides[:, 1] - sides[:, 0]) > 0.2 * np.abs(sides).max(axis=1)
+    placed = np.abs(low + span * found.left - trials[:, found.line]) < 1e-9 * span
+    return bool(large.any() or placed.any())
 
 
 def _working(caller: Caller, x: Array, theta: Array) -> Caller:

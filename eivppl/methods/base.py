@@ -107,8 +107,8 @@ def not_identified(model: Model, names: tuple[str, ...] | list[str]) -> str | No
         return None
     if not always_unidentified(model, names):
         return (
-            f"the search ended where the curve has no use for {join_words(names)}. Either it missed "
-            "the best fit, so give start=, or the data show less than the curve has terms for"
+            f"the search ended where the curve has no use for {join_words(names)}. Either it "
+            "missed the best fit, so give start=, or the data do not show all of the curve's terms"
         )
     if len(names) == 1:
         return f"{names[0]} is not identified: it does not change the curve at these data"

@@ -115,6 +115,10 @@ class Jumps:
         bends[np.ix_(movers, movers)] = second / 4
         return np.nan_to_num(slopes), np.nan_to_num(bends)
 
+    @property
+    def movers(self) -> list[int]:
+        return [int(i) for i in np.flatnonzero(self.derivatives[0].any(axis=1))]
+
     @cached_property
     def gaps(self) -> tuple[Panels, Indices]:
         """For the noisy rows within reach: a sliver of z that holds each jump, and its number."""
@@ -125,6 +129,12 @@ class Jumps:
         rounding = 1e-10 * scales + 8 * np.spacing(np.abs(left) + np.abs(centres))
         ends = (left - rounding - centres) / scales, (right + rounding - centres) / scales
         return Panels(self.row[near], *ends), jump
+
+
+def jump_movers(curve: LatentCurve, theta: Array) -> list[int]:
+    """Return the parameters that move a jump along any input."""
+    along = range(len(curve.centres) if curve.curve.may_jump else 0)
+    return sorted({i for index in along for i in Jumps(curve, theta, index).movers})
 
 
 def blurred(curve: LatentCurve, theta: Array) -> tuple[Array, Array]:

@@ -322,7 +322,7 @@ def _narrow(panels: Panels, live: Mask, edge: Array) -> Panels:
 
 
 def _cut(panels: Panels, gaps: Panels) -> Panels:
-    """Take the gaps out of the panels: each line's first gap, then each line's second, and so on."""
+    """Take the gaps out of the panels: each line's first gap, then its second, and so on."""
     ranks = np.arange(len(gaps.line)) - np.searchsorted(gaps.line, gaps.line)
     for rank in np.unique(ranks):
         own = gaps[ranks == rank]

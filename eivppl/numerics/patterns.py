@@ -22,7 +22,7 @@ BLOCK_ROWS = 24
 @lru_cache(maxsize=4)
 def _runs(rows: int) -> tuple[Indices, Indices]:
     """Return the starts and stops of overlapping runs of rows, of every length up to half."""
-    starts, stops, length = [], [], min(SHORTEST_RUN, rows)
+    starts, stops, length = list[Indices](), list[Indices](), min(SHORTEST_RUN, rows)
     while not starts or length <= rows // 2:
         starts.append(np.append(np.arange(0, rows - length, -(-length // 4)), rows - length))
         stops.append(starts[-1] + length)
@@ -97,18 +97,22 @@ def local_scale(residuals: Array, fitted: Array) -> Array:
 
 
 def _drift(scores: Array) -> float:
-    """Return the chance that neighbours' ranks are so close (Bartels 1982). It suits few rows."""
+    """Return the chance that neighbours' ranks are so close. Bartels' test suits few rows."""
     rows, order = len(scores), np.sort(scores)
     ranks = (np.searchsorted(order, scores) + np.searchsorted(order, scores, "right")) / 2
     ratio = (np.diff(ranks) ** 2).mean() / (ranks.var() or np.nan) * (rows - 1) / rows
     # Noise that changes its size along x brings the ranks a little closer.
     if not (ratio < 1 and scores.var() > FAINTEST**2):
         return 1.0
-    shape = 5 * rows * (rows + 1) * (rows - 1) ** 2 / (2 * (rows - 2) * (5 * rows**2 - 2 * rows - 9))
+    shape = (
+        5 * rows * (rows + 1) * (rows - 1) ** 2 / (2 * (rows - 2) * (5 * rows**2 - 2 * rows - 9))
+    )
     return float(betainc(shape - 0.5, shape - 0.5, ratio / 4))
 
 
-def strongest_pattern(x: Array, residuals: Array, fitted: Array, continuous: bool) -> tuple[float, slice | None]:
+def strongest_pattern(
+    x: Array, residuals: Array, fitted: Array, continuous: bool
+) -> tuple[float, slice | None]:
     """Return a bound on the chance of noise making so strong a pattern, and the pattern's rows.
 
     The rows are None for a wave, which involves them all. The bound is Bonferroni's.

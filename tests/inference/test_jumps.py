@@ -53,7 +53,9 @@ def dense(curve, place):
         cut = np.clip(place(values[0]), low, high)
         for left, right in ((low, cut), (cut, high)):
             true = left + (right - left) * (nodes[:, None] + 1) / 2
-            squares = ((true - centre) / sd) ** 2 + ((data["y"] - curve(true, *values[:-2])) / SY) ** 2
+            squares = ((true - centre) / sd) ** 2 + (
+                (data["y"] - curve(true, *values[:-2])) / SY
+            ) ** 2
             total += weights @ np.exp(-squares / 2) * (right - left) / (4 * np.pi * sd * SY)
         return np.sum(marginal + np.log(total))
 
@@ -80,7 +82,9 @@ def test_estimates_errors_and_intervals(case):
     steps = np.diag(0.02 * np.sqrt(best.hess_inv.diagonal()))
 
     def curvature(u, v):
-        corners = [s * t * log_likelihood(data, best.x + s * u + t * v) for s in (1, -1) for t in (1, -1)]
+        corners = [
+            s * t * log_likelihood(data, best.x + s * u + t * v) for s in (1, -1) for t in (1, -1)
+        ]
         return -sum(corners) / (4 * u.sum() * v.sum())
 
     errors = np.sqrt(np.linalg.inv([[curvature(u, v) for u in steps] for v in steps]).diagonal())
@@ -121,3 +125,9 @@ def test_a_kink_or_a_jump_that_stays_is_not_refused():
     kink = ev.fit("y ~ where(x < k, a, a + b*(x - k))", data, sx=SX, sy=SY, method="sem", seed=0)
     assert kink.estimates["k"] == pytest.approx(5, abs=3.5 * kink.stderr["k"])
     ev.SEM().check(ev.Problem(STEP, simulate(step, (6, 1, 3)), sx=SX, fixed={"k": 6}))
+
+
+def test_the_band_holds_both_levels_where_the_jump_may_lie():
+    fit = ev.fit(STEP, simulate(step, (6, 1, 3)), **PLAIN)
+    band = fit.predict(fit.estimates["k"] + fit.stderr["k"] * np.array([-3, -1, 1, 3]))
+    assert ((band.upper - band.lower) > 1.9).values.tolist() == [False, True, True, False]

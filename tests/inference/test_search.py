@@ -43,7 +43,13 @@ CASES = {
     "blended peaks": (summed(PEAK, 2), peaks, [1, 4, 530, 17, 3, 575, 14], (400, 700), 300),
     "a black box": (two_peaks, peaks, FIVE[:7], (400, 700), 300),
     "a narrow line": (summed(PEAK, 1), peaks, [1, 2, 592.6, 0.5], (400, 800), 2000),
-    "three waves": (summed(WAVE, 3), waves, [1, 2, 0.9, 2, 0.5, 3.1, -1, 1, 7.3, 0.4], (0, 30), 300),
+    "three waves": (
+        summed(WAVE, 3),
+        waves,
+        [1, 2, 0.9, 2, 0.5, 3.1, -1, 1, 7.3, 0.4],
+        (0, 30),
+        300,
+    ),
 }
 
 

@@ -78,7 +78,7 @@ def between_rows(x: Array, current: Array) -> Array:
 
 
 def _assigned(keys: list[float], companions: list[float], like: Array) -> Array:
-    """Give each parameter in turn each key, and the rest companions or the values of a like term."""
+    """Give each parameter in turn each key, and the rest companions or a like term's values."""
     size = like.shape[1]
     rest = np.tile(np.array(companions)[:, None], size)
     if size > 2:

@@ -19,7 +19,7 @@ from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
 from eivppl.wording import join_words
 
-# The 95% point of the likelihood ratio for a change point (Siegmund 1988).
+# The 95% point of the likelihood ratio for a change point, −2 log(1 − √0.95).
 CHANGE_POINT_DEVIANCE = 7.35
 GAPS_EACH_SIDE = 40
 # In sds of the input. Noise hardly blurs a jump in so wide a gap between rows.
@@ -53,7 +53,7 @@ def place_jumps(problem: Problem) -> Placed:
 def _place_jumps(problem: Problem) -> Placed:
     curve, theta = problem.model.curve, Search(problem).optima()[0]
     along = [Jumps(curve, theta, index) for index in range(len(curve.centres))]
-    blurred = [i for index in curve.noisy for i in _movers(along[index])]
+    blurred = [i for index in curve.noisy for i in along[index].movers]
     names = tuple(dict.fromkeys(curve.parameters[i] for i in blurred))
     if blurred and len(curve.noisy) > 1:
         raise InputError(
@@ -62,7 +62,7 @@ def _place_jumps(problem: Problem) -> Placed:
         )
     gaps, notes = dict[str, tuple[float, float]](), []
     for jumps in along:
-        for i in _movers(jumps):
+        for i in jumps.movers:
             sharp = i not in blurred or (jumps.index in curve.noisy and _in_wide_gap(jumps, i))
             if sharp and curve.parameters[i] not in gaps:
                 theta[i], gap = _between_rows(problem, jumps, theta, i)
@@ -83,10 +83,6 @@ def _place_jumps(problem: Problem) -> Placed:
         start=stated.start | dict(zip(curve.parameters, theta.tolist(), strict=True)),
     )
     return Placed(held, tuple(notes), names)
-
-
-def _movers(jumps: Jumps) -> list[int]:
-    return np.flatnonzero(jumps.derivatives[0].any(axis=1)).tolist()
 
 
 def _in_wide_gap(jumps: Jumps, i: int) -> bool:
@@ -122,7 +118,9 @@ def _between_rows(
             "a, b), or fix all but one of them"
         )
     box = theta_box(problem)
-    crossings = theta[i] + (jumps.centres[jumps.row] - jumps.places[jumps.jump]) / slopes[i, jumps.jump]
+    crossings = (
+        theta[i] + (jumps.centres[jumps.row] - jumps.places[jumps.jump]) / slopes[i, jumps.jump]
+    )
     edges = np.unique(crossings[np.isfinite(crossings)].clip(box[0][i], box[1][i]))
     middles = (edges[1:] + edges[:-1]) / 2
     trial = Trial(problem.model, problem.model.rows, stated_priors(problem))

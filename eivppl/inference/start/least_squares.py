@@ -88,7 +88,7 @@ class Trial:
         return np.asarray((slopes**2).sum(axis=(0, 1, 3)))
 
     def columns(self, theta: Array, linear: list[int]) -> Array:
-        """Return what the linear parameters multiply, (batch, linear, points), or 0 if undefined."""
+        """Return what linear parameters multiply, (batch, linear, points), or 0 if undefined."""
         columns = finite_or(self._in_linear(theta, linear)[1], 0.0)
         return columns.transpose(2, 1, 0, 3).reshape(len(theta), len(linear), self.target.size)
 
@@ -151,7 +151,9 @@ class Trial:
             costs[run] = np.where(sound & np.isfinite(point.cost), point.cost, np.inf)
         return theta, costs
 
-    def solve_within(self, theta: Array, linear: list[int], box: tuple[Array, Array]) -> tuple[Array, Array]:
+    def solve_within(
+        self, theta: Array, linear: list[int], box: tuple[Array, Array]
+    ) -> tuple[Array, Array]:
         """Solve for the linear parameters, and bring what strays back within its bounds."""
         solved, cost = self.solve_linear(theta, linear)
         stray = ((solved < box[0]) | (solved > box[1])).any(axis=1)

@@ -35,9 +35,7 @@ class Reseeding:
         The working rows of `whole`.
     """
 
-    def __init__(
-        self, whole: Trial, terms: list[Term], box: tuple[Array, Array]
-    ) -> None:
+    def __init__(self, whole: Trial, terms: list[Term], box: tuple[Array, Array]) -> None:
         self.whole, self.terms, self.box = whole, terms, box
         self.rows: Indices = whole.model.representative_rows(WORKING_ROWS)
         self.linear = [i for i in range(len(box[0])) if all(i not in t.shape for t in terms)]
@@ -71,7 +69,7 @@ class Reseeding:
     def _moves(self, theta: Array) -> Iterator[list[Array]]:
         """Yield starts that move the weakest term, then any other, then the weakest and another."""
         without = np.array([self._without(theta, term) for term in self.terms])
-        idle = [not term.amplitudes for term in self.terms]
+        idle = np.array([not term.amplitudes for term in self.terms])
         first, *rest = np.lexsort([self.whole.cost(without), idle])
         yield [self._moved(self.terms[first], theta, without[first])]
         if rest:
@@ -130,7 +128,7 @@ class Reseeding:
         return self._best(without, first.shape + second.shape, groups)
 
     def _best(self, theta: Array, shape: tuple[int, ...], groups: list[Array]) -> Array:
-        """Try groups of values for `shape`. Only each group's best counts: they lead to one place."""
+        """Try groups of values for `shape`. A group leads to one place, so only its best counts."""
         groups = [group for group in groups if len(group)] or [theta[None, list(shape)]]
         edges = np.cumsum([0, *map(len, groups)])
         candidates = np.tile(theta, (edges[-1], 1))

@@ -100,7 +100,10 @@ class Search:
             more = self._descend(self._mutated(wider), 24, 80)
             theta = np.vstack([theta, more[0]])
             others = self._polished(self._rivals(*more, self.trial))
-            rivals, found = np.vstack([rivals, others]), np.vstack([found, self._reseeding.run(others[0])])
+            rivals, found = (
+                np.vstack([rivals, others]),
+                np.vstack([found, self._reseeding.run(others[0])]),
+            )
         # The user's own start stays first, where it wins a tie.
         theta = np.vstack([rivals, found, theta])
         trial = self._reseeding.trial(POLISH_ROWS)

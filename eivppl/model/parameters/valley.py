@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from eivppl.model.jumps import Jumps
+from eivppl.model.jumps import jump_movers
 from eivppl.model.latent import LatentCurve
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array, finite_or
@@ -38,17 +38,12 @@ class Valley:
 
     @cached_property
     def curved(self) -> bool:
-        if not self.linear or self._moves_jumps():
+        # Projection keeps to the curve's linearisation, which cannot see a jump move.
+        if not self.linear or jump_movers(self.model.curve, self.theta):
             return False
         steps = 2 * self.error_steps
         bends = self._solved(self.theta, steps, self.linear)[0] - steps
         return bool(np.linalg.norm(np.linalg.solve(self.root, bends.T), axis=0).max() > MOST_STRAY)
-
-    def _moves_jumps(self) -> bool:
-        """Whether θ moves a jump, which the linearisation that projection keeps to cannot see."""
-        curve = self.model.curve
-        along = range(len(curve.centres) * curve.curve.may_jump)
-        return any(Jumps(curve, self.theta, index).derivatives[0].any() for index in along)
 
     def project(
         self, origin: Array, steps: Array, held: Collection[int] = ()

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from eivppl.curves.base import Curve
+from eivppl.model.jumps import jump_movers
 from eivppl.model.noise.channel import Levels
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
@@ -88,7 +89,22 @@ class FittedCurve:
         uncertainty = self.uncertainty
         if isinstance(uncertainty, Draws):
             return Band.of_draws(self._each(x), level, median=bool(uncertainty.model.meaningful))
-        return Band.of_root(*self.spread(x), uncertainty.reach(level))
+        band = Band.of_root(*self.spread(x), uncertainty.reach(level))
+        return self._across_jumps(band, x, level) if self.curve.may_jump else band
+
+    def _across_jumps(self, band: Band, x: Sequence[Array], level: float) -> Band:
+        """Stretch the band over both sides of a jump, wherever that may lie."""
+        uncertainty, model = self.uncertainty, self.uncertainty.model
+        theta = uncertainty.coordinates[model.layout.theta]
+        f, jacobian = self.curve.jacobian(x, model.curve.whole(theta))
+        lower, upper = band.lower, band.upper
+        for i in jump_movers(model.curve, theta):
+            reach = uncertainty.reach(level) * np.linalg.norm(uncertainty.root[i])
+            for step in (-reach, reach):
+                moved = model.curve.whole(theta + step * (np.arange(len(theta)) == i))
+                leap = self.curve.value(x, moved) - f - step * jacobian[:, model.curve.free[i]]
+                lower, upper = np.fmin(lower, band.lower + leap), np.fmax(upper, band.upper + leap)
+        return replace(band, lower=lower, upper=upper)
 
 
 @engine_conditions()
