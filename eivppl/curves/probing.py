@@ -130,8 +130,8 @@ def relative_noise(evaluate: Evaluator, x: Array, theta: Array) -> float:
 def has_jumps(evaluate: Evaluator, x: Array, theta: Array) -> bool:
     """Return whether the function jumps, at some trial, on a line across the inputs' ranges."""
     low, span = x.min(axis=1)[:, None, None], np.ptp(x, axis=1)[:, None, None]
-    # The first is of order one, and the last put each parameter in turn among the data.
-    trials = theta[:, [0, *range(-len(theta), 0)]]
+    # The first are on the scales of x, and the last put each parameter in turn among the data.
+    trials = theta[:, [*range(5), *range(-len(theta), 0)]]
 
     def values(shares: Array, chosen: Indices) -> Array:
         return evaluate([*(low + span * shares), *trials[:, chosen]], True)

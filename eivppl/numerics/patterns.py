@@ -102,7 +102,8 @@ def _drift(scores: Array) -> float:
     ranks = (np.searchsorted(order, scores) + np.searchsorted(order, scores, "right")) / 2
     ratio = (np.diff(ranks) ** 2).mean() / (ranks.var() or np.nan) * (rows - 1) / rows
     # Noise that changes its size along x brings the ranks a little closer.
-    if not (ratio < 1 and scores.var() > FAINTEST**2):
+    # The quartiles ignore a few wild rows, and so the pull that those have on the curve.
+    if not (ratio < 1 and order[3 * rows // 4] - order[rows // 4] > 2 * FAINTEST):
         return 1.0
     shape = (
         5 * rows * (rows + 1) * (rows - 1) ** 2 / (2 * (rows - 2) * (5 * rows**2 - 2 * rows - 9))

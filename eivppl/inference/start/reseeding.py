@@ -44,12 +44,12 @@ class Reseeding:
 
     def run(self, theta: Array) -> Array:
         """Return θ as it ends up, followed by the other optima that its last moves led to."""
-        found = self._settled(self.trial(), theta[None], 30)
+        found = self._settled(theta[None])
         cost = self.whole.cost(found)[0]
         for _ in range(4 * len(self.terms) + 2):
             theta, last = found[0], cost
             for seeds in self._moves(theta):
-                found = np.vstack([found[:1], self._settled(self.trial(), np.vstack(seeds), 20)])
+                found = np.vstack([found[:1], self._settled(np.vstack(seeds))])
                 costs = self.whole.cost(found)
                 found, cost = found[np.argsort(costs, kind="stable")], costs.min()
                 if self.whole.deviance(last, cost) > LEAST_GAIN:
@@ -63,8 +63,13 @@ class Reseeding:
         rows = np.union1d(self.rows, self.whole.model.representative_rows(more or 1))
         return Trial(self.whole.model.take(rows), len(rows), self.whole.priors)
 
-    def _settled(self, trial: Trial, starts: Array, iterations: int) -> Array:
-        return minimise(lambda t, _: trial.linearise(t), starts, self.box, 1e-2, iterations).theta
+    def _settled(self, starts: Array) -> Array:
+        """Take a few steps from every start, and go on from the best two."""
+        trial = self.trial()
+        for steps in (5, 25):
+            found = minimise(lambda t, _: trial.linearise(t), starts, self.box, 1e-2, steps)
+            starts = found.theta[np.argsort(found.cost)[:2]]
+        return starts
 
     def _moves(self, theta: Array) -> Iterator[list[Array]]:
         """Yield starts that move the weakest term, then any other, then the weakest and another."""
