@@ -72,21 +72,23 @@ class Reseeding:
         return starts
 
     def _moves(self, theta: Array) -> Iterator[list[Array]]:
-        """Yield starts that move the weakest term, then any other, then the weakest and another."""
+        """Yield starts that move the weakest term, then any other, then two at once."""
         without = np.array([self._without(theta, term) for term in self.terms])
         idle = np.array([not term.amplitudes for term in self.terms])
         first, *rest = np.lexsort([self.whole.cost(without), idle])
         yield [self._moved(self.terms[first], theta, without[first])]
         if rest:
             yield [self._moved(self.terms[k], theta, without[k]) for k in rest]
-        *own, shared = self.terms
+        own, shared = [term for term in self.terms if term.amplitudes], self.terms[-1]
         if own and not shared.amplitudes:
             # A width that all peaks have in common must suit the one that is placed.
             joined = [Term(term.amplitudes, term.shape + shared.shape) for term in own]
             yield [self._moved(term, theta, without[k]) for k, term in enumerate(joined)]
-        pairs = [(a, b) for a, b in combinations(self.terms, 2) if len(a.shape) == len(b.shape) > 1]
-        if len(pairs) > len(self.terms):
-            pairs = [pair for pair in pairs if self.terms[first] in pair]
+        pairs = [(a, b) for a, b in combinations(own, 2) if len(a.shape) == len(b.shape) > 1]
+        if len(pairs) > len(own):
+            # Two terms that cancel each other both look strong.
+            pairs.sort(key=lambda pair: -self._overlap(theta, *pair))
+            pairs[2:] = [pair for pair in pairs[2:] if self.terms[first] in pair][:1]
         if pairs and self.lines:
             yield [self._split(a, b, self._without(theta, a, b)) for a, b in pairs]
 
@@ -96,6 +98,10 @@ class Reseeding:
         theta[off] = 0.0
         rest = [i for i in self.linear if i not in off]
         return np.asarray(self.trial().solve_linear(theta[None], rest)[0][0])
+
+    def _overlap(self, theta: Array, *pair: Term) -> float:
+        a, b = self.trial().columns(theta[None], [term.amplitudes[0] for term in pair])[0]
+        return float(np.nan_to_num(abs(a @ b) / np.linalg.norm(a) / np.linalg.norm(b)))
 
     def _like(self, term: Term, theta: Array) -> Array:
         """Return the shapes of all the terms that have as many parameters as this one."""
