@@ -106,7 +106,9 @@ class SEM(Method):
         adaptation = Adaptation(posterior, start, self._shape(model), accelerate, rng)
         limits = self.tolerance, self.min_iterations, self.max_iterations, self.max_evaluations
         expansion = Expansion(model, start[model.layout.theta])
-        failure = not_identified(expansion.unidentified(list(stated_priors(problem))))
+        failure = not_identified(
+            expansion.model, expansion.unidentified(list(stated_priors(problem)))
+        )
         record = Record(Limits(*limits), posterior, rng, progress)
         if not failure:
             target, z = adaptation.first
