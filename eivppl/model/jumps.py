@@ -13,7 +13,7 @@ from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices
 from eivppl.numerics.jumps import locate
 
 # In sds of the input.
-FARTHEST = 60.0
+ON_JUMP, FARTHEST = 1e-3, 60.0
 CELLS, FEWEST_CELLS = 128, 12
 # A jump is followed as θ moves it by up to this share of the input's range.
 FOLLOWED = 1e-3
@@ -135,6 +135,16 @@ def jump_movers(curve: LatentCurve, theta: Array) -> list[int]:
     """Return the parameters that move a jump along any input."""
     along = range(len(curve.centres) if curve.curve.may_jump else 0)
     return sorted({i for index in along for i in Jumps(curve, theta, index).movers})
+
+
+def beside_jumps(curve: LatentCurve, theta: Array) -> Array:
+    """Return z = 0 for each row, except that a row on a jump steps off it.
+
+    A start value is often some row's input, and there a black box's differences have no limit.
+    """
+    z, gaps = np.zeros(len(curve.centres[0])), Jumps(curve, theta, curve.noisy[0]).gaps[0]
+    z[gaps.line[np.abs(gaps.left) < ON_JUMP]] = 2 * ON_JUMP
+    return z
 
 
 def blurred(curve: LatentCurve, theta: Array) -> tuple[Array, Array]:

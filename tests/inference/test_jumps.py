@@ -5,6 +5,7 @@ import pytest
 from scipy import optimize, stats
 
 import eivppl as ev
+from eivppl.inference.start.search import Search
 
 SX, SY = 0.3, 0.2
 PLAIN = {"sx": SX, "sy": SY, "population": "normal", "priors": "flat", "scatter": False}
@@ -131,3 +132,12 @@ def test_the_band_holds_both_levels_where_the_jump_may_lie():
     fit = ev.fit(STEP, simulate(step, (6, 1, 3)), **PLAIN)
     band = fit.predict(fit.estimates["k"] + fit.stderr["k"] * np.array([-3, -1, 1, 3]))
     assert ((band.upper - band.lower) > 1.9).values.tolist() == [False, True, True, False]
+
+
+def test_a_start_that_puts_the_jump_on_a_row(monkeypatch):
+    data = simulate(step, (6, 1, 3))
+    expected = ev.fit(STEP, data, sx=SX, sy=SY, population="normal")
+    row = data["x"][np.abs(data["x"] - 6).argmin()]
+    monkeypatch.setattr(Search, "optima", lambda _: np.array([[row, 1.0, 3.0]]))
+    fit = ev.fit(step, data, sx=SX, sy=SY, population="normal")
+    assert fit.stderr == pytest.approx(expected.stderr, rel=0.01)

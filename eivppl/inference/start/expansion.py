@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from eivppl.model.jumps import blurred
+from eivppl.model.jumps import beside_jumps, blurred
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.parameters.priors import Prior
 from eivppl.model.parameters.valley import Valley
@@ -27,6 +27,8 @@ class Expansion:
     def __init__(self, model: Model, theta: Array) -> None:
         self.model, self.theta, channels = model, theta, model.outputs.channels
         z = np.zeros((len(model.inputs), model.rows))
+        if model.curve.has_blurred_jumps:
+            z[0] = beside_jumps(model.curve, theta)
         f, jacobian = model.curve.jacobian(z, theta)
         self.jacobian = finite_or(jacobian, 0.0)
         self.carried = (finite_or(model.curve.slopes(z, theta)[1], 0.0) ** 2).sum(axis=1)
