@@ -10,7 +10,9 @@ import numpy as np
 from eivppl.curves.calling import Caller
 from eivppl.curves.signature import function_name
 from eivppl.errors import InputError
-from eivppl.numerics.arrays import Array
+from eivppl.numerics.adaptive import Panels
+from eivppl.numerics.arrays import Array, Indices
+from eivppl.numerics.jumps import locate
 
 type Evaluator = Callable[..., Array]
 
@@ -102,7 +104,7 @@ def linear_parameters(evaluate: Evaluator, x: Array, theta: Array) -> tuple[int,
         bends = np.abs(middle - start - 0.37 * (end - start)) > 1e-11 * size + 1e-300
         # A parameter that made no difference at any trial has shown nothing.
         moves = np.abs(at(alone) - start) > 1e-3 * size + 1e-300
-        has_holes = np.isnan(start) != np.isnan(end)
+        has_holes = np.isfinite(start) != np.isfinite(end)
         if moves.any() and not bends.any() and not has_holes.any():
             linear.append(index)
     return tuple(linear)
@@ -123,6 +125,26 @@ def relative_noise(evaluate: Evaluator, x: Array, theta: Array) -> float:
     least = np.where(changes & np.isfinite(noise), noise, np.inf).min(axis=2)
     least = np.where(changes[..., -1], 0.0, least)[least < np.inf]
     return float(np.median(least)) if len(least) else 0.0
+
+
+def has_jumps(evaluate: Evaluator, x: Array, theta: Array) -> bool:
+    """Return whether the function jumps, at some trial, on a line across the inputs' ranges."""
+    low, span = x.min(axis=1)[:, None, None], np.ptp(x, axis=1)[:, None, None]
+    # The first are on the scales of x, and the last put each parameter in turn among the data.
+    trials = theta[:, [*range(5), *range(-len(theta), 0)]]
+
+    def values(shares: Array, chosen: Indices) -> Array:
+        return evaluate([*(low + span * shares), *trials[:, chosen]], True)
+
+    lines = np.arange(trials.shape[1])
+    found = locate(values, Panels(lines, lines * 0.0, lines * 0.0 + 1))
+    if not len(found.line):
+        return False
+    # An adaptive solver makes small jumps too, but not where an input equals a parameter.
+    sides = values(np.array([found.left, found.right]), found.line)
+    large = np.abs(sides[:, 1] - sides[:, 0]) > 0.2 * np.abs(sides).max(axis=1)
+    placed = np.abs(low + span * found.left - trials[:, found.line]) < 1e-9 * span
+    return bool(large.any() or placed.any())
 
 
 def _working(caller: Caller, x: Array, theta: Array) -> Caller:

@@ -10,6 +10,7 @@ from eivppl.inference.estimator import mode_without_scatter, posterior_mode
 from eivppl.inference.sampling.draws import sample_posterior
 from eivppl.methods.base import Method
 from eivppl.methods.posterior import allowing_for_scatter, mode_fit, sampled_fit, tilted
+from eivppl.model.features import ROW_MODEL, Feature
 from eivppl.model.problem import Problem
 from eivppl.results.fit import Fit
 
@@ -27,6 +28,7 @@ class Quadrature(Method):
     """
 
     draws: int = 0
+    supports = ROW_MODEL | {Feature.MOVING_JUMP}
     exactness = 5
 
     def __post_init__(self) -> None:

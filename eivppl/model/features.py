@@ -25,10 +25,11 @@ class Feature(Enum):
     SD_UNKNOWNS = "unknowns in an Sd ({unknowns}), other than one factor on sy or on every sd"
     VARYING_SD = "an Sd that depends on a true value"
     SX_FACTOR = "an unknown in the Sd of an input"
+    MOVING_JUMP = "a jump that {} moves along a noisy input, since the curve's derivatives miss it"
 
 
-# A method that works through the rows' own density honours whatever that holds.
-ROW_MODEL = frozenset(Feature) - {Feature.CORRELATED_ROWS}
+# A method that works through the rows' own density honours whatever that holds, if it is smooth.
+ROW_MODEL = frozenset(Feature) - {Feature.CORRELATED_ROWS, Feature.MOVING_JUMP}
 
 
 def features(problem: Problem) -> dict[Feature, str]:

@@ -83,7 +83,8 @@ def _theta_priors(expansion: Expansion) -> dict[str, Prior]:
         if not 1 / EXTREME < max(abs(value), extent) < EXTREME:
             raise FitError(
                 f"{name} is too large or too small for floating point. If the curve is exponential "
-                "in an input far from zero, such as a date, subtract an origin: exp(-b*(x - 2000))"
+                "in an input far from zero, such as a date, subtract an origin: "
+                "exp(-b*(x - 2000)). Otherwise the search for start values failed; give start=."
             )
         priors[name] = Normal(float(value), THETA_PRIOR_WIDTH * float(extent))
     return priors
