@@ -135,7 +135,7 @@ def check_designs(names):
         data = {"x": rng.normal(true, sx), "y": rng.normal(function(true, *truth), sy)}
         # The dense sum knows the mixture and the scatter, and none of the other choices.
         problem = ev.Problem(formula, data, sx=sx, sy=sy if given else None, adapt=False)
-        parts = ev.Quadrature().fit(problem).model.population.parts
+        parts = ev.Quadrature().fit(problem).model.population.components
         ours = attempt(ev.Quadrature(draws=QUADRATURE_DRAWS), problem)
         # Where the dense sum decides anyway, NUTS gets one run and no longer ones.
         one_run = patch("eivppl.methods.nuts.BUDGET", 0)

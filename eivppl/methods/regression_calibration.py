@@ -73,7 +73,7 @@ def _expected_offsets(model: Model, kept: Indices) -> Array:
                 "positive" + " once the jackknife leaves rows out" * (len(kept) < model.rows)
             )
         population = normal_population(population, coefficients, covariance)
-    given = population.times_gaussian(np.empty(0), [1.0] * count, 0.0).parts[0]
+    given = population.times_gaussian(np.empty(0), [1.0] * count, 0.0).components[0]
     for i, mean in enumerate(given.mean):
         z[i] = mean
         if model.curve.log_inputs[i]:

@@ -280,7 +280,7 @@ def build_population(
     spread[spread == 0] = 1.0
     if isinstance(wanted, FixedPopulation):
         parts, known = _known_parameters(wanted, centre, spread)
-        shape = replace(shape, parts=parts, known=known, has_prior=True, exact=0)
+        shape = replace(shape, components=parts, known=known, has_prior=True, exact=0)
     else:
         inputs = slice(len(scales) + shape.exact)
         centre[inputs] = _stated(wanted.centre, centre[inputs], "centre")

@@ -79,7 +79,7 @@ def complete_data_terms(
         _add_levels(conditional, terms, mass, basis, scores, curvature)
     if model.population.size:
         curvature[own, own] = scores_and_curvature(
-            model.population, z, conditional.population, mass, scores[own], rule.part
+            model.population, z, conditional.population, mass, scores[own], rule.component
         )
     return scores, curvature, fisher, twist
 

@@ -17,7 +17,7 @@ from eivppl.model.parameters.priors import (
     Uniform,
 )
 
-MOST_PARTS = 10
+MOST_COMPONENTS = 10
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Mixture:
 
     def __post_init__(self) -> None:
         if self.parts is not None:
-            check_count(self.parts, "Mixture: parts", 1, MOST_PARTS)
+            check_count(self.parts, "Mixture: parts", 1, MOST_COMPONENTS)
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,8 @@ class Rule:
         The estimated relative error of each row's integral, where the rule has an estimate.
     panels : Panels or None
         Where to begin when the integrand has changed a little.
-    part : array or None
-        The part of the population that each column integrates, if they are split that way.
+    component : array or None
+        The component of the population that each column integrates, if they are split that way.
     """
 
     z: Array
@@ -36,7 +36,7 @@ class Rule:
     row: Indices
     error: Values = 0.0
     panels: adaptive.Panels | None = None
-    part: Indices | None = None
+    component: Indices | None = None
 
     @cached_property
     def starts(self) -> Indices | None:

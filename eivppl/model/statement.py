@@ -82,7 +82,7 @@ class Statement:
             channels[name] = replace(channels[name], scatter=level_name("scatter", name, count))
         for name, (least, span) in choices.growth.items():
             size, power = (level_name(word, name, count) for word in ("growth", "growth_power"))
-            # Without a floor, rows that tie at the least value could be fitted with no noise at all.
+            # Without a floor, rows that tie at the least value could be fitted with no noise.
             text = f"size*((abs(v - {least!r})/{span!r} + 1e-9)^power + 0.001)"
             growth = _of_own_value(text, channels[name], size=size, power=power)
             channels[name] = replace(channels[name], growth=growth)
@@ -147,7 +147,7 @@ class Statement:
         names = list(dict.fromkeys([*self.covariates, *sum(choices.covariates, ())]))
         shape = Population(
             tuple(covered),
-            parts=choices.components,
+            components=choices.components,
             has_prior=choices.components > 1 or not self.constraints.flat,
             exact=len(self.covariates),
             terms=tuple(tuple(map(names.index, term)) for term in choices.covariates),

@@ -103,42 +103,44 @@ def _log_height(root: Lower) -> Values:
 class GaussianSum(PerRow):
     """A sum of scaled Gaussians."""
 
-    parts: tuple[Gaussian, ...]
+    components: tuple[Gaussian, ...]
 
     @cached_property
     def log_mass(self) -> Values:
-        return log_sum_exp([part.log_mass for part in self.parts])
+        return log_sum_exp([component.log_mass for component in self.components])
 
     @cached_property
     def shares(self) -> list[Values]:
-        return [np.exp(part.log_mass - self.log_mass) for part in self.parts]
+        return [np.exp(component.log_mass - self.log_mass) for component in self.components]
 
     def log_density(self, z: Vector) -> Values:
-        return log_sum_exp([part.log_density(z) for part in self.parts])
+        return log_sum_exp([component.log_density(z) for component in self.components])
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         """Draw points of shape (dimensions, *shape) from the normalised sum."""
-        standard = rng.standard_normal((len(self.parts[0].mean), *shape))
-        points = np.array(self.parts[0].colour(standard))
-        if len(self.parts) > 1:
+        standard = rng.standard_normal((len(self.components[0].mean), *shape))
+        points = np.array(self.components[0].colour(standard))
+        if len(self.components) > 1:
             remaining = rng.random(shape)
-            for share, part in zip(self.shares, self.parts[1:], strict=False):
+            for share, component in zip(self.shares, self.components[1:], strict=False):
                 remaining -= share
-                points = np.where(remaining > 0, part.colour(standard), points)
+                points = np.where(remaining > 0, component.colour(standard), points)
         return points
 
     def merged(self) -> Gaussian:
-        """Return one Gaussian with the same mean and, for several parts, the same variances."""
-        if len(self.parts) == 1:
-            return self.parts[0]
-        size = len(self.parts[0].mean)
+        """Return one Gaussian with the same mean and variances."""
+        if len(self.components) == 1:
+            return self.components[0]
+        size = len(self.components[0].mean)
         mean, root = [], []
         for i in range(size):
-            centre = dot(self.shares, [part.mean[i] for part in self.parts])
-            columns = [solve_lower(part.root, np.eye(size)[i]) for part in self.parts]
+            centre = dot(self.shares, [component.mean[i] for component in self.components])
+            columns = [
+                solve_lower(component.root, np.eye(size)[i]) for component in self.components
+            ]
             spreads = [
-                dot(column, column) + (part.mean[i] - centre) ** 2
-                for part, column in zip(self.parts, columns, strict=True)
+                dot(column, column) + (component.mean[i] - centre) ** 2
+                for component, column in zip(self.components, columns, strict=True)
             ]
             mean.append(centre)
             root.append((*[0.0] * i, dot(self.shares, spreads) ** -0.5))

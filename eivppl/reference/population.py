@@ -43,7 +43,7 @@ def add_population_parameters(space: Workspace, mode: Mode) -> tuple[Tensor, Ten
     means, sds = (values.reshape(table.shape) for values in population.normal_priors)
 
     centre, scale, ordered = table[:, 0], scales[:, 0], None
-    if population.parts > 1:
+    if population.components > 1:
         gaps, ordered = np.maximum(np.diff(centre), LEAST_GAP), transforms.ordered
         centre = np.append(centre[0], np.log(gaps))
         scale = np.append(scale[0], np.minimum(scale[1:] / gaps, WIDEST_START))
@@ -52,18 +52,18 @@ def add_population_parameters(space: Workspace, mode: Mode) -> tuple[Tensor, Ten
     if population.has_prior:
         space.prior(names[0], pm.Normal.dist(means[:, 0], sds[:, 0]), location)
         space.prior(names[1], pm.Normal.dist(means[:, 1:], sds[:, 1:]), shape)
-    if population.parts == 1:
+    if population.components == 1:
         return location, shape, pt.ones(1)
     logs = (np.log(weights) - np.log(weights).mean())[:-1]
     shares = space.unknown(names[2], logs, np.full_like(logs, WIDEST_START / 2), transforms.simplex)
-    space.prior(names[2], pm.Dirichlet.dist([WEIGHT_CONCENTRATION] * population.parts), shares)
+    space.prior(names[2], pm.Dirichlet.dist([WEIGHT_CONCENTRATION] * population.components), shares)
     return location, shape, shares
 
 
 def _split(population: Population, parameters: Array) -> tuple[Array, Array]:
     """Return a row of parameters for each part, and the weights."""
-    count = population.parts * population.part_size
-    table = parameters[:count].reshape(population.parts, -1)
+    count = population.components * population.component_size
+    table = parameters[:count].reshape(population.components, -1)
     return table, softmax([*parameters[count:], 0.0])
 
 
@@ -108,8 +108,8 @@ def _learned_parts(
     covariates = [*map(space.hold, _covariates(space, centres[count:], spreads[count:]))]
     log_unit = space.hold(np.log(spreads[:count]).sum())
     parts = []
-    for k in range(population.parts):
-        own = iter([location[k], *(shape[k, j] for j in range(population.part_size - 1))])
+    for k in range(population.components):
+        own = iter([location[k], *(shape[k, j] for j in range(population.component_size - 1))])
         density = pt.log(weights[k]) - log_unit
         for i, value in enumerate(standard):
             mean = next(own)

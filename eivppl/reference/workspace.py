@@ -54,7 +54,7 @@ class Stored(NamedTuple):
     @classmethod
     def of(cls, model: Model) -> "Stored":
         taken: set[str] = set()
-        kinds = ["location", "shape", "weights"][: 2 + (model.population.parts > 1)]
+        kinds = ["location", "shape", "weights"][: 2 + (model.population.components > 1)]
         return cls(
             {name: _claim(name, taken) for name in model.names},
             [_claim(f"{channel.name}_offset", taken) for channel in model.inputs],

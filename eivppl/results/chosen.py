@@ -42,7 +42,7 @@ def chosen(fit: Estimate, choices: Choices) -> list[str]:
     ]
     notes += [f"{text} (adapt: {kind})." for kind, texts in found.items() for text in texts]
     if fit.model.population.is_learned_mixture:
-        parts = fit.model.population.parts
+        parts = fit.model.population.components
         notes.append(f"The true inputs were modelled as a mixture of {parts} Gaussians.")
     return notes
 

@@ -21,9 +21,9 @@ class FittedPopulation:
     Attributes
     ----------
     weights : array
-        Of shape (parts,).
+        Of shape (components,).
     means, sds : array
-        Of shape (parts, inputs). For an input that is `logarithmic`, those of its logarithm.
+        Of shape (components, inputs). For an input that is `logarithmic`, those of its logarithm.
     scales : tuple
         For an input that spans decades, the `Scale` that its means and sds are on; otherwise None.
     """
@@ -49,7 +49,10 @@ class FittedPopulation:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the population as plain data."""
-        plain = {part: getattr(self, part).tolist() for part in ("weights", "means", "sds")}
+        plain = {
+            component: getattr(self, component).tolist()
+            for component in ("weights", "means", "sds")
+        }
         named = {"inputs": list(self.inputs), "logarithmic": list(self.logarithmic)}
         return plain | named | {"scales": [scale and asdict(scale) for scale in self.scales]}
 

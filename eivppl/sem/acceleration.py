@@ -139,7 +139,7 @@ def _best_shift(conditional: Conditional, terms: Terms, rule: Rule) -> tuple[Arr
         coupling[:, i] = rule.expect(dot(weighted, terms.in_theta)).T
         for j in range(size):
             pinned[:, i, j] = rule.expect(dot(weighted, terms.in_z[j]))
-            parts = [dot(part.root[i], part.root[j]) for part in envelope.parts]
+            parts = [dot(part.root[i], part.root[j]) for part in envelope.components]
             precision[:, i, j] = dot(envelope.shares, parts)
         # The envelope leaves out whatever the measurement's law has beyond its least precision.
         law = conditional.input_laws[i]

@@ -10,7 +10,7 @@ from eivppl.inference.choice.error_bars import reveals_reading
 from eivppl.inference.choice.selection import Proposal, Selection
 from eivppl.model.choices import Term, bar_name
 from eivppl.model.population.mixture import term_column
-from eivppl.model.population.start import most_parts
+from eivppl.model.population.start import most_components
 from eivppl.numerics.arrays import Array
 
 # Inputs span decades if the farthest is this many times as far from an end or from the middle as
@@ -61,7 +61,9 @@ def covariates(current: Selection) -> Iterator[Proposal]:
         return
     fit, factors, choices = current.fit, current.problem.statement.factors, current.choices
     population, rows = fit.model.population, np.searchsorted(current.model.labels, fit.model.labels)
-    if not most_parts(replace(population, covariates=(*population.covariates, rows)), len(rows), 0):
+    if not most_components(
+        replace(population, covariates=(*population.covariates, rows)), len(rows), 0
+    ):
         return
     moments = fit.marginal.likelihood.moments(fit.point.coordinates)
     standard = [(v[rows] - v.mean()) / (v.std() or 1.0) for v in factors.values()]
@@ -100,7 +102,7 @@ def _next_terms(current: Selection) -> list[Term]:
 def components(current: Selection) -> Iterator[Proposal]:
     """Propose one more Gaussian."""
     fit, size = current.fit, current.choices.components + 1
-    if size <= most_parts(fit.model.population, fit.model.rows):
+    if size <= most_components(fit.model.population, fit.model.rows):
         moments = fit.marginal.likelihood.moments(fit.point.coordinates)
-        cost = fit.model.population.part_size + 1
+        cost = fit.model.population.component_size + 1
         yield Proposal(replace(current.choices, components=size), cost, moments=moments)

@@ -70,7 +70,7 @@ class Resolved:
         if population.size:
             inputs = slice(len(population.inputs) + population.exact)
             scales = population.centre[inputs], population.spread[inputs]
-            options["population"] = Mixture(population.parts, *scales)
+            options["population"] = Mixture(population.components, *scales)
         return options
 
     def draw_prior(self, rng: np.random.Generator) -> Array:

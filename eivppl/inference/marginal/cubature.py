@@ -1,7 +1,7 @@
 """Integrating over several noisy inputs.
 
-An output pins the true inputs to a ridge, which may be thin and curved. So for each part of the
-population, lines are laid across the ridge through Gauss-Hermite points along it, and each line
+An output pins the true inputs to a ridge, which may be thin and curved. So for each component of
+the population, lines are laid across the ridge through Gauss-Hermite points along it, and each line
 is integrated around its own crossing. What is left along the ridge is smooth and nearly normal.
 """
 
@@ -28,7 +28,7 @@ LINES_PER_POINT = 64
 
 
 def node_count(inputs: int, effort: int) -> int:
-    """Return about how many nodes a row takes for each part of the population."""
+    """Return about how many nodes a row takes for each component of the population."""
     along, across = EFFORTS[effort]
     return len(_normal_points(inputs - 1, along)[1]) * (across or 2 * adaptive.ORDER)
 
@@ -87,18 +87,18 @@ def _lines(conditional: Conditional, base: Gaussian, order: int) -> tuple[Array,
     )
 
 
-def _log_share(conditional: Conditional, part: int, z: Array) -> Values:
-    """Return one part's share of the population at z. The shares split the integral."""
+def _log_share(conditional: Conditional, component: int, z: Array) -> Values:
+    """Return one component's share of the population at z. The shares split the integral."""
     envelope = conditional.envelope
-    if len(envelope.parts) == 1:
+    if len(envelope.components) == 1:
         return 0.0
-    return envelope.parts[part].log_density(z) - envelope.log_density(z)
+    return envelope.components[component].log_density(z) - envelope.log_density(z)
 
 
 def _hermite_columns(
-    conditional: Conditional, part: int, along: int, across: int
+    conditional: Conditional, component: int, along: int, across: int
 ) -> tuple[Array, Array, Array, Indices]:
-    base, rows = conditional.envelope.parts[part], conditional.model.rows
+    base, rows = conditional.envelope.components[component], conditional.model.rows
     origins, axis, log_weights = _lines(conditional, base, along)
     reach = 3 * _on_line(base, origins, axis)[1]
     sd: Values = 1.0
@@ -110,14 +110,14 @@ def _hermite_columns(
     z = origins[:, None] + (points[0, :, None, None] * sd) * axis[:, None]
     z = z.reshape(len(z), -1, rows)
     log_weights = (log_weights + np.log(sd) + point_weights[:, None, None]).reshape(-1, rows)
-    log_weights += _log_share(conditional, part, z)
+    log_weights += _log_share(conditional, component, z)
     return z, log_weights, conditional.log_density(z), np.arange(rows)
 
 
 def _adaptive_columns(
-    conditional: Conditional, part: int, along: int, tolerance: float
+    conditional: Conditional, component: int, along: int, tolerance: float
 ) -> tuple[Array, Array, Array, Indices]:
-    base, rows = conditional.envelope.parts[part], conditional.model.rows
+    base, rows = conditional.envelope.components[component], conditional.model.rows
     origins, axis, log_weights = _lines(conditional, base, along)
     # Measure each line in sds of the input side, from that side's peak.
     mean, sd = _on_line(base, origins, axis)
@@ -130,7 +130,7 @@ def _adaptive_columns(
 
     def integrand(nodes: Array, lines: Indices) -> adaptive.Sample:
         chosen, z = conditional.take(lines % rows), place(nodes, lines)
-        smooth = chosen.envelope.parts[part].log_density(z) + chosen.envelope_excess(z)
+        smooth = chosen.envelope.components[component].log_density(z) + chosen.envelope_excess(z)
         return smooth, *chosen.output_sample(z)
 
     envelope = adaptive.Envelope(log_peaks, 0 * log_peaks, 1 + 0 * log_peaks)
@@ -138,7 +138,7 @@ def _adaptive_columns(
     integral = adaptive.integrate(integrand, lambda: envelope, bound, tolerance)
     panels = integral.panels
     z, row = place(panels.nodes(), panels.line), panels.line % rows
-    share = _log_share(conditional.take(row), part, z)
+    share = _log_share(conditional.take(row), component, z)
     weights = LOG_WEIGHTS + np.log(panels.right - panels.left) + log_weights[panels.line]
     return z, weights + share, integral.log_density - share, row
 
@@ -147,15 +147,15 @@ def cubature_rule(conditional: Conditional, effort: int, tolerance: float) -> Ru
     """Build the rule at one of the `EFFORTS`. Its error is judged by comparing efforts."""
     along, across = EFFORTS[effort]
     columns = [
-        _adaptive_columns(conditional, part, along, tolerance)
+        _adaptive_columns(conditional, component, along, tolerance)
         if across is None
-        else _hermite_columns(conditional, part, along, across)
-        for part in range(len(conditional.envelope.parts))
+        else _hermite_columns(conditional, component, along, across)
+        for component in range(len(conditional.envelope.components))
     ]
     if len(columns) == 1 and across is not None:
         return Rule(*columns[0])
     z, log_weights, density, row = (np.concatenate(v, axis=-1) for v in zip(*columns, strict=True))
     order = np.argsort(row, kind="stable")
-    part = np.repeat(np.arange(len(columns)), [len(column[-1]) for column in columns])
+    component = np.repeat(np.arange(len(columns)), [len(column[-1]) for column in columns])
     z, log_weights, density = (values.take(order, axis=-1) for values in (z, log_weights, density))
-    return Rule(z, log_weights, density, row[order], part=part[order])
+    return Rule(z, log_weights, density, row[order], component=component[order])

@@ -31,7 +31,7 @@ class Likelihood:
         inputs = len(model.inputs)
         nodes = ORDER if inputs else 1
         if inputs > 1:
-            nodes = cubature.node_count(inputs, effort) * model.population.parts // 2
+            nodes = cubature.node_count(inputs, effort) * model.population.components // 2
         self.block_rows = max(NODES_PER_BLOCK // nodes, 4)
         self.memory: dict[int, Panels | None] = {}
 

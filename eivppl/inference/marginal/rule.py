@@ -31,7 +31,7 @@ def one_input_rule(
         return chosen.input_density(nodes[None]), *chosen.output_sample(nodes[None])
 
     def envelope() -> adaptive.Envelope:
-        parts = conditional.envelope.parts
+        parts = conditional.envelope.components
         shapes = np.empty((3, len(parts), rows))
         for k, part in enumerate(parts):
             shapes[0, k], shapes[1, k], shapes[2, k] = (

@@ -70,7 +70,7 @@ class BinnedPosterior:
         return np.asarray(self._most_gain * np.tanh(0.5 * (shift**2).sum(axis=0) / self._most_gain))
 
     def _runs(self, parameters: Array) -> list[Array]:
-        size = max(TERMS_PER_BATCH // (len(self._lagrange) * self.population.parts), 16)
+        size = max(TERMS_PER_BATCH // (len(self._lagrange) * self.population.components), 16)
         return [
             parameters[:, start : start + size] for start in range(0, parameters.shape[1], size)
         ]

@@ -12,7 +12,7 @@ from eivppl.methods.learner.result import LearnerFit, Record
 from eivppl.methods.learner.training import Trainer
 from eivppl.methods.sem import SEM
 from eivppl.model.options import Mixture
-from eivppl.model.population.start import most_parts
+from eivppl.model.population.start import most_components
 from eivppl.model.problem import Problem
 from eivppl.sem.loop import iterate
 from eivppl.sem.samplers.base import Sampler
@@ -89,9 +89,9 @@ def fit_learner(
     check_count(folds, "folds", 1, min(problem.rows, 100))
     stated = problem.population.parts if isinstance(problem.population, Mixture) else 1
     components = stated or min(
-        DEFAULT_COMPONENTS, most_parts(problem.model.population, problem.rows)
+        DEFAULT_COMPONENTS, most_components(problem.model.population, problem.rows)
     )
-    model, rng = problem.model.with_parts(components), np.random.default_rng(seed)
+    model, rng = problem.model.with_components(components), np.random.default_rng(seed)
 
     with np.errstate(all="ignore"):
         trainer = Trainer(regressor, problem, model, (chains, folds), rng)

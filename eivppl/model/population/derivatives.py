@@ -13,11 +13,11 @@ from eivppl.numerics.gaussian import Vector
 def _responsibilities(
     population: Population, z: Vector, parameters: Array
 ) -> tuple[list[Array], Array, list[list[Array]]]:
-    """Return the regressors, each part's share of each point, and each part's residuals."""
+    """Return the regressors, and each component's share of each point and its residuals."""
     v = population.standardise(z)
-    densities, residuals = zip(*population.part_terms(v, parameters), strict=True)
+    densities, residuals = zip(*population.component_terms(v, parameters), strict=True)
     regressors = [np.ones(1), *population.covariates, *v]
-    if population.parts == 1:
+    if population.components == 1:
         return regressors, np.ones((1, *densities[0].shape)), list(residuals)
     shares = np.array(densities)
     shares -= shares.max(axis=0)
@@ -31,25 +31,25 @@ def input_gradient(population: Population, z: Vector, parameters: Array) -> list
     _, shares, residuals = _responsibilities(population, z, parameters)
     first_slope = 1 + len(population.covariates)
     terms: list[list[Array]] = [[] for _ in population.inputs]
-    for k, part in enumerate(population.regressions):
-        for i, where in enumerate(part):
+    for k, component in enumerate(population.regressions):
+        for i, where in enumerate(component):
             pull = residuals[k][i] * -np.exp(-parameters[where.stop])
-            terms[i].append(pull * shares[k] if population.parts > 1 else pull)
+            terms[i].append(pull * shares[k] if population.components > 1 else pull)
             for j, slope in enumerate(parameters[where][first_slope:]):
                 terms[j].append(-slope * terms[i][-1])
     return [total(own) * gain for own, gain in zip(terms, population.gains, strict=True)]
 
 
 def _weight_curvature(weights: Array) -> Array:
-    """Return diag(w) − w wᵀ over all weights but the last, of shape (..., parts − 1, parts − 1)."""
+    """Return diag(w) − w wᵀ over all weights but the last, on the last two axes."""
     free = np.moveaxis(weights[:-1], 0, -1)
     return np.asarray(free[..., None] * (np.eye(len(weights) - 1) - free[..., None, :]))
 
 
-def _part_scores(
+def _component_scores(
     population: Population, regressors: Vector, residuals: Vector, parameters: Array, out: Array
 ) -> None:
-    """Fill `out` with the gradient of one part's log density in that part's own parameters."""
+    """Fill `out` with the gradient of one component's log density in its own parameters."""
     for where, residual in zip(population.regressions[0], residuals, strict=True):
         np.multiply(residual, np.exp(-parameters[where.stop]), out=out[where.start])
         for j in range(1, where.stop - where.start):
@@ -68,42 +68,44 @@ def scores_and_curvature(
 ) -> Array:
     """Fill `scores` (size, *points), and return −Σ weight × (Hessian + score scoreᵀ).
 
-    Louis' identity needs just that sum, and in it the parts of a mixture have no cross terms.
-    With `labels`, each column of points belongs to one part, which then counts as known.
+    Louis' identity needs just that sum, and in it the components of a mixture have no cross terms.
+    With `labels`, each column of points belongs to one component, which then counts as known.
     """
     regressors, shares, residuals = _responsibilities(population, z, parameters)
     if labels is not None:
-        shares[:] = (labels == np.arange(population.parts)[:, None])[:, None]
-    size, parts = population.part_size, population.parts
-    part_weights = np.exp(population.log_weights(parameters))
-    ratios = slice(parts * size, None)
+        shares[:] = (labels == np.arange(population.components)[:, None])[:, None]
+    size, components = population.component_size, population.components
+    component_weights = np.exp(population.log_weights(parameters))
+    ratios = slice(components * size, None)
     curvature = np.zeros((population.size, population.size))
     own = np.empty((size + 1, *weights.shape))
     own[-1] = 1.0
     flat = own.reshape(size + 1, -1)
-    for k, part in enumerate(population.regressions):
+    for k, component in enumerate(population.regressions):
         block = slice(k * size, (k + 1) * size)
-        mass = weights * shares[k] if parts > 1 else weights
-        _part_scores(population, regressors, residuals[k], parameters[block], own)
+        mass = weights * shares[k] if components > 1 else weights
+        _component_scores(population, regressors, residuals[k], parameters[block], own)
         np.multiply(own[:-1], shares[k], out=scores[block])
         moments = (flat * mass.ravel()) @ flat.T
         sums, count = moments[-1, :-1], moments[-1, -1]
         curvature[block, block] = -moments[:-1, :-1]
-        design = _design_moments(regressors[: part[-1].stop - part[-1].start], mass, count)
-        for where, local in zip(part, population.regressions[0], strict=True):
+        design = _design_moments(
+            regressors[: component[-1].stop - component[-1].start], mass, count
+        )
+        for where, local in zip(component, population.regressions[0], strict=True):
             width = where.stop - where.start
             curvature[where, where] += design[:width, :width] * np.exp(-2 * parameters[where.stop])
             curvature[where, where.stop] += 2 * sums[local]
             curvature[where.stop, where] += 2 * sums[local]
             curvature[where.stop, where.stop] += 2 * (sums[local.stop] + count)
-        if parts > 1:
-            toward = (np.arange(parts) == k)[:-1] - part_weights[:-1]
+        if components > 1:
+            toward = (np.arange(components) == k)[:-1] - component_weights[:-1]
             curvature[block, ratios] = -sums[:, None] * toward
             curvature[ratios, block] = curvature[block, ratios].T
             curvature[ratios, ratios] -= count * toward[:, None] * toward
-    if parts > 1:
-        np.subtract(shares[:-1], part_weights[:-1, None, None], out=scores[ratios])
-        curvature[ratios, ratios] += weights.sum() * _weight_curvature(part_weights)
+    if components > 1:
+        np.subtract(shares[:-1], component_weights[:-1, None, None], out=scores[ratios])
+        curvature[ratios, ratios] += weights.sum() * _weight_curvature(component_weights)
     return curvature
 
 
@@ -122,21 +124,21 @@ class Components:
         self._inputs = self._regressors[1 + len(population.covariates) :]
         # The components go through as one batch of single normal populations.
         covariates = tuple(self._regressors[1 : 1 + len(population.covariates)])
-        self._single = replace(population, parts=1, covariates=covariates)
+        self._single = replace(population, components=1, covariates=covariates)
 
     def at(self, parameters: Array) -> tuple[Array, Callable[[Array], Array]]:
-        """Return weighted log densities (points, parts, count) for parameters (size, count).
+        """Return weighted log densities (points, components, count) for parameters (size, count).
 
         The second result takes masses of that shape to the gradient of Σ mass × log density.
         """
-        parts, count = self.population.parts, parameters.shape[1]
-        own = parameters[: 1 - parts].reshape(parts, -1, count).swapaxes(0, 1)
+        components, count = self.population.components, parameters.shape[1]
+        own = parameters[: 1 - components].reshape(components, -1, count).swapaxes(0, 1)
         log_weights = np.array(self.population.log_weights(parameters))
-        ((densities, residuals),) = self._single.part_terms(self._inputs, own)
+        ((densities, residuals),) = self._single.component_terms(self._inputs, own)
 
         def gradient(masses: Array) -> Array:
             scores, counts = np.empty((len(own), *masses.shape)), masses.sum(axis=0)
-            _part_scores(self._single, self._regressors, residuals, own, scores)
+            _component_scores(self._single, self._regressors, residuals, own, scores)
             within = np.einsum("spkc,pkc->ksc", scores, masses).reshape(-1, count)
             between = counts - np.exp(log_weights) * counts.sum(axis=0)
             return np.concatenate([within, between[:-1]])
@@ -148,10 +150,10 @@ def prior_gradient(population: Population, parameters: Array) -> Array:
     """Return the gradient of a proper log prior, shaped like `parameters` (size, ...)."""
     means, sds = population.normal_priors
     normal = ((means - parameters[: len(means)].T) / sds**2).T
-    if population.parts == 1:
+    if population.components == 1:
         return np.asarray(normal)
     weights = np.exp(population.log_weights(parameters)[:-1])
-    return np.concatenate([normal, WEIGHT_CONCENTRATION * (1 - population.parts * weights)])
+    return np.concatenate([normal, WEIGHT_CONCENTRATION * (1 - population.components * weights)])
 
 
 def prior_derivatives(population: Population, parameters: Array) -> tuple[Array, Array]:
@@ -162,9 +164,9 @@ def prior_derivatives(population: Population, parameters: Array) -> tuple[Array,
     sds = population.normal_priors[1]
     normal = np.arange(len(sds))
     curvature[..., normal, normal] = sds**-2
-    if population.parts > 1:
+    if population.components > 1:
         weights = np.exp(population.log_weights(parameters))
-        count = WEIGHT_CONCENTRATION * population.parts
+        count = WEIGHT_CONCENTRATION * population.components
         curvature[..., len(sds) :, len(sds) :] = count * _weight_curvature(weights)
     return prior_gradient(population, parameters).T, curvature
 
@@ -175,8 +177,8 @@ def scoring_step(population: Population, z: Array, parameters: Array) -> Array:
     gradient, curvature = prior_derivatives(population, parameters)
     shares /= z.shape[2]
     counts = shares.sum(axis=(2, 3))
-    for k, part in enumerate(population.regressions):
-        for where, residual in zip(part, residuals[k], strict=True):
+    for k, component in enumerate(population.regressions):
+        for where, residual in zip(component, residuals[k], strict=True):
             inverse_sd, weighted = np.exp(-parameters[where.stop]), shares[k] * residual
             gradient[:, where.start] += weighted.sum(axis=(1, 2)) * inverse_sd
             curvature[:, where.start, where.start] += counts[k] * inverse_sd**2
@@ -192,8 +194,8 @@ def scoring_step(population: Population, z: Array, parameters: Array) -> Array:
             # Between the expected and the observed curvature, so that a step never overshoots.
             curvature[:, where.stop, where.stop] += squares + counts[k]
     updated = parameters + np.linalg.solve(curvature, gradient[..., None])[..., 0].T
-    if population.parts > 1:
+    if population.components > 1:
         # The weights have a closed form, and no cross terms with the rest.
         logs = np.log(counts + WEIGHT_CONCENTRATION)
-        updated[1 - population.parts :] = logs[:-1] - logs[-1]
+        updated[1 - population.components :] = logs[:-1] - logs[-1]
     return np.asarray(updated)

@@ -32,9 +32,9 @@ def term_column(term: tuple[int, ...], factors: Sequence[Array]) -> Array:
 class Population(PerRow):
     """A Gaussian mixture over some of the noisy inputs. Over none of them, it is flat.
 
-    Each part is a chain of regressions: a standardised input v = offset + gain × z is normal
+    Each component is a chain of regressions: a standardised input v = offset + gain × z is normal
     about a linear function of the covariates and of the inputs before it. That gives any
-    covariance matrix with no constraint to keep. The parameters are, for each part and each
+    covariance matrix with no constraint to keep. The parameters are, for each component and each
     input, the intercept, the slopes and the log sd; then the log ratio of each weight to the last.
 
     Attributes
@@ -61,7 +61,7 @@ class Population(PerRow):
     covariates: tuple[Array, ...] = ()
     centre: tuple[float, ...] = ()
     spread: tuple[float, ...] = ()
-    parts: int = 1
+    components: int = 1
     known: list[float] | None = None
     has_prior: bool = True
     exact: int = 0
@@ -70,9 +70,9 @@ class Population(PerRow):
 
     @cached_property
     def regressions(self) -> list[list[slice]]:
-        """Where each part's and input's coefficients lie. The log sd follows them."""
+        """Where each component's and input's coefficients lie. The log sd follows them."""
         layout, start = [], 0
-        for _ in range(self.parts):
+        for _ in range(self.components):
             row = []
             for i in range(len(self.inputs)):
                 row.append(slice(start, start + 1 + len(self.covariates) + i))
@@ -81,13 +81,13 @@ class Population(PerRow):
         return layout
 
     @cached_property
-    def part_size(self) -> int:
+    def component_size(self) -> int:
         return self.regressions[0][-1].stop + 1 if self.inputs else 0
 
     @cached_property
     def size(self) -> int:
         """The number of estimated parameters."""
-        return 0 if self.known is not None else self.parts * (self.part_size + 1) - 1
+        return 0 if self.known is not None else self.components * (self.component_size + 1) - 1
 
     @cached_property
     def log_unit(self) -> float:
@@ -109,9 +109,9 @@ class Population(PerRow):
         return parameters if self.known is None else np.array(self.known)
 
     def log_weights(self, parameters: Array) -> list[Values]:
-        if self.parts == 1:
+        if self.components == 1:
             return [0.0]
-        ratios = parameters[1 - self.parts :]
+        ratios = parameters[1 - self.components :]
         normaliser = np.log1p(np.exp(ratios).sum(axis=0))
         return [*(ratios - normaliser), -normaliser]
 
@@ -123,13 +123,15 @@ class Population(PerRow):
             return coefficients[0]
         return coefficients[0] + dot(coefficients[1:], [*self.covariates, *earlier])
 
-    def part_terms(
+    def component_terms(
         self, v: Sequence[Array], parameters: Array
     ) -> Iterator[tuple[Array, list[Array]]]:
-        """Yield each part's weighted log density and its standardised residuals."""
-        for log_weight, part in zip(self.log_weights(parameters), self.regressions, strict=True):
+        """Yield each component's weighted log density and its standardised residuals."""
+        for log_weight, component in zip(
+            self.log_weights(parameters), self.regressions, strict=True
+        ):
             height, residuals = log_weight + self.log_unit, []
-            for i, where in enumerate(part):
+            for i, where in enumerate(component):
                 log_sd = parameters[where.stop]
                 residuals.append(
                     (v[i] - self._predicted(parameters[where], v[:i])) * np.exp(-log_sd)
@@ -141,17 +143,17 @@ class Population(PerRow):
         """Return the log density of the true inputs, per unit of their working scale."""
         if not self.inputs:
             return 0.0
-        terms = self.part_terms(self.standardise(z), self.complete(parameters))
+        terms = self.component_terms(self.standardise(z), self.complete(parameters))
         return log_sum_exp([density for density, _ in terms])
 
     @property
     def is_learned_mixture(self) -> bool:
-        return self.parts > 1 and self.size > 0
+        return self.components > 1 and self.size > 0
 
     @cached_property
     def log_sds(self) -> Indices:
-        """Where the log sds lie, (parts, inputs)."""
-        return np.array([[where.stop for where in part] for part in self.regressions])
+        """Where the log sds lie, (components, inputs)."""
+        return np.array([[where.stop for where in component] for component in self.regressions])
 
     def times_gaussian(
         self, parameters: Array, precisions: Sequence[Values], log_height: Values
@@ -159,12 +161,14 @@ class Population(PerRow):
         """Return the population times exp(log_height − ½ Σ precision z²), as Gaussians in z."""
         parameters = self.complete(parameters)
         first_slope = 1 + len(self.covariates)
-        parts = []
-        for log_weight, part in zip(self.log_weights(parameters), self.regressions, strict=True):
+        components = []
+        for log_weight, component in zip(
+            self.log_weights(parameters), self.regressions, strict=True
+        ):
             precision = [[*[0.0] * i, value] for i, value in enumerate(precisions)]
             pull: list[Values] = [0.0] * len(precisions)
             constant = log_height + log_weight + self.log_unit
-            for i, where in enumerate(part):
+            for i, where in enumerate(component):
                 coefficients, log_sd = parameters[where], parameters[where.stop]
                 inverse_sd = np.exp(-log_sd)
                 at_zero = (
@@ -178,14 +182,18 @@ class Population(PerRow):
                     pull[row] = pull[row] - at_zero * slope
                     for column, other in zip(self.inputs, slopes[: j + 1], strict=False):
                         precision[row][column] = precision[row][column] + slope * other
-            parts.append(Gaussian.from_quadratic(precision, pull, constant))
-        return GaussianSum(tuple(parts))
+            components.append(Gaussian.from_quadratic(precision, pull, constant))
+        return GaussianSum(tuple(components))
 
     def simulate(self, parameters: Array, rows: int, rng: np.random.Generator) -> list[Array]:
         """Draw true inputs on their working scale, one for each row's covariates."""
         parameters = self.complete(parameters)
-        chosen = rng.choice(self.parts, rows, p=np.exp(self.log_weights(parameters)))
-        own = parameters[: self.parts * self.part_size].reshape(self.parts, -1)[chosen].T
+        chosen = rng.choice(self.components, rows, p=np.exp(self.log_weights(parameters)))
+        own = (
+            parameters[: self.components * self.component_size]
+            .reshape(self.components, -1)[chosen]
+            .T
+        )
         v: list[Array] = []
         for where in self.regressions[0]:
             v.append(rng.normal(self._predicted(own[where], v), np.exp(own[where.stop])))
@@ -193,17 +201,17 @@ class Population(PerRow):
         return [s.inverse(u) if s else u for u, s in zip(drawn, self.scales, strict=True)]
 
     def marginals(self, parameters: Array) -> tuple[Array, Array, Array]:
-        """Return the parts' weights (parts, ...), and means and sds (parts, inputs, ...).
+        """Return weights (components, ...), and means and sds (components, inputs, ...).
 
         They are on the inputs' working scale, and take in the spread of the covariates.
         """
         parameters = self.complete(parameters)
         exact, count = len(self.covariates), len(self.inputs)
         means, sds = [], []
-        for part in self.regressions:
+        for component in self.regressions:
             centres: list[Values] = [column.mean() for column in self.covariates]
             loadings: list[list[Values]] = [[*row, *[0.0] * count] for row in self._covariate_root]
-            for i, where in enumerate(part, exact):
+            for i, where in enumerate(component, exact):
                 slopes = parameters[where][1:]
                 centres.append(parameters[where.start] + dot(slopes, centres))
                 loadings.append(
@@ -225,11 +233,13 @@ class Population(PerRow):
         return np.asarray(axes * np.sqrt(variances.clip(0)))
 
     def ordered(self, parameters: Array) -> Array:
-        """Renumber the parts by their first intercept. `parameters` is (size, ...)."""
+        """Renumber the components by their first intercept. `parameters` is (size, ...)."""
         if not self.is_learned_mixture:
             return parameters
         batch = parameters.shape[1:]
-        blocks = parameters[: 1 - self.parts].reshape(self.parts, self.part_size, *batch)
+        blocks = parameters[: 1 - self.components].reshape(
+            self.components, self.component_size, *batch
+        )
         order = np.argsort(blocks[:, 0], axis=0)
         logs = np.take_along_axis(np.array(self.log_weights(parameters)), order, axis=0)
         blocks = np.take_along_axis(blocks, order[:, None], axis=0)
@@ -238,10 +248,10 @@ class Population(PerRow):
     @cached_property
     def normal_priors(self) -> tuple[Array, Array]:
         """The means and sds of the normal priors on all but the weights."""
-        # The parts of a mixture are narrower than the whole, and must not shrink onto one row.
-        log_sd = (0.0, 1.5) if self.parts == 1 else (-0.7 * log(self.parts), 0.75)
+        # The components of a mixture are narrower than the whole, and must not shrink onto one row.
+        log_sd = (0.0, 1.5) if self.components == 1 else (-0.7 * log(self.components), 0.75)
         pairs = []
-        for where in self.regressions[0] * self.parts:
+        for where in self.regressions[0] * self.components:
             slopes = [(0.0, SLOPE_PRIOR_SD)] * (where.stop - where.start - 1)
             pairs += [(0.0, INTERCEPT_PRIOR_SD), *slopes, log_sd]
         means, sds = np.array(pairs).T
@@ -255,11 +265,11 @@ class Population(PerRow):
         standard = (parameters[: len(means)].T - means) / sds
         normal = -(0.5 * standard**2 + np.log(sds) + LOG_ROOT_2PI).sum(axis=-1).T
         alpha = WEIGHT_CONCENTRATION
-        constant = lgamma(self.parts * alpha) - self.parts * lgamma(alpha)
+        constant = lgamma(self.components * alpha) - self.components * lgamma(alpha)
         return normal + constant + alpha * total(self.log_weights(parameters))
 
     def draw_prior(self, rng: np.random.Generator) -> Array:
         if not self.size:
             return np.empty(0)
-        logs = np.log(rng.dirichlet([WEIGHT_CONCENTRATION] * self.parts))
+        logs = np.log(rng.dirichlet([WEIGHT_CONCENTRATION] * self.components))
         return np.concatenate([rng.normal(*self.normal_priors), logs[:-1] - logs[-1]])

@@ -31,4 +31,4 @@ def normal_population(population: Population, coefficients: Array, covariance: A
     known: list[float] = []
     for i, row in enumerate(chain):
         known += [*(row @ coefficients), *(-row[:i]), np.log(root[i, i])]
-    return replace(population, parts=1, known=[float(value) for value in known])
+    return replace(population, components=1, known=[float(value) for value in known])

@@ -6,15 +6,15 @@ from eivppl.model.population.mixture import Population
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
 
-MOST_CHOSEN_PARTS = 5
-# Rows needed for each parameter of a part before another part is tried.
+MOST_CHOSEN_COMPONENTS = 5
+# Rows needed for each parameter of a component before another component is tried.
 ROWS_PER_PARAMETER = 3
 CLUSTER_STEPS = 6
 
 
-def most_parts(population: Population, rows: int, least: int = 1) -> int:
-    room = rows // (ROWS_PER_PARAMETER * (population.part_size + 1))
-    return max(min(room, MOST_CHOSEN_PARTS), least)
+def most_components(population: Population, rows: int, least: int = 1) -> int:
+    room = rows // (ROWS_PER_PARAMETER * (population.component_size + 1))
+    return max(min(room, MOST_CHOSEN_COMPONENTS), least)
 
 
 def population_of_measurements(model: Model) -> Array:
@@ -33,11 +33,11 @@ def population_start(population: Population, mean: Array, variance: Array) -> Ar
     )
     design = np.vstack([np.ones(v.shape[1]), *population.covariates, v])
     exact = len(design) - len(v)
-    groups = _clusters(design[:exact], v, population.parts)
-    parameters, sizes = [], np.bincount(groups, minlength=population.parts) + 1.0
-    for part in range(population.parts):
+    groups = _clusters(design[:exact], v, population.components)
+    parameters, sizes = [], np.bincount(groups, minlength=population.components) + 1.0
+    for component in range(population.components):
         # A little of every row keeps a small cluster's regression sound.
-        weight = ((groups == part) + 1 / len(groups)) / sizes[part]
+        weight = ((groups == component) + 1 / len(groups)) / sizes[component]
         moments = (design * weight) @ design.T
         for i in range(len(v)):
             at = exact + i
@@ -47,15 +47,15 @@ def population_start(population: Population, mean: Array, variance: Array) -> Ar
     return np.concatenate([parameters, np.log(sizes[:-1] / sizes[-1])])
 
 
-def _clusters(covariates: Array, v: Array, parts: int) -> Array:
+def _clusters(covariates: Array, v: Array, components: int) -> Array:
     """Group rows by a few steps of k-means, from equal slices along the main axis."""
-    if parts == 1:
+    if components == 1:
         return np.zeros(v.shape[1], dtype=np.intp)
     points = v - np.linalg.lstsq(covariates.T, v.T)[0].T @ covariates
     main = np.linalg.eigh(points @ points.T)[1][:, -1] @ points
-    groups = np.searchsorted(np.quantile(main, np.arange(1, parts) / parts), main)
+    groups = np.searchsorted(np.quantile(main, np.arange(1, components) / components), main)
     for _ in range(CLUSTER_STEPS):
-        members = groups == np.arange(parts)[:, None]
+        members = groups == np.arange(components)[:, None]
         centres = members @ points.T / np.maximum(members.sum(axis=1), 1)[:, None]
         groups = (centres @ points - 0.5 * (centres**2).sum(axis=1)[:, None]).argmax(axis=0)
     return np.asarray(groups)

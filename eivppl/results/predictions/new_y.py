@@ -52,7 +52,7 @@ def _draw(conditional: Conditional, rng: EvenGenerator) -> tuple[Array, Values]:
         tuple(
             replace(part, log_mass=part.log_mass - whole.log_mass + log(share))
             for whole, share in ((_near(conditional), 1 - DEFENSIVE), (envelope, DEFENSIVE))
-            for part in whole.parts
+            for part in whole.components
         )
     )
     z = proposal.draw((rng.count, model.rows), rng)
@@ -64,7 +64,7 @@ def _mean_offsets(conditional: Conditional) -> Array:
     near, model = _near(conditional), conditional.model
     z = np.zeros((len(model.inputs), *conditional.coordinates.shape[1:-1], model.rows))
     for i in range(len(z)):
-        z[i] = dot(near.shares, [part.mean[i] for part in near.parts])
+        z[i] = dot(near.shares, [part.mean[i] for part in near.components])
     return z
 
 

@@ -158,7 +158,7 @@ def _model(problem: Problem, saved: dict[str, Any], choices: Choices | None) -> 
         outputs = outputs.apart_from_inputs()
     population = model.population if chosen else Population()
     if chosen and chosen["known"] is None:
-        population = replace(population, parts=chosen["parts"], has_prior=chosen["has_prior"])
+        population = replace(population, components=chosen["parts"], has_prior=chosen["has_prior"])
     inputs = tuple(c if c.level in saved["names"] else c.as_stated() for c in model.inputs)
     return replace(model, inputs=inputs, outputs=outputs, population=population)
 

@@ -111,7 +111,8 @@ def save(fit: Estimate, path: str | PathLike[str]) -> None:
             "names": model.names,
             "scatter": [channel.scatter for channel in model.outputs.channels],
             "correlated": model.outputs.follows_inputs,
-            "population": _fields(population, ("parts", "centre", "spread", "known", "has_prior"))
+            "population": {"parts": population.components}
+            | _fields(population, ("centre", "spread", "known", "has_prior"))
             if population.inputs
             else None,
         },
