@@ -2,12 +2,28 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from eivppl.numerics.arrays import Array
+from eivppl.numerics.arrays import Array, Indices
 
 type Arrays = Sequence[Array] | Array
+
+
+class Roughness(NamedTuple):
+    """Parameters whose prior sds are an unknown amplitude times one of several spectra.
+
+    Attributes
+    ----------
+    positions : array
+        Where they are in θ.
+    spectra : array
+        Relative sds, of shape (alternatives, parameters).
+    """
+
+    positions: Indices
+    spectra: Array
 
 
 class Curve(ABC):
@@ -69,6 +85,10 @@ class Curve(ABC):
     def prior_sds(self) -> Array | None:
         """Return the sds of zero-mean normal priors on θ, if the curve brings its own."""
         return None
+
+    def roughness(self) -> list[Roughness]:
+        """Return the groups of parameters for which `prior_sds` is only a first guess."""
+        return []
 
     def starts(self, count: int, rng: np.random.Generator) -> Array | None:
         """Return start values of shape (parameters, count), if the curve knows good ones."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from eivppl.curves.kernel import KernelCurve, place_centres
 from eivppl.curves.network import NetworkCurve
 from eivppl.curves.parser import FUNCTIONS, parse
 from eivppl.curves.roles import Columns, assign_roles, check_columns
-from eivppl.curves.shapes import SHAPES, Kernel, Network, Shape, Spline
+from eivppl.curves.shapes import SHAPES, Kernel, Network, Shape, Spline, ample_size
 from eivppl.curves.spline import SplineCurve, place_knots
 from eivppl.errors import InputError
 from eivppl.wording import listed
@@ -146,5 +147,8 @@ def _bind_shape(
     if isinstance(shape, Network):
         return NetworkCurve(shape, x, y)
     if isinstance(shape, Kernel):
-        return KernelCurve(shape, x, y, place_centres(z, shape.centres).tolist())
-    return SplineCurve(shape, x, y, [place_knots(row, shape.knots).tolist() for row in z])
+        count = shape.centres or ample_size(z.shape[1]) * min(len(z), 2)
+        return KernelCurve(replace(shape, centres=count), x, y, place_centres(z, count).tolist())
+    count = shape.knots or ample_size(z.shape[1] / len(z))
+    layout = [place_knots(row, count).tolist() for row in z]
+    return SplineCurve(replace(shape, knots=count), x, y, layout)

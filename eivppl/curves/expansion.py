@@ -6,11 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eivppl.curves.base import Arrays, Curve
+from eivppl.curves.base import Arrays, Curve, Roughness
 from eivppl.curves.program import common_shape
 from eivppl.curves.shapes import Shape
 from eivppl.errors import InputError
 from eivppl.numerics.arrays import Array
+
+# The prior sd of a standardised weight that is neither stated nor learned.
+WIDE_SD = 5.0
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Expansion(Curve):
         inner: Sequence[str] = (),
     ) -> None:
         self.shape, self.x, self.y, self.size = shape, tuple(x), tuple(y), size
+        self.weight_sd = shape.weight_sd or WIDE_SD
         self.inputs = tuple(column.name for column in x)
         self.outputs = tuple(column.name for column in y)
         suffixes = [f"_{name}" for name in self.outputs] if len(y) > 1 else [""]
@@ -77,7 +81,19 @@ class Expansion(Curve):
         return
 
     def prior_sds(self) -> Array:
-        return np.full(len(self.parameters), self.shape.weight_sd)
+        return np.full(len(self.parameters), self.weight_sd)
+
+    def spectra(self) -> dict[int, Array]:
+        """Return the `Roughness.spectra` of each run of features, by the first of the run."""
+        return {}
+
+    def roughness(self) -> list[Roughness]:
+        runs = self.spectra() if self.shape.weight_sd is None else {}
+        return [
+            Roughness(output * (self.size + 1) + 1 + first + np.arange(spectra.shape[1]), spectra)
+            for output in range(len(self.y))
+            for first, spectra in runs.items()
+        ]
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:
         return np.zeros((len(self.parameters), count))

@@ -8,9 +8,22 @@ from eivppl.curves.expansion import Expansion, Scaled, along_first_axis
 from eivppl.curves.shapes import Kernel
 from eivppl.numerics.arrays import Array
 
+# In spacings of the centres. Narrower kernels could not add up to a smooth curve near its ends.
+MIXED_WIDTH = 1.5
+LENGTHS = 24
+
 
 class KernelCurve(Expansion):
-    """Gaussian features. `layout` holds, for each input, the standardised centres."""
+    """Gaussian features. `layout` holds, for each input, the standardised centres.
+
+    Where the width is left to the data, the features are sums of kernels that run from smooth to
+    rough. A prior on these then stands for any width, while the features stay as they are.
+
+    Attributes
+    ----------
+    mixing : array or None
+        The weight of each kernel in each of those sums, of shape (features, centres).
+    """
 
     def __init__(
         self,
@@ -18,25 +31,63 @@ class KernelCurve(Expansion):
         x: Sequence[Scaled],
         y: Sequence[Scaled],
         layout: Sequence[Sequence[float]],
+        mixing: Sequence[Sequence[float]] | None = None,
     ) -> None:
         self.layout, self.centres = layout, np.array(layout)
-        super().__init__(shape, x, y, self.centres.shape[1])
-        if shape.width is None:
-            gaps = np.linalg.norm(self.centres[:, :, None] - self.centres[:, None], axis=0)
-            self.widths = np.full(len(x), np.sort(gaps)[:, 1].mean())
-        else:
+        self._gaps = np.linalg.norm(self.centres[:, :, None] - self.centres[:, None], axis=0)
+        self._spacing = np.sort(self._gaps)[:, 1].mean()
+        self.mixing: Array | None = None
+        if shape.width is not None:
             self.widths = np.array([shape.width / column.spread for column in x])
+        elif shape.weight_sd is not None:
+            self.widths = np.full(len(x), self._spacing)
+        else:
+            self.widths = np.full(len(x), MIXED_WIDTH * self._spacing)
+            self.mixing = self._interpolated_waves() if mixing is None else np.array(mixing)
+        super().__init__(shape, x, y, len(self._gaps if self.mixing is None else self.mixing))
 
     def features(self, z: list[Array], inner: Array) -> Array:
+        return self._mixed(self._kernels(z))
+
+    def feature_slopes(self, z: list[Array], inner: Array, features: Array, index: int) -> Array:
+        kernels = features if self.mixing is None else self._kernels(z)
+        return self._mixed(kernels * self._distance(z, index) / -self.widths[index])
+
+    def spectra(self) -> dict[int, Array]:
+        """Give each feature the sd that it has in a Gaussian process, for a range of lengths."""
+        if self.mixing is None:
+            return {0: np.ones((1, self.size))}
+        waves = self.mixing @ self._gram(self.widths[0]) / len(self._gaps)
+        lengths = np.geomspace(self._spacing, 2 * self._gaps.max(), LENGTHS)
+        variances = np.array([(waves @ self._gram(length) * waves).sum(1) for length in lengths])
+        return {0: np.sqrt(np.maximum(variances, 1e-14))}
+
+    def prior_sds(self) -> Array:
+        relative = self.spectra()[0]
+        return np.tile(self.weight_sd * np.r_[1.0, relative[len(relative) // 4]], len(self.y))
+
+    def _gram(self, width: float) -> Array:
+        return np.asarray(np.exp(-0.5 * (self._gaps / width) ** 2))
+
+    def _interpolated_waves(self) -> Array:
+        """Return the weights of sums that are orthogonal at the centres: planes, then bends."""
+        count, flat = len(self._gaps), len(self.centres) + 1
+        axes = np.linalg.qr(np.c_[np.ones(count), self.centres.T], mode="complete").Q
+        free = axes[:, flat:]
+        bends = free @ np.linalg.eigh(free.T @ self._gaps**3 @ free)[1][:, ::-1]
+        waves = np.hstack([axes[:, 1:flat], bends]) * np.sqrt(count)
+        waves *= np.where(np.exp(np.linspace(0, 3, count)) @ waves < 0, -1, 1)
+        return np.linalg.solve(self._gram(self.widths[0]) + 1e-9 * np.eye(count), waves).T
+
+    def _mixed(self, kernels: Array) -> Array:
+        return kernels if self.mixing is None else np.tensordot(self.mixing, kernels, 1)
+
+    def _kernels(self, z: list[Array]) -> Array:
         squares = self._distance(z, 0) ** 2
         for index in range(1, len(z)):
             squares = squares + self._distance(z, index) ** 2
         squares *= -0.5
         return np.exp(squares, out=squares)
-
-    def feature_slopes(self, z: list[Array], inner: Array, features: Array, index: int) -> Array:
-        slopes: Array = features * self._distance(z, index) / -self.widths[index]
-        return slopes
 
     def _distance(self, z: list[Array], index: int) -> Array:
         width = self.widths[index]

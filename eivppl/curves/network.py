@@ -63,7 +63,7 @@ class NetworkCurve(Expansion):
         inputs = len(self.x)
         direction = rng.standard_normal((inputs, self.size, count))
         direction /= np.linalg.norm(direction, axis=0)
-        steepness = rng.uniform(0.2, 1.0, (self.size, count)) * min(self.shape.weight_sd, 10.0)
+        steepness = rng.uniform(0.2, 1.0, (self.size, count)) * min(self.weight_sd, 10.0)
         strata = (np.arange(self.size)[:, None] + rng.random((self.size, count))) / self.size
         # A direction and its opposite must meet the same stratum of the first input.
         place = 1.7 * (2 * strata - 1) * np.sign(direction[0])

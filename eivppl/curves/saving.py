@@ -49,6 +49,9 @@ def describe_curve(curve: Curve) -> dict[str, Any]:
             "y": [asdict(column) for column in curve.y],
             "layout": curve.layout,
         }
+    if isinstance(curve, KernelCurve) and curve.mixing is not None:
+        # On a symmetric layout these could come out otherwise on another machine.
+        description["mixing"] = curve.mixing.tolist()
     return description
 
 
@@ -91,7 +94,8 @@ def rebuild_curve(description: Mapping[str, Any], function: Any = None) -> Curve
     if kind == "network":
         return NetworkCurve(Network(**settings), x, y)
     if kind == "kernel":
-        return KernelCurve(Kernel(**settings), x, y, description["layout"])
+        mixing = description.get("mixing")
+        return KernelCurve(Kernel(**settings), x, y, description["layout"], mixing)
     return SplineCurve(Spline(**settings), x, y, description["layout"])
 
 

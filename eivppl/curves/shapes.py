@@ -36,23 +36,26 @@ class Kernel:
 
     Parameters
     ----------
-    centres : int
-        The number of kernels, at most 200. They are spread evenly over the data.
+    centres : int, optional
+        The number of kernels, at most 200. They are spread evenly over the data. By default
+        there are ample for the rows.
     width : float, optional
-        In the units of the inputs. By default, the distance between neighbouring centres.
-    weight_sd : float
-        The sd of the normal prior on every α, with outputs standardised.
+        In the units of the inputs. By default the distance over which the curve varies is learned,
+        unless `weight_sd` is stated: the width is then the distance between neighbouring centres.
+    weight_sd : float, optional
+        The sd of the normal prior on every α, with outputs standardised. By default it is learned.
     """
 
-    centres: int = 10
+    centres: int | None = None
     width: float | None = None
-    weight_sd: float = 2.0
+    weight_sd: float | None = None
 
     def __post_init__(self) -> None:
-        _set_count(self, "centres", 2)
-        _set_positive(self, "weight_sd")
-        if self.width is not None:
-            _set_positive(self, "width")
+        if self.centres is not None:
+            _set_count(self, "centres", 2)
+        for name in ("width", "weight_sd"):
+            if getattr(self, name) is not None:
+                _set_positive(self, name)
 
 
 @dataclass(frozen=True)
@@ -61,23 +64,35 @@ class Spline:
 
     Parameters
     ----------
-    knots : int
-        The number of knots for each input, at most 200, at its quantiles from end to end.
-    weight_sd : float
+    knots : int, optional
+        The number of knots for each input, at most 200, at its quantiles from end to end. By
+        default there are ample for the rows.
+    weight_sd : float, optional
         The prior sd of the slope and of the smoothest bend, with inputs and outputs
-        standardised. Rougher bends get less, as under a penalty on ∫f″².
+        standardised. Rougher bends get less, as under a penalty on ∫f″². By default the strength
+        of that penalty is learned, for each input and output.
     """
 
-    knots: int = 8
-    weight_sd: float = 5.0
+    knots: int | None = None
+    weight_sd: float | None = None
 
     def __post_init__(self) -> None:
-        _set_count(self, "knots", 3)
-        _set_positive(self, "weight_sd")
+        if self.knots is not None:
+            _set_count(self, "knots", 3)
+        if self.weight_sd is not None:
+            _set_positive(self, "weight_sd")
 
 
 type Shape = Network | Kernel | Spline
 SHAPES: dict[str, type[Shape]] = {kind.__name__: kind for kind in (Network, Kernel, Spline)}
+
+
+def ample_size(rows: float) -> int:
+    """Return enough knots or centres that the prior, and not their number, sets the smoothness.
+
+    The size that a twice differentiable curve calls for grows as the fifth root of the rows.
+    """
+    return round(max(min(8 * math.pow(rows, 0.2), rows / 3, 50), 8))
 
 
 def _set_count(shape: Shape, name: str, least: int) -> None:

@@ -84,7 +84,11 @@ class SplineCurve(Expansion):
         relative = np.concatenate(
             [[1.0], *(np.r_[1.0, bends.relative_sds] for bends in self.bases)]
         )
-        return np.tile(self.shape.weight_sd * relative, len(self.y))
+        return np.tile(self.weight_sd * relative, len(self.y))
+
+    def spectra(self) -> dict[int, Array]:
+        pairs = zip(self._edges, self.bases, strict=False)
+        return {edge + 1: bends.relative_sds[None] for edge, bends in pairs}
 
 
 def place_knots(z: Array, count: int) -> Array:

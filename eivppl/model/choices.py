@@ -38,6 +38,8 @@ class Choices:
         The terms that the population's means depend on, beyond the exact inputs themselves.
     noise_scale : float
         The factor from a first guess at the unknowns of an `Sd` to what the residuals suggest.
+    smoothness : dict
+        The prior sd of each weight of a flexible curve, where that was learned.
     """
 
     components: int = 1
@@ -48,6 +50,7 @@ class Choices:
     scale: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     covariates: tuple[Term, ...] = ()
     noise_scale: float = 1.0
+    smoothness: Mapping[str, float] = field(default_factory=dict)
 
 
 def bar_name(variable: str) -> str:

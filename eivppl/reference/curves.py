@@ -152,7 +152,8 @@ def _features(curve: Expansion, z: list[Tensor], inner: Tensor) -> Tensor:
     columns = [values[..., None] for values in z]
     if isinstance(curve, KernelCurve):
         parts = zip(columns, curve.centres, curve.widths, strict=True)
-        return pt.exp(-0.5 * reduce(pt.add, [((v - c) / width) ** 2 for v, c, width in parts]))
+        kernels = pt.exp(-0.5 * reduce(pt.add, [((v - c) / width) ** 2 for v, c, width in parts]))
+        return kernels if curve.mixing is None else kernels @ curve.mixing.T
     if isinstance(curve, SplineCurve):
         blocks = []
         for v, bends in zip(columns, curve.bases, strict=True):

@@ -41,10 +41,24 @@ def chosen(fit: Estimate, choices: Choices) -> list[str]:
         if fit.problem.scatter[output] is None and output not in choices.growth
     ]
     notes += [f"{text} (adapt: {kind})." for kind, texts in found.items() for text in texts]
+    notes += _smoothness(fit, choices)
     if fit.model.population.is_learned_mixture:
         parts = fit.model.population.parts
         notes.append(f"The true inputs were modelled as a mixture of {parts} Gaussians.")
     return notes
+
+
+def _smoothness(fit: Estimate, choices: Choices) -> list[str]:
+    if not choices.smoothness:
+        return []
+    layout = fit.model.layout
+    variances = (fit.root[[layout.index[name] for name in choices.smoothness]] ** 2).sum(axis=1)
+    from_prior = np.minimum(variances / np.square(list(choices.smoothness.values())), 1).sum()
+    count = len(layout.parameters)
+    return [
+        f"The curve's smoothness was learned: its {count} weights count as "
+        f"{count - from_prior:.1f} free parameters (state weight_sd to set it yourself)."
+    ]
 
 
 def _error_bars(choices: Choices) -> list[str]:

@@ -1,5 +1,7 @@
 """Default priors, scaled from the data."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from eivppl.errors import FitError
@@ -52,6 +54,10 @@ def choose_priors(problem: Problem, expansion: Expansion) -> dict[str, Prior]:
             spread = max(float(channel.observed.std()), channel.pooled_level or 0.0)
             priors[channel.level] = HalfNormal(2 * spread or 1.0)
     return priors | stated
+
+
+def weight_priors(smoothness: Mapping[str, float]) -> dict[str, Prior]:
+    return {name: Normal(0.0, sd) for name, sd in smoothness.items()}
 
 
 def _coefficient_priors(formula: SdFormula) -> dict[str, Prior]:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from eivppl.errors import InputError
-from eivppl.inference.choice import noise, population
+from eivppl.inference.choice import noise, population, smoothness
 from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.choice.selection import Proposal, Selection
 from eivppl.inference.start.domain import check_defined, check_possible
@@ -43,6 +43,7 @@ def _resolve(problem: Problem) -> Resolved:
     current = (
         rivals[0] if len(rivals) == 1 else max(rivals, key=lambda r: r.fit.point.log_likelihood)
     )
+    current = smoothness.refined(current)
     unsized = isinstance(problem.population, Mixture) and not problem.population.parts
     if unsized and problem.model.population.size:
         check_possible(problem, current.fit.marginal.likelihood, current.fit.point)
@@ -57,6 +58,7 @@ def _resolve(problem: Problem) -> Resolved:
         grown = _extended(grown, [noise.wild_rows])
     if current.choices.wild_rows:
         grown = _extended(grown, [noise.no_wild_rows])
+    grown = smoothness.refined(grown)
     # A scatter that has a prior or bounds from the user is reported, as one that was asked for is.
     untested = [
         output
@@ -74,6 +76,8 @@ def _stated(search: Search, bars: dict[str, str], theta: Array) -> Selection:
     problem = search.problem
     choices, expansion = replace(problem.choices, error_bars=bars), Expansion(problem.model, theta)
     check_defined(problem, expansion)
+    learned, expansion = smoothness.linearised(problem, expansion)
+    choices, theta = replace(choices, smoothness=learned), expansion.theta
     if any(channel.formula and channel.estimated for channel in problem.model.channels):
         choices = replace(choices, noise_scale=expansion.noise_scale())
     if choices != replace(problem.choices, wild_rows={}):

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from eivppl.inference.choice.priors import choose_priors
+from eivppl.inference.choice.priors import choose_priors, weight_priors
 from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.marginal.likelihood import Likelihood
 from eivppl.inference.marginal.posterior import Marginal
@@ -70,7 +70,7 @@ class Selection:
     def around(cls, search: Search, choices: Choices, expansion: Expansion) -> "Selection":
         problem = search.problem
         model = problem.statement.model(choices)
-        priors = choose_priors(problem, expansion)
+        priors = choose_priors(problem, expansion) | weight_priors(choices.smoothness)
         posterior = expansion.posterior(model, priors, problem.constraints.bounds)
         return cls(problem, search, choices, expansion, posterior)
 
@@ -111,7 +111,9 @@ class Selection:
         fit, choices = self.fit, proposal.choices
         values = fit.model.layout.natural(fit.point.coordinates)
         if proposal.expansion is None:
-            posterior = replace(self.posterior, model=self.problem.statement.model(choices))
+            priors = {**self.posterior.priors, **weight_priors(choices.smoothness)}
+            model = self.problem.statement.model(choices)
+            posterior = replace(self.posterior, model=model, priors=priors)
             other = replace(self, choices=choices, posterior=posterior)
         else:
             other, values = Selection.around(self.search, choices, proposal.expansion), {}
