@@ -30,6 +30,7 @@ CURVES = {
     "kernel": ev.Kernel(),
     "stated-kernel": ev.Kernel(centres=10, weight_sd=2),
     "network": ev.Network(),
+    "stated-network": ev.Network(hidden=6),
 }
 
 

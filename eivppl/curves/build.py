@@ -15,7 +15,7 @@ from eivppl.curves.kernel import KernelCurve, place_centres
 from eivppl.curves.network import NetworkCurve
 from eivppl.curves.parser import FUNCTIONS, parse
 from eivppl.curves.roles import Columns, assign_roles, check_columns
-from eivppl.curves.shapes import SHAPES, Kernel, Network, Shape, Spline, ample_size
+from eivppl.curves.shapes import SHAPES, Kernel, Network, Shape, Spline, ample_size, ample_units
 from eivppl.curves.spline import SplineCurve, place_knots
 from eivppl.errors import InputError
 from eivppl.wording import listed
@@ -145,7 +145,7 @@ def _bind_shape(
         [(row - column.centre) / column.spread for row, column in zip(points, x, strict=True)]
     )
     if isinstance(shape, Network):
-        return NetworkCurve(shape, x, y)
+        return NetworkCurve(replace(shape, hidden=shape.hidden or ample_units(z.shape[1])), x, y)
     if isinstance(shape, Kernel):
         count = shape.centres or ample_size(z.shape[1]) * min(len(z), 2)
         return KernelCurve(replace(shape, centres=count), x, y, place_centres(z, count).tolist())

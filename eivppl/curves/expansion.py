@@ -43,10 +43,13 @@ class Expansion(Curve):
         The number of features φ.
     layout : list
         Where the features lie, as nested lists of numbers.
+    mixing : array or None
+        If the features are sums of plainer terms, the weights of those: (features, terms).
     """
 
     identified = False
     layout: Sequence[Sequence[float]] = ()
+    mixing: Array | None = None
 
     def __init__(
         self,
@@ -68,11 +71,11 @@ class Expansion(Curve):
 
     @abstractmethod
     def features(self, z: list[Array], inner: Array) -> Array:
-        """Return φ, with the features along the first axis."""
+        """Return φ before any `mixing`, with the features along the first axis."""
 
     @abstractmethod
     def feature_slopes(self, z: list[Array], inner: Array, features: Array, index: int) -> Array:
-        """Return ∂φ/∂z for one input."""
+        """Return ∂φ/∂z for one input, before any `mixing`."""
 
     def fill_inner_jacobian(
         self, z: list[Array], features: Array, weights: Array, jacobian: Array
@@ -106,6 +109,8 @@ class Expansion(Curve):
         z, weights, inner = self._arrange(x, theta)
         features = self.features(z, inner)
         value = self._value(weights, features)
+        if self.mixing is not None:
+            features = np.tensordot(self.mixing, features, 1)
         jacobian = np.zeros((len(self.y), len(self.parameters), *value.shape[1:]))
         for index, (column, block) in enumerate(zip(self.y, jacobian, strict=True)):
             first = index * (self.size + 1)
@@ -140,6 +145,10 @@ class Expansion(Curve):
         for column, block in zip(self.y, weights, strict=True):
             block *= column.spread
             block[0] += column.centre
+        if self.mixing is not None:
+            # It is far quicker to mix the weights than the terms at every point.
+            mixed = np.moveaxis(np.tensordot(weights[:, 1:], self.mixing, (1, 0)), -1, 1)
+            weights = np.concatenate([weights[:, :1], mixed], axis=1)
         return z, weights, stacked[len(self.linear) :]
 
     def _value(self, weights: Array, features: Array) -> Array:

@@ -9,8 +9,8 @@ from eivppl.curves.shapes import Kernel
 from eivppl.numerics.arrays import Array
 
 # In spacings of the centres. Narrower kernels could not add up to a smooth curve near its ends.
-MIXED_WIDTH = 1.5
-LENGTHS = 24
+MIXED_WIDTH = 2.0
+LENGTHS = 12
 
 
 class KernelCurve(Expansion):
@@ -18,11 +18,6 @@ class KernelCurve(Expansion):
 
     Where the width is left to the data, the features are sums of kernels that run from smooth to
     rough. A prior on these then stands for any width, while the features stay as they are.
-
-    Attributes
-    ----------
-    mixing : array or None
-        The weight of each kernel in each of those sums, of shape (features, centres).
     """
 
     def __init__(
@@ -36,7 +31,6 @@ class KernelCurve(Expansion):
         self.layout, self.centres = layout, np.array(layout)
         self._gaps = np.linalg.norm(self.centres[:, :, None] - self.centres[:, None], axis=0)
         self._spacing = np.sort(self._gaps)[:, 1].mean()
-        self.mixing: Array | None = None
         if shape.width is not None:
             self.widths = np.array([shape.width / column.spread for column in x])
         elif shape.weight_sd is not None:
@@ -47,27 +41,37 @@ class KernelCurve(Expansion):
         super().__init__(shape, x, y, len(self._gaps if self.mixing is None else self.mixing))
 
     def features(self, z: list[Array], inner: Array) -> Array:
-        return self._mixed(self._kernels(z))
+        squares = self._distance(z, 0)
+        squares *= squares
+        for index in range(1, len(z)):
+            squares = squares + self._distance(z, index) ** 2
+        squares *= -0.5
+        return np.exp(squares, out=squares)
 
     def feature_slopes(self, z: list[Array], inner: Array, features: Array, index: int) -> Array:
-        kernels = features if self.mixing is None else self._kernels(z)
-        return self._mixed(kernels * self._distance(z, index) / -self.widths[index])
+        slopes: Array = features * self._distance(z, index) / -self.widths[index]
+        return slopes
 
     def spectra(self) -> dict[int, Array]:
-        """Give each feature the sd that it has in a Gaussian process, for a range of lengths."""
+        """Give each feature the sd that it has in a Gaussian process, for a range of lengths.
+
+        The process is Matérn's of order 5/2. A Gaussian covariance would be too sure of itself.
+        """
         if self.mixing is None:
             return {0: np.ones((1, self.size))}
-        waves = self.mixing @ self._gram(self.widths[0]) / len(self._gaps)
+        waves = self.mixing @ self._gram / len(self._gaps)
         lengths = np.geomspace(self._spacing, 2 * self._gaps.max(), LENGTHS)
-        variances = np.array([(waves @ self._gram(length) * waves).sum(1) for length in lengths])
+        gaps = np.sqrt(5) * self._gaps / lengths[:, None, None]
+        variances = (waves @ ((1 + gaps + gaps**2 / 3) * np.exp(-gaps)) * waves).sum(axis=2)
         return {0: np.sqrt(np.maximum(variances, 1e-14))}
 
     def prior_sds(self) -> Array:
         relative = self.spectra()[0]
         return np.tile(self.weight_sd * np.r_[1.0, relative[len(relative) // 4]], len(self.y))
 
-    def _gram(self, width: float) -> Array:
-        return np.asarray(np.exp(-0.5 * (self._gaps / width) ** 2))
+    @property
+    def _gram(self) -> Array:
+        return np.asarray(np.exp(-0.5 * (self._gaps / self.widths[0]) ** 2))
 
     def _interpolated_waves(self) -> Array:
         """Return the weights of sums that are orthogonal at the centres: planes, then bends."""
@@ -77,17 +81,7 @@ class KernelCurve(Expansion):
         bends = free @ np.linalg.eigh(free.T @ self._gaps**3 @ free)[1][:, ::-1]
         waves = np.hstack([axes[:, 1:flat], bends]) * np.sqrt(count)
         waves *= np.where(np.exp(np.linspace(0, 3, count)) @ waves < 0, -1, 1)
-        return np.linalg.solve(self._gram(self.widths[0]) + 1e-9 * np.eye(count), waves).T
-
-    def _mixed(self, kernels: Array) -> Array:
-        return kernels if self.mixing is None else np.tensordot(self.mixing, kernels, 1)
-
-    def _kernels(self, z: list[Array]) -> Array:
-        squares = self._distance(z, 0) ** 2
-        for index in range(1, len(z)):
-            squares = squares + self._distance(z, index) ** 2
-        squares *= -0.5
-        return np.exp(squares, out=squares)
+        return np.linalg.solve(self._gram + 1e-9 * np.eye(count), waves).T
 
     def _distance(self, z: list[Array], index: int) -> Array:
         width = self.widths[index]

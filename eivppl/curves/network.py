@@ -14,6 +14,7 @@ class NetworkCurve(Expansion):
     """Features sigmoid(β·z + γ). After the α, θ holds each input's β in turn, and then γ."""
 
     def __init__(self, shape: Network, x: Sequence[Scaled], y: Sequence[Scaled]) -> None:
+        assert shape.hidden is not None
         units = range(1, shape.hidden + 1)
         suffixes = [f"_{column.name}" for column in x] if len(x) > 1 else [""]
         inner = [f"beta{unit}{suffix}" for suffix in suffixes for unit in units]

@@ -16,17 +16,19 @@ class Network:
 
     Parameters
     ----------
-    hidden : int
-        The number of hidden units, at most 200. Several outputs share them.
+    hidden : int, optional
+        The number of hidden units, at most 200. Several outputs share them. By default there are
+        6, rising to 10 with the rows.
     weight_sd : float
         The sd of the normal prior on every weight, with inputs and outputs standardised.
     """
 
-    hidden: int = 6
+    hidden: int | None = None
     weight_sd: float = 5.0
 
     def __post_init__(self) -> None:
-        _set_count(self, "hidden", 1)
+        if self.hidden is not None:
+            _set_count(self, "hidden", 1)
         _set_positive(self, "weight_sd")
 
 
@@ -93,6 +95,11 @@ def ample_size(rows: float) -> int:
     The size that a twice differentiable curve calls for grows as the fifth root of the rows.
     """
     return round(max(min(8 * math.pow(rows, 0.2), rows / 3, 50), 8))
+
+
+def ample_units(rows: float) -> int:
+    """Return a network's default size. A unit has three weights, and its time grows steeply."""
+    return min(max(math.ceil(ample_size(rows) / 3), 6), 10)
 
 
 def _set_count(shape: Shape, name: str, least: int) -> None:

@@ -39,19 +39,24 @@ class Bends:
         line = np.linalg.lstsq(straight, values - at_knots @ cubes)[0]
         return cls(knots, line.T, cubes.T, np.sqrt(smoothness / smoothness[:1]))
 
-    def values(self, z: Array) -> Array:
-        """Return z, followed by the bends."""
-        offset = z - along_first_axis(self.knots, z)
-        bends = np.tensordot(self.cubes, offset * offset * np.abs(offset), 1)
-        bends += along_first_axis(self.line[:, 0], z) + along_first_axis(self.line[:, 1], z) * z
-        return np.concatenate([z[None], bends])
+    @property
+    def mixing(self) -> Array:
+        """The weights of the `terms` in z, and then in each bend."""
+        return np.vstack([np.eye(len(self.knots) + 2)[1], np.hstack([self.line, self.cubes])])
+
+    def terms(self, z: Array) -> Array:
+        """Return 1, z and each |z − knot|³."""
+        terms = np.empty((len(self.knots) + 2, *z.shape))
+        terms[0], terms[1] = 1.0, z
+        # One knot at a time stays in the cache.
+        for index, knot in enumerate(self.knots, 2):
+            distance = np.abs(z - knot)
+            np.multiply(distance * distance, distance, out=terms[index, ...])
+        return terms
 
     def slopes(self, z: Array) -> Array:
         offset = z - along_first_axis(self.knots, z)
-        bends = np.tensordot(3 * self.cubes, offset * np.abs(offset), 1)
-        return np.concatenate(
-            [np.ones((1, *z.shape)), bends + along_first_axis(self.line[:, 1], z)]
-        )
+        return np.concatenate([[np.zeros(z.shape), np.ones(z.shape)], 3 * offset * np.abs(offset)])
 
 
 class SplineCurve(Expansion):
@@ -66,18 +71,26 @@ class SplineCurve(Expansion):
     ) -> None:
         self.layout = layout
         self.bases = [Bends.on(np.array(knots)) for knots in layout]
-        self._edges = np.cumsum([0, *(1 + len(bends.cubes) for bends in self.bases)])
-        super().__init__(shape, x, y, int(self._edges[-1]))
+        blocks = [bends.mixing for bends in self.bases]
+        # Where each input's features, and its terms, begin.
+        self._edges, self._term_edges = np.cumsum([(0, 0), *map(np.shape, blocks)], axis=0).T
+        self.mixing = np.zeros((self._edges[-1], self._term_edges[-1]))
+        for i, block in enumerate(blocks):
+            self.mixing[self._edges[i] : self._edges[i + 1], self._terms_of(i)] = block
+        super().__init__(shape, x, y, len(self.mixing))
+
+    def _terms_of(self, index: int) -> slice:
+        return slice(*self._term_edges[index : index + 2])
 
     def features(self, z: list[Array], inner: Array) -> Array:
         if len(z) == 1:
-            return self.bases[0].values(z[0])
+            return self.bases[0].terms(z[0])
         pairs = zip(self.bases, np.broadcast_arrays(*z), strict=True)
-        return np.concatenate([bends.values(values) for bends, values in pairs])
+        return np.concatenate([bends.terms(values) for bends, values in pairs])
 
     def feature_slopes(self, z: list[Array], inner: Array, features: Array, index: int) -> Array:
-        slopes = np.zeros((self.size, *z[index].shape))
-        slopes[self._edges[index] : self._edges[index + 1]] = self.bases[index].slopes(z[index])
+        slopes = np.zeros((len(features), *z[index].shape))
+        slopes[self._terms_of(index)] = self.bases[index].slopes(z[index])
         return slopes
 
     def prior_sds(self) -> Array:

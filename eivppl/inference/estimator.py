@@ -19,7 +19,10 @@ def posterior_mode(problem: Problem) -> Mode:
 def mode_without_scatter(problem: Problem) -> Mode:
     """Return the mode without the intrinsic scatter that the data do not show."""
     mode = posterior_mode(problem)
-    return problem.once("estimate", _without_scatter) if resolve(problem).unshown else mode
+    # A network would move to other weights, to which this mode's covariance does not apply.
+    if mode.model.curve.flexible_features or not resolve(problem).unshown:
+        return mode
+    return problem.once("estimate", _without_scatter)
 
 
 @engine_conditions()

@@ -115,5 +115,8 @@ def refine(posterior: Posterior, near: Array, effort: int, pinned: list[int]) ->
     marginal = Marginal(posterior, Likelihood(model, effort))
     tolerance = FINE_IN_VALLEY if posterior.valley.curved else FINE
     point = maximise(marginal, near, tolerance, final=True, iterations=200)
+    if model.curve.flexible_features:
+        # A network's band is that of its tangent in the weights, and so must its information be.
+        point = replace(point, derivatives=marginal.at(point.coordinates, fine=True).derivatives)
     exact = exact and point.error < WORST_ROW_ERROR
     return Mode(posterior, point, effort, exact, tuple(expansion.unidentified(pinned)))

@@ -76,7 +76,9 @@ class FlexiblePolicy(Policy):
         return {f"curve[{i}]": value for i, value in enumerate(values)}
 
     def centre(self, sample: Callable[[int], LatentCurve], draws: Array, usual: Array) -> Array:
-        """Return the draw whose curve is nearest the mean curve. Weights cannot be averaged."""
+        """For a network, whose weights cannot be averaged, take the draw nearest the mean curve."""
+        if not sample(self.points).flexible_features:
+            return usual
         points = np.array(list(self.summaries(sample, draws.T).values()))
         return np.asarray(draws[((points.T - points.mean(axis=1)) ** 2).sum(axis=1).argmin()])
 

@@ -92,7 +92,7 @@ def test_chains_that_drift_together_have_not_settled():
     assert error_of_mean(noise + np.linspace(0, 4, 400)) == pytest.approx(1, abs=0.05)
     with pytest.raises(ev.FitError, match="the chains disagree"):
         ev.fit(
-            ev.Kernel(),
+            ev.Kernel(centres=10, weight_sd=2),
             sample(500),
             sx=0.05,
             sy=0.1,

@@ -16,7 +16,7 @@ from eivppl.inference.choice.selection import Proposal, Selection
 from eivppl.inference.optimiser import Quadratic
 from eivppl.inference.start.expansion import Expansion
 from eivppl.inference.start.least_squares import prior_penalty
-from eivppl.inference.start.search import stated_priors
+from eivppl.inference.start.search import Search, stated_priors
 from eivppl.model.parameters.priors import Prior
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
@@ -47,6 +47,16 @@ def linearised(problem: Problem, expansion: Expansion) -> tuple[Mapping[str, flo
         if change < SETTLED:
             break
     return sds, expansion
+
+
+def baseline_priors(problem: Problem) -> dict[int, Prior]:
+    """Return the priors on θ for least squares, which integrates nothing to learn them."""
+    sds = problem.choices.smoothness
+    return with_sds(problem, problem.once("smoothness", _by_search) if _is_open(problem) else sds)
+
+
+def _by_search(problem: Problem) -> Mapping[str, float]:
+    return linearised(problem, Expansion(problem.model, Search(problem).optima()[0]))[0]
 
 
 def refined(current: Selection) -> Selection:
@@ -103,7 +113,11 @@ def _is_open(problem: Problem) -> bool:
 def _groups(problem: Problem) -> Iterator[Roughness]:
     """Yield the curve's groups, as positions among the free weights that have no stated prior."""
     curve, constraints = problem.model.curve, problem.constraints
-    free = [at for at, name in zip(curve.free, curve.parameters, strict=True) if name not in constraints.priors]
+    free = [
+        at
+        for at, name in zip(curve.free, curve.parameters, strict=True)
+        if name not in constraints.priors
+    ]
     for positions, spectra in [] if constraints.flat else curve.curve.roughness():
         kept = np.isin(positions, free)
         if kept.any():

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from eivppl.errors import FitError
+from eivppl.inference.choice.smoothness import baseline_priors
 from eivppl.inference.start.expansion import unidentified
 from eivppl.inference.start.least_squares import prior_penalty
-from eivppl.inference.start.search import Search, given_start, stated_priors, theta_box
+from eivppl.inference.start.search import Search, given_start, theta_box
 from eivppl.methods.base import not_identified
 from eivppl.model.parameters.priors import Uniform
 from eivppl.model.population.mixture import Population
@@ -44,7 +45,7 @@ class LeastSquares:
     """
 
     def __init__(self, problem: Problem, ignore_input_noise: bool) -> None:
-        self.problem, self.priors, self.box = problem, stated_priors(problem), theta_box(problem)
+        self.problem, self.priors, self.box = problem, baseline_priors(problem), theta_box(problem)
         outputs = problem.model.outputs
         if ignore_input_noise:
             for channel in outputs.channels:
