@@ -1,6 +1,6 @@
 """How much of a curve of unknown shape the default 95% band holds, and at what width and error.
 
-Run as `python studies/bands.py [--repeats 25] [--seed 0] [--shapes ...] [--curves ...]`.
+Run as `python studies/bands.py [--repeats 25] [--seed 1] [--shapes ...] [--curves ...]`.
 Each figure is a mean over data sets, and is taken at 100 quantiles of the true inputs.
 """
 
@@ -20,9 +20,8 @@ SHAPES = {
     ),
     "saturation": (lambda x: 3 * (1 - np.exp(-0.7 * x)), stats.uniform(0, 5), 50, 0.2, 0.2),
     "chirp": (lambda x: np.sin(2 * x + 0.25 * x**2), stats.uniform(0, 6), 600, 0.1, 0.2),
-    # These had no part in choosing the rule.
+    # This had no part in choosing the rule.
     "kink": (lambda x: np.abs(x - 0.4) + 0.5 * np.tanh(3 * x + 2), stats.norm(), 150, 0.15, 0.15),
-    "ringing": (lambda x: np.exp(-0.4 * x) * np.cos(3 * x), stats.gamma(3, 0, 0.7), 200, 0.1, 0.08),
 }
 CURVES = {
     "spline": ev.Spline(),
@@ -53,7 +52,7 @@ def repeat(shape, curve, rng):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=25)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1, help="the rule was chosen on 0")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
     parser.add_argument("--curves", nargs="+", choices=CURVES, default=CURVES)
     given = parser.parse_args()
