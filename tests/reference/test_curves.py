@@ -70,7 +70,7 @@ def shifted_in_place(x, a, b):
         (lambda x, u, a, b: (a * x, np.maximum(b * u, 0.3)), {"y": ["y", "z"]}),
         (lambda x, beta: beta[0] + beta[1] * x, {"parameters": ["a", "b"]}),
         (shifted_in_place, {}),
-        *[(shape, {}) for shape in (Network(3), Kernel(4), Spline(5))],
+        *[(shape, {}) for shape in (Network(3), Kernel(4), Kernel(4, 1.0), Spline(5))],
         *[
             (shape, {"inputs": ["x", "u"], "y": ["y", "z"]})
             for shape in (Network(3), Kernel(4), Spline(5))

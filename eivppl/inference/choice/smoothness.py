@@ -36,8 +36,10 @@ def linearised(problem: Problem, expansion: Expansion) -> tuple[Mapping[str, flo
     """Return the sds for the curve linearised at the readings, and least squares under them."""
     if not _is_open(problem):
         return problem.choices.smoothness, expansion
-    names, stated = problem.model.curve.parameters, stated_priors(problem)
-    sds = {names[i]: stated[i].sd for group in _groups(problem) for i in group.positions}
+    curve, guess = problem.model.curve, problem.curve.prior_sds()
+    assert guess is not None
+    learned = (i for group in _groups(problem) for i in group.positions)
+    sds = {curve.parameters[i]: float(guess[curve.free[i]]) for i in learned}
     for _ in range(MOST_STEPS):
         sds, change = _updated(problem, sds, *_least_squares(expansion, with_sds(problem, sds)))
         moved = Expansion(expansion.model, _least_squares(expansion, with_sds(problem, sds))[0])
@@ -146,7 +148,9 @@ def _least_squares(expansion: Expansion, priors: Mapping[int, Prior]) -> tuple[A
     usual = (variances * usable).sum(axis=1, keepdims=True) / usable.sum(axis=1, keepdims=True)
     weights = usable / np.sqrt(variances + np.maximum(squares - usual, 1e-6 * squares))
     jacobian = np.hstack(list(expansion.jacobian * weights[:, None]))
-    slope, curvature = prior_penalty(priors, expansion.theta[None])[1]
+    penalty = prior_penalty(priors, expansion.theta[None])[1]
+    assert penalty is not None
+    slope, curvature = penalty
     root = standard_axes(jacobian, curvature[0])[0]
     gradient = jacobian @ (expansion.residuals * weights).ravel() + slope[0]
     return expansion.theta + root @ (gradient @ root), root
