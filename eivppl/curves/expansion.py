@@ -6,11 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eivppl.curves.base import Arrays, Curve
+from eivppl.curves.base import Arrays, Curve, Roughness
 from eivppl.curves.program import common_shape
 from eivppl.curves.shapes import Shape
 from eivppl.errors import InputError
 from eivppl.numerics.arrays import Array
+
+# The prior sd of a standardised weight that is neither stated nor learned.
+WIDE_SD = 5.0
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,13 @@ class Expansion(Curve):
         The number of features φ.
     layout : list
         Where the features lie, as nested lists of numbers.
+    mixing : array or None
+        If the features are sums of plainer terms, the weights of those: (features, terms).
     """
 
     identified = False
     layout: Sequence[Sequence[float]] = ()
+    mixing: Array | None = None
 
     def __init__(
         self,
@@ -54,6 +60,7 @@ class Expansion(Curve):
         inner: Sequence[str] = (),
     ) -> None:
         self.shape, self.x, self.y, self.size = shape, tuple(x), tuple(y), size
+        self.weight_sd = shape.weight_sd or WIDE_SD
         self.inputs = tuple(column.name for column in x)
         self.outputs = tuple(column.name for column in y)
         suffixes = [f"_{name}" for name in self.outputs] if len(y) > 1 else [""]
@@ -64,11 +71,11 @@ class Expansion(Curve):
 
     @abstractmethod
     def features(self, z: list[Array], inner: Array) -> Array:
-        """Return φ, with the features along the first axis."""
+        """Return φ before any `mixing`, with the features along the first axis."""
 
     @abstractmethod
     def feature_slopes(self, z: list[Array], inner: Array, features: Array, index: int) -> Array:
-        """Return ∂φ/∂z for one input."""
+        """Return ∂φ/∂z for one input, before any `mixing`."""
 
     def fill_inner_jacobian(
         self, z: list[Array], features: Array, weights: Array, jacobian: Array
@@ -77,7 +84,19 @@ class Expansion(Curve):
         return
 
     def prior_sds(self) -> Array:
-        return np.full(len(self.parameters), self.shape.weight_sd)
+        return np.full(len(self.parameters), self.weight_sd)
+
+    def spectra(self) -> dict[int, Array]:
+        """Return the `Roughness.spectra` of each run of features, by the first of the run."""
+        return {}
+
+    def roughness(self) -> list[Roughness]:
+        runs = self.spectra() if self.shape.weight_sd is None else {}
+        return [
+            Roughness(output * (self.size + 1) + 1 + first + np.arange(spectra.shape[1]), spectra)
+            for output in range(len(self.y))
+            for first, spectra in runs.items()
+        ]
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:
         return np.zeros((len(self.parameters), count))
@@ -90,6 +109,8 @@ class Expansion(Curve):
         z, weights, inner = self._arrange(x, theta)
         features = self.features(z, inner)
         value = self._value(weights, features)
+        if self.mixing is not None:
+            features = np.tensordot(self.mixing, features, 1)
         jacobian = np.zeros((len(self.y), len(self.parameters), *value.shape[1:]))
         for index, (column, block) in enumerate(zip(self.y, jacobian, strict=True)):
             first = index * (self.size + 1)
@@ -124,6 +145,10 @@ class Expansion(Curve):
         for column, block in zip(self.y, weights, strict=True):
             block *= column.spread
             block[0] += column.centre
+        if self.mixing is not None:
+            # It is far quicker to mix the weights than the terms at every point.
+            mixed = np.moveaxis(np.tensordot(weights[:, 1:], self.mixing, (1, 0)), -1, 1)
+            weights = np.concatenate([weights[:, :1], mixed], axis=1)
         return z, weights, stacked[len(self.linear) :]
 
     def _value(self, weights: Array, features: Array) -> Array:

@@ -18,8 +18,9 @@ def posterior_mode(problem: Problem) -> Mode:
 
 def mode_without_scatter(problem: Problem) -> Mode:
     """Return the mode without the intrinsic scatter that the data do not show."""
-    unshown = resolve(problem).unshown
-    return problem.once("estimate", _without_scatter) if unshown else posterior_mode(problem)
+    if resolve(problem).drops_scatter:
+        return problem.once("estimate", _without_scatter)
+    return posterior_mode(problem)
 
 
 @engine_conditions()

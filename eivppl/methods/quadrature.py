@@ -44,7 +44,7 @@ class Quadrature(Method):
         fit = mode_fit(problem, mode)
         if not (fit.failure or mode.exact):
             return replace(fit, failure="the integrals did not meet their error check; use sem")
-        if not (fit.failure or self.draws) and resolve(problem).unshown:
+        if not (fit.failure or self.draws) and resolve(problem).drops_scatter:
             without = mode_fit(problem, mode_without_scatter(problem))
             return allowing_for_scatter(without, mode.coordinates, mode.root)
         if fit.failure or not self.draws:

@@ -124,7 +124,7 @@ class SEM(Method):
                 failure = str(error)
         fields = record.result(adaptation.information, failure)
         fit = Fit(problem, model, resolved=resolved, **fields)
-        if resolved.near is None or not resolved.unshown:
+        if resolved.near is None or not resolved.drops_scatter:
             return fit
         count = ALLOWANCE_DRAWS * fewest_draws(model)
         full = information_at(resolved.posterior, resolved.near, count, rng)

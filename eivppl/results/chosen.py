@@ -41,6 +41,7 @@ def chosen(fit: Estimate, choices: Choices) -> list[str]:
         if fit.problem.scatter[output] is None and output not in choices.growth
     ]
     notes += [f"{text} (adapt: {kind})." for kind, texts in found.items() for text in texts]
+    notes += _smoothness(fit, choices)
     if fit.model.population.is_learned_mixture:
         parts = fit.model.population.components
         notes.append(f"The true inputs were modelled as a mixture of {parts} Gaussians.")
@@ -50,6 +51,19 @@ def chosen(fit: Estimate, choices: Choices) -> list[str]:
 def unfloored(text: str, name: str) -> str:
     """Write the formula of some bars, less the outer maximum that only keeps it from vanishing."""
     return name.join(re.split(r"\bv\b", text[4:].rpartition(",")[0]))
+
+
+def _smoothness(fit: Estimate, choices: Choices) -> list[str]:
+    if not choices.smoothness:
+        return []
+    layout = fit.model.layout
+    variances = (fit.root[[layout.index[name] for name in choices.smoothness]] ** 2).sum(axis=1)
+    from_prior = np.minimum(variances / np.square(list(choices.smoothness.values())), 1).sum()
+    count = len(layout.parameters)
+    return [
+        f"The curve's smoothness was learned: its {count} weights count as "
+        f"{count - from_prior:.1f} free parameters (state weight_sd to set it yourself)."
+    ]
 
 
 def _error_bars(choices: Choices) -> list[str]:

@@ -43,10 +43,15 @@ class Resolved:
     def model(self) -> Model:
         return self.posterior.model
 
+    @property
+    def drops_scatter(self) -> bool:
+        """Whether estimates leave out a scatter. A network would move to quite other weights."""
+        return bool(self.unshown) and not self.model.curve.flexible_features
+
     @cached_property
     def without_scatter(self) -> "Resolved":
         """The same without the scatter that the data do not show: what point estimates are of."""
-        if not self.unshown:
+        if not self.drops_scatter:
             return self
         model = self.model.with_scatter(set(self.model.scattered) - set(self.unshown))
         start = model.layout.carried(self.model.layout, self.start)
