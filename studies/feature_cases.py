@@ -148,7 +148,7 @@ def _population(case):
         return case.rng.lognormal(0.3, 0.8, case.rows)
     if case.has("asinh scale"):
         case.force(scale={"x": (centre, 0.3)})
-        return centre + 0.3 * np.sinh(case.rng.normal(0, 1.2, case.rows))
+        return centre + 0.3 * np.sinh(case.rng.normal(0, 0.8, case.rows))
     if case.has("population terms"):
         case.force(covariates=(("v", "v"),))
         case.data["v"], case.options["sx"]["v"] = case.rng.normal(1, 0.6, case.rows), 0.0

@@ -1,5 +1,7 @@
 """Notes on whether the fitted curve is the answer: a pattern that it leaves, or an equal rival."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from eivppl.inference.marginal.likelihood import Likelihood
@@ -27,7 +29,11 @@ def residual_pattern(fit: Estimate) -> Pattern | None:
     model, inputs = fit.model, len(fit.model.inputs)
     if fit.problem.covariances or not np.isfinite(fit.coordinates).all():
         return None
-    conditional = model.at(fit.coordinates)
+    # A run of wild rows is a pattern too, which heavy tails would hide.
+    channels = tuple(replace(channel, wild=None) for channel in model.outputs.channels)
+    model = replace(model, outputs=replace(model.outputs, channels=channels))
+    coordinates = model.layout.carried(fit.model.layout, fit.coordinates)
+    conditional = model.at(coordinates)
     measured = conditional.terms(np.zeros(inputs))
     roots = finite_or(np.sqrt(_by_output(measured, measured.weights)), 0.0)
 
@@ -43,7 +49,7 @@ def residual_pattern(fit: Estimate) -> Pattern | None:
     if pattern is None or not integrated:
         return pattern
     # A row's expected score has mean zero at every measured input, whatever the noise.
-    scores = _expected_scores(fit.likelihood(), fit.coordinates)
+    scores = _expected_scores(Likelihood(model, fit.likelihood().effort), coordinates)
     return find_pattern(model, finite_or(scores * sds / roots, 0.0), measured.f)
 
 
@@ -70,7 +76,7 @@ def pattern_note(fit: Estimate) -> list[str]:
         digits = 3 + int(np.log10(max(abs(upper) / (upper - lower or np.inf), 1.0)))
         ends = " to ".join(dict.fromkeys(f"{end:.{digits}g}" for end in pattern.span))
         where = f", plainest at {pattern.input} = {ends}"
-    hidden = any(c.level or c.scatter for c in fit.model.outputs.channels)
+    hidden = any(c.estimated or c.name in fit.scattered for c in fit.model.outputs.channels)
     return [
         f"The residuals of {pattern.output} follow a pattern along {pattern.input}{where}. Either "
         "the curve does not describe the data, or the search missed its best fit and needs start=. "

@@ -147,7 +147,12 @@ class Record:
     def _judge_parameters(self, information: Information, warmup: int) -> float:
         """Judge the mixing of what is watched, and then that of the slowest true inputs."""
         limits = {name: self.limits.tolerance * error for name, error in information.errors.items()}
-        shortfall = self._shortfall(self.diagnostics, MOST_R_HAT, limits)
+        # Chains can settle on different mixtures that fit alike. That matters only if θ shows it.
+        mixture = self.model.population.is_learned_mixture
+        judged = {
+            n: r for n, r in self.diagnostics.items() if not (mixture and is_of_population(n))
+        }
+        shortfall = self._shortfall(judged, MOST_R_HAT, limits)
         if shortfall <= 1:
             assert self.slow_rows is not None
             inputs = np.array(self.slow_inputs[max(warmup - SETTLING_IN, 0) :]).T

@@ -195,3 +195,19 @@ def test_bars_that_give_the_reading_away_are_no_covariate():
     reading = np.random.default_rng(1).normal(true, 0.3)
     assert reveals_reading(Channel("x", reading, 0.3 + 0.1 * np.tanh(reading)))
     assert not reveals_reading(Channel("x", reading, 0.3 + 0.1 * np.tanh(true)))
+
+
+def test_a_missing_peak_is_not_passed_off_as_wild_rows():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 100, 300)
+    y = rng.normal(0.1 * x + 3 * np.exp(-0.5 * ((x - 40) / 1.5) ** 2), 0.1)
+    fit = ev.fit(LINE, {"x": x, "y": y}, sx=0.1, sy=0.1)
+    assert any("follow a pattern along x" in note for note in fit.notes)
+
+
+def test_a_noisy_reading_beyond_a_pole_does_not_decide_the_start():
+    rng = np.random.default_rng(0)
+    true, sx = rng.uniform(0.3, 5, 100), np.r_[2.0, np.full(99, 0.2)]
+    true[0] = 0.5
+    data = {"x": np.r_[-2.6, rng.normal(true, sx)[1:]], "y": rng.normal(6 * true / (2 + true), 0.1)}
+    assert worst_error(ev.fit("y ~ a*x/(b + x)", data, sx=sx, sy=0.1), {"a": 6, "b": 2}) < 3

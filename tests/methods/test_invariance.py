@@ -80,7 +80,8 @@ def test_an_exponential_in_calendar_years(origin):
     t = np.arange(25.0)
     y = np.random.default_rng(1).normal(5 * np.exp(-0.1 * t), 0.1)
     near, far = (
-        ev.Problem("y ~ a*exp(-b*x)", {"x": t + k, "y": y}, sx=0.1, sy=0.1) for k in (0, origin)
+        ev.Problem("y ~ a*exp(-b*x)", {"x": t + k, "y": y}, sx=0.1, sy=0.1, scatter=False)
+        for k in (0, origin)
     )
     expected, fit = ev.Quadrature().fit(near), ev.Quadrature().fit(far)
     error = expected.stderr["b"]

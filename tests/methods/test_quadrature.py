@@ -91,7 +91,7 @@ def test_the_displays_show_the_result_and_keep_names_as_text():
 def test_an_interval_runs_far_out_where_the_curve_levels_off():
     x = np.linspace(0.02, 1, 50)
     y = x / (1 + 0.1 * x) + 0.1 * (-1.0) ** np.arange(50)
-    fit = ev.fit("y ~ a*x/(b + x)", {"x": x, "y": y}, sx=0, sy=0.1)
+    fit = ev.fit("y ~ a*x/(b + x)", {"x": x, "y": y}, sx=0, sy=0.1, scatter=False)
 
     def excess(b):
         shape = x / (b + x)

@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from eivppl.inference.choice.error_bars import reveals_reading
-from eivppl.inference.choice.selection import Proposal, Selection
+from eivppl.inference.choice.selection import NOTABLE_MOVE, Proposal, Selection
 from eivppl.model.choices import Term, bar_name
 from eivppl.model.population.mixture import term_column
 from eivppl.model.population.start import most_components
@@ -104,5 +104,7 @@ def components(current: Selection) -> Iterator[Proposal]:
     fit, size = current.fit, current.choices.components + 1
     if size <= most_components(fit.model.population, fit.model.rows):
         moments = fit.marginal.likelihood.moments(fit.point.coordinates)
-        cost = fit.model.population.component_size + 1
+        # Where θ hangs on a thin tail it drifts with each component, and should be let to settle.
+        drift = current.last_move / NOTABLE_MOVE if size > 3 else 0.0
+        cost = max(fit.model.population.component_size + 1 - drift, 0.0)
         yield Proposal(replace(current.choices, components=size), cost, moments=moments)

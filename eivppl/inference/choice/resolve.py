@@ -1,12 +1,13 @@
 """From a problem to one posterior."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import chdtri
 
-from eivppl.errors import InputError
+from eivppl.errors import FitError, InputError
 from eivppl.inference.choice import noise, population, smoothness
 from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.choice.selection import Proposal, Selection
@@ -39,7 +40,12 @@ def resolve(problem: Problem) -> Resolved:
 def _resolve(problem: Problem) -> Resolved:
     search = Search(problem)
     bars = {**problem.choices.error_bars, **noise.error_bars(problem)}
-    rivals = [_stated(search, bars, theta) for theta in search.starts()]
+    best, *others = search.starts()
+    rivals = [_stated(search, bars, best)]
+    for theta in others:
+        # A lesser optimum may be degenerate, which says nothing against the best one.
+        with suppress(FitError):
+            rivals.append(_stated(search, bars, theta))
     current = (
         rivals[0] if len(rivals) == 1 else max(rivals, key=lambda r: r.fit.point.log_likelihood)
     )

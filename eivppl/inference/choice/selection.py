@@ -26,6 +26,14 @@ NOTABLE_MOVE = 0.1
 MOST_WEIGHT = 5.0
 
 
+def move(before: Candidate, after: Candidate) -> float:
+    """Return the most that an end of a parameter's interval shifts, in standard errors."""
+    at = [before.model.layout.index[name] for name in before.model.meaningful]
+    shift = np.abs(after.point.coordinates[at] - before.point.coordinates[at])
+    shift += 2 * np.abs(after.stderr[at] - before.stderr[at])
+    return float((shift / before.stderr[at]).max(initial=0.0))
+
+
 def worth_keeping(smaller: Candidate, larger: Candidate, cost: float) -> bool:
     """Apply AIC, and ask for less evidence the more the extension would change the answer.
 
@@ -34,10 +42,8 @@ def worth_keeping(smaller: Candidate, larger: Candidate, cost: float) -> bool:
     gain = larger.point.log_likelihood - smaller.point.log_likelihood
     if not (gain > 0 and larger.point.converged):
         return False
-    at = [smaller.model.layout.index[name] for name in smaller.model.meaningful]
-    shift = np.abs(larger.point.coordinates[at] - smaller.point.coordinates[at])
-    move = (shift + 2 * np.abs(larger.stderr[at] - smaller.stderr[at])) / smaller.stderr[at]
-    return bool(gain * min(1 + (move.max(initial=0.0) / NOTABLE_MOVE) ** 2, MOST_WEIGHT) > cost)
+    weight = 1 + (move(smaller, larger) / NOTABLE_MOVE) ** 2
+    return gain * min(weight, MOST_WEIGHT) > cost
 
 
 @dataclass(frozen=True)
@@ -60,13 +66,17 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Selection:
-    """A problem's model so far. It is fitted only when something has to be compared with it."""
+    """A problem's model so far. It is fitted only when something has to be compared with it.
+
+    `last_move` is how far the extension that led to it moved the answer.
+    """
 
     problem: Problem
     search: Search
     choices: Choices
     expansion: Expansion
     posterior: Posterior
+    last_move: float = 0.0
 
     @classmethod
     def around(cls, search: Search, choices: Choices, expansion: Expansion) -> "Selection":
@@ -141,9 +151,9 @@ class Selection:
         for proposal in proposals:
             reached = self.fit.point.log_likelihood
             other = self.varied(proposal, reached + min(proposal.cost / MOST_WEIGHT, proposal.cost))
-            if proposal.cost > 0:
+            if proposal.cost >= 0:
                 if worth_keeping(self.fit, other.fit, proposal.cost):
-                    return other
+                    return replace(other, last_move=move(self.fit, other.fit))._with_fit(other.fit)
             elif not worth_keeping(other.fit, self.fit, -proposal.cost):
                 return other
         return self

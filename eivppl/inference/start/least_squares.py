@@ -45,11 +45,15 @@ class Trial:
         self.linear = [i for i, at in enumerate(self.curve.free) if at in curve.linear]
         self.z = np.zeros((len(model.inputs), 1, 1))
         self.target, self.weight, self.misfit = np.empty((3, len(channels), 1, self.model.rows))
+        # A row whose input is unusually noisy may lie past a pole, and must not decide the start.
+        shares = [np.square(c.unit / (c.origin.std() or np.inf)) for c in self.model.inputs]
+        blur = np.sqrt(sum(np.maximum(share - np.median(share), 0.0) for share in shares))
         for j, channel in enumerate(channels):
             spread = channel.spread
             # Stated noise is never trusted to be tiny, since input noise has been left out.
             stated = 0.0 if channel.level or channel.family.discrete else channel.sd
             sd = np.hypot(stated, (0.3 if np.all(stated == 0) else 0.05) * spread)
+            sd = np.hypot(sd, blur * spread)
             sd = sd if channel.side is None else sd * np.where(channel.side, 3.0, 1.0)
             self.target[j] = channel.from_working(channel.rough_location()[0])
             self.misfit[j] = 3 * spread / sd
