@@ -211,3 +211,11 @@ def test_a_noisy_reading_beyond_a_pole_does_not_decide_the_start():
     true[0] = 0.5
     data = {"x": np.r_[-2.6, rng.normal(true, sx)[1:]], "y": rng.normal(6 * true / (2 + true), 0.1)}
     assert worst_error(ev.fit("y ~ a*x/(b + x)", data, sx=sx, sy=0.1), {"a": 6, "b": 2}) < 3
+
+
+def test_hoggs_outliers_are_found_without_being_named(published):
+    table, answers = published("hogg2010")
+    fit, cleaned = ev.fit(LINE, table, sx=0, sy="sy"), answers["fits"][0]["published"]
+    assert fit.restored.row[fit.restored.wild.any("output")].values.tolist() == [1, 2, 3]
+    for name, value, error in zip("ab", cleaned["estimates"], cleaned["se"], strict=True):
+        assert fit.estimates[name] == pytest.approx(value, abs=0.2 * error)
