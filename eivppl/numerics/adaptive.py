@@ -224,10 +224,13 @@ class _Search:
         amplification = self._amplification(panels)
         floor = best - self.depth - np.log(amplification)
         hidden, hope = _hidden_peaks(sample, self.bound[line], floor)
-        edge = _domain_edges(density, best, width / (mass[line] + TINY), error)
+        share = width / (mass[line] + TINY)
+        edge = _domain_edges(density, best, share, error)
         resolved = (error * amplification < self.tolerance) & (tail < 0.05)
         resolved[hidden[1]] = False
-        error[hidden[1]] += np.exp(np.minimum(hope - best[hidden[1]], 0))
+        # A peak can hold no more than its height times the panel's width. That matters at a pole,
+        # which looks like a crossing however narrow the panel.
+        error[hidden[1]] += np.minimum(np.exp(hope - best[hidden[1]]) * share[hidden[1]], 1.0)
         alive = height > floor
         alive[hidden[1]] = True
         if final:

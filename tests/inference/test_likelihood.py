@@ -226,3 +226,15 @@ def test_rules_for_two_inputs_and_a_mixture_match_adaptive_lines():
     nearby = FixedRules(trials_at(mode, points), 0.002)
     thorough = [Likelihood(mode.model, 4).by_row(point).sum() for point in points.T]
     assert np.std(nearby.total(points) - thorough) < 0.003
+
+
+def test_a_pole_within_reach_of_a_row_is_no_error_of_its_integral():
+    rng = np.random.default_rng(0)
+    true, sx = np.r_[0.3, rng.uniform(0.3, 5, 39)], np.r_[1.0, np.full(39, 0.2)]
+    x, y = np.r_[-0.9, rng.normal(true, sx)[1:]], rng.normal(10 / (1 + true), 0.2)
+    options = {"sx": sx, "sy": 0.2, "scatter": False, "population": ev.FixedPopulation(2, 2)}
+    fit = ev.Quadrature().fit(ev.Problem("y ~ a/(1 + b*x)", {"x": x, "y": y}, **options))
+    grid, (a, b) = np.linspace(-8, 8, 400_001), fit.estimates.values()
+    joint = stats.norm.pdf([x[0] - grid, (y[0] - a / (1 + b * grid)) / 0.2, (grid - 2) / 2])
+    expected = np.log(np.trapezoid(joint.prod(axis=0), grid) / (0.2 * 2))
+    assert fit.likelihood().by_row(fit.coordinates)[0] == pytest.approx(expected, abs=1e-5)

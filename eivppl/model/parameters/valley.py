@@ -69,19 +69,25 @@ class Valley:
         return np.where(np.abs(up + down) < 0.05 * tilts, tilts, 0.0)
 
     @cached_property
-    def _curve(self) -> LatentCurve:
-        """The curve at a sample of rows, and at those that hold a feature too narrow for it."""
-        model = self.model
+    def _points(self) -> tuple[LatentCurve, Array]:
+        """The curve and z at a sample of rows, and at those of a feature too narrow for it."""
+        model, population = self.model, self.model.population
+        # A very noisy reading may lie by a pole, so each is drawn in as the population would.
+        z = np.zeros((len(model.inputs), model.rows))
+        for i, offset, gain in zip(
+            population.inputs, population.offsets, population.gains, strict=True
+        ):
+            z[i] = -offset * gain / (1 + gain**2)
         rows = model.representative_rows(ROWS_PER_PARAMETER * len(self.theta))
-        jacobian = model.curve.jacobian(np.zeros(len(model.inputs)), self.theta)[1]
+        jacobian = model.curve.jacobian(z, self.theta)[1]
         for squares in (finite_or(jacobian, 0.0) ** 2).sum(axis=0):
             if len(rows) < model.rows and squares.mean() * len(rows) < squares.max() / 2:
                 rows = np.union1d(rows, np.argsort(squares)[-ROWS_PER_PARAMETER:])
         curve = model.curve.take(rows)
-        return replace(curve, log_outputs=(False,) * len(curve.log_outputs))
+        return replace(curve, log_outputs=(False,) * len(curve.log_outputs)), z[:, rows]
 
     def _solved(self, theta: Array, steps: Array, linear: list[int]) -> tuple[Array, Array]:
-        curve, z, count = self._curve, np.zeros(len(self.model.inputs)), len(theta)
+        (curve, z), count = self._points, len(theta)
         f, jacobian = curve.jacobian(z, theta)
         f, jacobian = f.ravel(), finite_or(jacobian.swapaxes(0, 1).reshape(count, -1), 0.0)
         # Solving from zero, not from the straight step, keeps its precision when that is far off.
