@@ -213,6 +213,14 @@ def test_a_noisy_reading_beyond_a_pole_does_not_decide_the_start():
     assert worst_error(ev.fit("y ~ a*x/(b + x)", data, sx=sx, sy=0.1), {"a": 6, "b": 2}) < 3
 
 
+def test_a_noisy_reading_where_the_curve_plunges_does_not_decide_the_start():
+    rng = np.random.default_rng(0)
+    true, sx = np.r_[0.5, rng.uniform(0.3, 5, 59)], np.r_[2.0, np.full(59, 0.2)]
+    x, y = np.r_[-4, rng.normal(true, sx)[1:]], rng.normal(12 * (1 - np.exp(-0.8 * true)), 0.2)
+    fit = ev.fit("y ~ a*(1 - exp(-b*x))", {"x": x, "y": y}, sx=sx, sy=0.2)
+    assert worst_error(fit, {"a": 12, "b": 0.8}) < 3
+
+
 def test_hoggs_outliers_are_found_without_being_named(published):
     table, answers = published("hogg2010")
     fit, cleaned = ev.fit(LINE, table, sx=0, sy="sy"), answers["fits"][0]["published"]

@@ -43,11 +43,16 @@ class Trial:
         curve = model.curve.curve.lenient()
         self.curve = replace(self.model.curve, curve=curve, log_outputs=(False,) * len(channels))
         self.linear = [i for i, at in enumerate(self.curve.free) if at in curve.linear]
-        self.z = np.zeros((len(model.inputs), 1, 1))
         self.target, self.weight, self.misfit = np.empty((3, len(channels), 1, self.model.rows))
         # A row whose input is unusually noisy may lie past a pole, and must not decide the start.
-        shares = [np.square(c.unit / (c.origin.std() or np.inf)) for c in self.model.inputs]
-        blur = np.sqrt(sum(np.maximum(share - np.median(share), 0.0) for share in shares))
+        # It is drawn in toward the mean, as regression calibration would, and given less weight.
+        self.z, excess = np.zeros((2, len(model.inputs), 1, self.model.rows))
+        for i, noisy in enumerate(self.model.inputs):
+            share = np.square(noisy.unit / (noisy.origin.std() or np.inf))
+            excess[i] = np.maximum(share - np.median(share), 0.0)
+            pull = (noisy.origin.mean() - noisy.origin) * excess[i] / (1 + excess[i])
+            np.divide(pull, noisy.unit, out=self.z[i], where=excess[i] > 0)
+        blur = np.sqrt(excess.sum(axis=(0, 1)))
         for j, channel in enumerate(channels):
             spread = channel.spread
             # Stated noise is never trusted to be tiny, since input noise has been left out.
