@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from eivppl.errors import FitError
 from eivppl.inference.choice.priors import choose_priors, weight_priors
 from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.marginal.likelihood import Likelihood
@@ -150,7 +151,11 @@ class Selection:
         """Return the first of these models that is to be preferred to this one, or else this."""
         for proposal in proposals:
             reached = self.fit.point.log_likelihood
-            other = self.varied(proposal, reached + min(proposal.cost / MOST_WEIGHT, proposal.cost))
+            least = reached + min(proposal.cost / MOST_WEIGHT, proposal.cost)
+            try:
+                other = self.varied(proposal, least)
+            except FitError:
+                continue  # A proposal from a degenerate start says nothing against this model.
             if proposal.cost >= 0:
                 if worth_keeping(self.fit, other.fit, proposal.cost):
                     return replace(other, last_move=move(self.fit, other.fit))._with_fit(other.fit)
