@@ -89,7 +89,7 @@ def main():
     parser.add_argument("--output", type=Path, help="a CSV file of all repeats, which is added to")
     given = parser.parse_args()
     kept = given.output and given.output.exists()
-    found = [pd.read_csv(given.output)] if kept else []
+    found = [pd.read_csv(given.output, low_memory=False)] if kept else []
     done = set(zip(found[0]["kind"], found[0]["seed"], strict=True)) if kept else set()
     with ProcessPoolExecutor(given.workers) as pool:
         for kind in given.kinds:
