@@ -71,7 +71,7 @@ def check_outcomes(sources: Sources, reading: Reading, family: Law) -> None:
 
 
 def read_scatter(given: Any, outputs: Sequence[Channel]) -> dict[str, bool | None]:
-    """Say of each output that could have intrinsic scatter whether it has. None asks for a test."""
+    """Say of each output that could have intrinsic scatter whether it has. None allows for it."""
     names = [channel.name for channel in outputs]
     stated = check_names(given, names, "scatter", "output") if isinstance(given, Mapping) else None
     for value in [given] if stated is None else stated.values():

@@ -159,11 +159,11 @@ class Model(PerRow):
         channels = tuple(replace(c, scatter=names.get(c.name)) for c in self.outputs.channels)
         return replace(self, outputs=replace(self.outputs, channels=channels))
 
-    def with_components(self, parts: int, flat: bool = False) -> "Model":
-        """Resize a learned population. A mixture keeps its priors: without them it degenerates."""
+    def with_components(self, count: int) -> "Model":
+        """Resize a learned population, with its priors: without them a mixture degenerates."""
         if not self.population.size:
             return self
-        population = replace(self.population, components=parts, has_prior=parts > 1 or not flat)
+        population = replace(self.population, components=count, has_prior=True)
         return replace(self, population=population)
 
     def laws(self, levels: Levels) -> tuple[Sequence[Law], Outputs]:

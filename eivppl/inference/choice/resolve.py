@@ -28,8 +28,8 @@ CERTAIN_SCATTER = 0.15
 def resolve(problem: Problem) -> Resolved:
     """Make a problem's automatic choices: start values, priors, the noise and the population.
 
-    The work is done once for each problem, and involves no randomness. If the population and the
-    scatter are stated, and least squares has one good optimum, nothing is integrated.
+    The work is done once for each problem, and involves no randomness. With a stated population,
+    `scatter=False` and one good least-squares optimum, nothing is integrated for a formula.
     """
     if problem.covariances:
         raise InputError("errors that are correlated between rows need method='odr'")
