@@ -1,0 +1,71 @@
+"""Compiling kernels: loops over arrays that know nothing of any curve.
+
+Each is compiled at its first call and kept on disk. Numba compiles afresh for every new kind of
+argument, so callers pass writable, C-ordered arrays of one dtype and rank; see `dense`.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any, cast
+
+import numba
+import numpy as np
+from numba.core import event
+
+from eivppl.numerics.arrays import Array, Values
+
+# Sums may be reordered, which lets them use vector instructions. NaN and infinity keep their rules.
+ANY_ORDER = {"contract", "reassoc", "nsz"}
+NOTICE = "eivppl is compiling its numerical kernels. Later runs reuse them."
+KERNELS: set[Any] = set()
+
+
+def kernel[F: Callable[..., Any]](function: F) -> F:
+    """Compile a function that releases the GIL and, like NumPy, divides by zero in silence."""
+    options = {"nogil": True, "error_model": "numpy", "fastmath": ANY_ORDER}
+    try:
+        compiled = numba.njit(function, cache=True, **options)
+    except RuntimeError:
+        # Neither the package's folder nor the user's cache can be written to.
+        compiled = numba.njit(function, **options)
+    KERNELS.add(compiled)
+    return cast(F, compiled)
+
+
+def inlined[F: Callable[..., Any]](function: F) -> F:
+    """Compile a function of numbers for use inside kernels. Its arithmetic keeps its order."""
+    return cast(
+        F, numba.njit(function, error_model="numpy", fastmath={"contract"}, forceinline=True)
+    )
+
+
+def dense(values: Values, shape: tuple[int, ...]) -> Array:
+    """Return values of this shape as a kernel takes them, copied only if they must be."""
+    if (
+        type(values) is np.ndarray
+        and values.shape == shape
+        and values.dtype.char == "d"
+        and values.flags.carray
+    ):
+        return values
+    filled = np.empty(shape)
+    filled[...] = values
+    return filled
+
+
+@cache
+def _announce() -> None:
+    print(NOTICE, file=sys.stderr)
+
+
+class _Announcer(event.Listener):
+    def on_start(self, started: event.Event) -> None:
+        if started.data["dispatcher"] in KERNELS:
+            _announce()
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
