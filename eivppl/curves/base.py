@@ -49,6 +49,8 @@ class Curve(ABC):
         The relative error of the Jacobian, below which its columns cannot be told apart.
     noise : float
         The relative error of f itself, if that is far above double precision's.
+    thread_safe : bool
+        Whether several threads may evaluate f at once, which cannot be assumed of a user's code.
     """
 
     label: str
@@ -61,6 +63,7 @@ class Curve(ABC):
     identified: bool = True
     derivative_error: float = 1e-15
     noise: float = 0.0
+    thread_safe: bool = True
 
     @abstractmethod
     def value(self, x: Arrays, theta: Arrays) -> Array:

@@ -36,6 +36,8 @@ class Function(Curve):
         Typical inputs, at which the function is tried to learn how it may be called.
     """
 
+    thread_safe = False
+
     def __init__(
         self,
         function: Callable[..., Any],
