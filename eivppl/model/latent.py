@@ -1,6 +1,5 @@
 """The curve as the engines see it: a function of standardised offsets and free parameters."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -72,11 +71,11 @@ class LatentCurve(PerRow):
         """Whether f has no second derivatives in the free parameters."""
         return set(self.free) <= set(self.curve.linear) and True not in self.log_outputs
 
-    def bends(self, z: Vector, theta: Array, pulls: Callable[[], Array]) -> Array | None:
+    def bends(self, z: Vector, theta: Array, pulls: Array) -> Array | None:
         """Return Σ pulls × ∂²f/∂θ² at one θ, if the curve has a formula for it."""
         if type(self.curve).bends is Curve.bends or True in self.log_outputs or theta.ndim > 1:
             return None
-        bends = self.curve.bends(self.inputs(z), np.array(self.whole(theta)), pulls())
+        bends = self.curve.bends(self.inputs(z), np.array(self.whole(theta)), pulls)
         return None if bends is None else bends[np.ix_(self.free, self.free)]
 
     def inputs(self, z: Vector) -> list[Array]:

@@ -5,17 +5,18 @@ is the mean of the complete-data information less the score's variance (Louis' i
 """
 
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 
+from eivppl.model.levels import factors
 from eivppl.model.parameters.posterior import Posterior
-from eivppl.model.population.derivatives import scores_and_curvature
-from eivppl.model.rows import LEVEL_STEP, Conditional
+from eivppl.model.population.derivatives import score_moments
+from eivppl.model.rows import Conditional
 from eivppl.model.rule import Rule
 from eivppl.model.terms import Terms
-from eivppl.numerics.arrays import Array, finite_or, total
+from eivppl.numerics.arrays import Array, Indices, finite_or, total
 from eivppl.numerics.gaussian import Vector
+from eivppl.numerics.shares import row_sums
 
 # In units of the basis, which are about a standard error.
 THETA_STEP = 1e-3
@@ -48,24 +49,26 @@ def _turned(derivatives: Vector, basis: Array, shape: tuple[int, ...]) -> list[A
     return [(basis.T @ own.reshape(len(basis), -1)).reshape(-1, *shape) for own in derivatives]
 
 
-def complete_data_terms(
-    conditional: Conditional, rule: Rule, basis: Array, curved: bool
+def _named_terms(
+    conditional: Conditional, z: Array, mass: Array, basis: Array, curved: bool
 ) -> tuple[Array, Array, Array, Array]:
-    """Return the scores (size, nodes, columns), and three sums over the nodes.
+    """Return the scores in θ and the levels, (named, nodes, columns), and three sums over nodes.
 
-    One is −Σ p × Hessian, less Σ p × score scoreᵀ in the population's block. The second is the
-    part of it that Fisher scoring would use for θ. The third, the twist, is Σ p × weight × ∂f/∂θ ×
-    ∂²f/∂θ². Without `curved`, the curve's own second derivatives are left out, as in Gauss-Newton.
+    One is −Σ p × Hessian. The second is the part of it that Fisher scoring would use for θ. The
+    third, the twist, is Σ p × weight × ∂f/∂θ × ∂²f/∂θ². Without `curved`, the curve's own second
+    derivatives are left out, as in Gauss-Newton.
     """
-    model, z, mass = conditional.model, rule.sound_nodes, rule.probabilities
-    theta, own, count = model.layout.theta, model.layout.population, len(basis)
-    scores = np.empty((model.size, *mass.shape))
-    curvature, fisher = np.zeros((model.size, model.size)), np.zeros((count, count))
+    model, count = conditional.model, len(basis)
+    theta, named = model.layout.theta, model.layout.named.stop
+    scores = np.zeros((named, *mass.shape))
+    curvature, fisher = np.zeros((named, named)), np.zeros((count, count))
 
     terms = conditional.terms(z, in_theta=True)
     slopes, weighted = _turned(terms.in_theta, basis, mass.shape), []
-    scores[theta] = terms.pull(slopes)
-    for slope, weight, bend in zip(slopes, terms.weights, terms.curvatures, strict=True):
+    for slope, score, weight, bend in zip(
+        slopes, terms.scores, terms.weights, terms.curvatures, strict=True
+    ):
+        scores[theta] += slope * score
         flat = slope.reshape(count, -1)
         weighted.append(flat * (mass * weight).ravel())
         fisher += (expected := weighted[-1] @ flat.T)
@@ -75,22 +78,25 @@ def complete_data_terms(
     if curved and not model.curve.is_linear:
         bends, twist = _bends(conditional, terms, mass, basis, weighted)
         curvature[theta, theta] -= bends
-    if model.levels:
-        _add_levels(conditional, terms, mass, basis, scores, curvature)
-    if model.population.size:
-        curvature[own, own] = scores_and_curvature(
-            model.population, z, conditional.population, mass, scores[own], rule.component
-        )
+    for factor in factors(conditional, terms, pulls=True) if model.levels else ():
+        own = factor.curvature(_summed(factor.density, mass))
+        tilts = np.zeros((len(own), count))
+        for j, pulls in factor.pulls.items():
+            tilts -= _summed(factor.slopes(pulls) * mass, terms.of_curve[j]) @ basis
+        for i, (at, score) in enumerate(
+            zip(factor.levels, factor.slopes(factor.density), strict=True)
+        ):
+            scores[at] += score
+            curvature[at, factor.levels] += own[i]
+            curvature[at, theta] += tilts[i]
+            curvature[theta, at] += tilts[i]
     return scores, curvature, fisher, twist
 
 
 def _summed(values: Array, mass: Array) -> Array:
-    return np.asarray(values.reshape(len(values), -1) @ mass.ravel())
-
-
-def _mean_pull(terms: Terms, mass: Array) -> Array:
-    pairs = zip(terms.in_theta, terms.scores, strict=True)
-    return np.asarray(total([_summed(slopes, mass * score) for slopes, score in pairs]))
+    """Sum products over the nodes and columns, which are the last two axes of both."""
+    points = mass.shape[-2] * mass.shape[-1]
+    return np.asarray(values.reshape(-1, points) @ mass.reshape(*mass.shape[:-2], points).T)
 
 
 def _bends(
@@ -99,76 +105,75 @@ def _bends(
     """Return Σ p × score × ∂²f/∂θ², and the twist, by the curve's formula or by differences."""
     curve, outputs, count = conditional.model.curve, conditional.outputs, len(basis)
     bends, twist = np.empty((count, count)), np.zeros((count,) * 3)
-
-    def pulls() -> Array:
-        return np.asarray(
-            mass * terms.pull(outputs.propagate(np.eye(len(terms.f))[..., None, None]))
-        )
-
+    pulls = mass * np.array(terms.pulls)
     if (own := curve.bends(terms.z, conditional.theta, pulls)) is not None:
         return basis.T @ own @ basis, twist
     # A coarse curve's Jacobian is noisy, which a short step would magnify.
     step = max(THETA_STEP, min(40 * curve.curve.noise ** (1 / 3), 1.0))
     for i, direction in enumerate(basis.T):
         moved = curve.jacobian(terms.z, conditional.theta + step * direction)[1] - terms.jacobian
-        changes = _turned(outputs.propagate(finite_or(moved, 0.0)), basis, mass.shape)
-        bends[i] = _summed(terms.pull(changes), mass) / step
-        for slopes, change in zip(weighted, changes, strict=True):
-            twist[i] += change.reshape(count, -1) @ slopes.T / step
+        moved = finite_or(moved, 0.0)
+        bends[i] = total(map(_summed, moved, pulls)) @ basis / step
+        for slopes, change in zip(weighted, outputs.propagate(moved), strict=True):
+            twist[i] += basis.T @ (change.reshape(count, -1) @ slopes.T) / step
     return (bends + bends.T) / 2, twist
-
-
-def _add_levels(
-    conditional: Conditional,
-    terms: Terms,
-    mass: Array,
-    basis: Array,
-    scores: Array,
-    curvature: Array,
-) -> None:
-    """Fill in the noise levels' scores, and their rows and columns of the curvature."""
-    layout = conditional.model.layout
-    theta, levels = layout.theta, [layout.index[name] for name in layout.levels]
-    for i, (scores[i], bend, above, below) in zip(
-        levels, conditional.level_derivatives(terms), strict=True
-    ):
-        curvature[i, i] = np.vdot(mass, bend)
-        tilt = _mean_pull(below, mass) - _mean_pull(above, mass)
-        curvature[i, theta] = curvature[theta, i] = tilt @ basis / (2 * LEVEL_STEP)
-    for i, j in combinations(levels, 2):
-        centre, high, low = (
-            conditional.shifted(terms, {i: step, j: step} if step else {})[1]
-            for step in (0, LEVEL_STEP, -LEVEL_STEP)
-        )
-        both = np.vdot(mass, 2 * centre - high - low) / LEVEL_STEP**2
-        curvature[i, j] = curvature[j, i] = (both - curvature[i, i] - curvature[j, j]) / 2
 
 
 def centred_scores(conditional: Conditional, rule: Rule, basis: Array) -> Array:
     """Return the scores in θ and the noise levels, about their rows' means."""
-    scores = complete_data_terms(conditional, rule, basis, curved=False)[0]
-    scores = scores[conditional.model.layout.named]
+    scores = _named_terms(conditional, rule.sound_nodes, rule.probabilities, basis, False)[0]
     return np.asarray(scores - rule.per_column(rule.expect(scores))[:, None])
+
+
+def weighted_sums(
+    conditional: Conditional,
+    z: Array,
+    mass: Array,
+    basis: Array,
+    curved: bool = False,
+    component: Indices | None = None,
+) -> tuple[Array, Array, Array, Array]:
+    """Return each column's Σ mass × score, and −Σ mass × (Hessian + score scoreᵀ) over them all.
+
+    Fisher's part and the twist follow. Where a column's `component` is given, it counts as known.
+    """
+    scores, curvature, fisher, twist = _named_terms(conditional, z, mass, basis, curved)
+    layout, population = conditional.model.layout, conditional.model.population
+    named, own = layout.named, layout.population
+    by_column, information = np.empty((layout.size, mass.shape[1])), np.empty((layout.size,) * 2)
+    weighted = scores * mass
+    weighted.sum(axis=1, out=by_column[named])
+    information[named, named] = curvature - _summed(weighted, scores)
+    if population.size:
+        v = population.standardise(z)
+        parts = population.decomposed(v, conditional.population)[1:]
+        if component is not None:
+            parts[0][:] = (component == np.arange(population.components)[:, None])[:, None]
+        by_column[own], information[own] = score_moments(
+            population, v, conditional.population, parts, mass, scores
+        )
+        information[named, own] = information[own, named].T
+    return by_column, information, fisher, twist
+
+
+def from_sums(by_column: Array, information: Array, fisher: Array, row: Indices) -> Derivatives:
+    """Complete Louis' identity with the outer products of the rows' mean scores."""
+    by_row = by_column if row[-1] + 1 == len(row) else row_sums(by_column, row)
+    outer = by_row @ by_row.T
+    # Each row adds about 1 to the information on a log sd, a log ratio or a standardised mean.
+    metric = np.diag(np.maximum(outer.diagonal(), 0.1 * by_row.shape[1]))
+    metric[: len(fisher), : len(fisher)] = fisher
+    return Derivatives(by_row.sum(axis=1), information + outer, metric)
 
 
 def louis(
     conditional: Conditional, rule: Rule, basis: Array, curved: bool
 ) -> tuple[Derivatives, Array]:
     """Return a block's derivatives and its twist. `conditional` has a row for each column."""
-    scores, information, fisher, twist = complete_data_terms(conditional, rule, basis, curved)
-    layout = conditional.model.layout
-    named, own = layout.named, layout.population
-    weighted = scores[named] * rule.probabilities
-    by_column = np.einsum("skc,kc->sc", scores, rule.probabilities)
-    by_row = rule.per_row(by_column[:, None])
-    outer = by_row @ by_row.T
-    # Each row adds about 1 to the information on a log sd, a log ratio or a standardised mean.
-    metric = np.diag(np.maximum(outer.diagonal(), 0.1 * by_row.shape[1]))
-    metric[layout.theta, layout.theta] = fisher
-    second = weighted.reshape(len(weighted), -1) @ scores.reshape(len(scores), -1).T
-    information[named] -= second
-    information[own, named] -= second[:, own].T
-    return Derivatives(by_row.sum(axis=1), information + outer, metric), twist
+    by_column, information, fisher, twist = weighted_sums(
+        conditional, rule.sound_nodes, rule.probabilities, basis, curved, rule.component
+    )
+    return from_sums(by_column, information, fisher, rule.row), twist
 
 
 def prior_derivatives(posterior: Posterior, coordinates: Array) -> tuple[Derivatives, Array]:

@@ -1,6 +1,6 @@
 """The joint density of a row and its true inputs, put together from the model's parts."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
@@ -20,8 +20,8 @@ from eivppl.numerics.arrays import Array, Indices, Mask, Values, total
 from eivppl.numerics.gaussian import Gaussian, GaussianSum, Vector, dot
 from eivppl.numerics.rows import PerRow, take_rows
 
-# Noise levels are logarithms, so one step suits them all, whatever the law and the units.
-LEVEL_STEP = 1e-3
+# For differences. Noise levels are logarithms and z is in sds, so one step suits them all.
+STEP = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +180,7 @@ class Model(PerRow):
 
     @cached_property
     def known_envelope(self) -> GaussianSum:
-        return _envelope(self.population, self.known_laws[0], np.empty(0))
+        return GaussianSum.of(_envelope(self.population, self.known_laws[0], np.empty(0)))
 
     def at(self, coordinates: Array) -> "Conditional":
         """Fix the coordinates: (size,), or (size, ...) to broadcast against the rows."""
@@ -268,44 +268,13 @@ class Conditional:
         sides = zip(self.input_gradient(terms.z), terms.in_z, strict=True)
         gradient = np.array([own + terms.pull(column) for own, column in sides])
         if self.model.outputs.varies_with_inputs:
-            for i, step in enumerate(np.eye(len(gradient)) * LEVEL_STEP):
+            for i, step in enumerate(np.eye(len(gradient)) * STEP):
                 above, below = (
                     self.output_density([z + s for z, s in zip(terms.z, way, strict=True)], terms.f)
                     for way in (step, -step)
                 )
-                gradient[i] += (above - below) / (2 * LEVEL_STEP)
+                gradient[i] += (above - below) / (2 * STEP)
         return gradient
-
-    def shifted(self, terms: Terms, steps: dict[int, float]) -> tuple[Terms, Array]:
-        """Move some log noise levels. Return the terms there, and all of the density that moves."""
-        other = self
-        if steps:
-            coordinates = self.coordinates.copy()
-            for index, step in steps.items():
-                coordinates[index] += step
-            other = self.model.at(coordinates)
-            terms = terms.under(other.outputs_at(terms.z))
-        density = terms.log_density + other.log_remainder
-        if any(channel.estimated for channel in self.model.inputs):
-            density = density + other.measurement_density(terms.z)
-        return terms, density
-
-    def level_derivatives(self, terms: Terms) -> Iterator[tuple[Array, Array, Terms, Terms]]:
-        """Yield each log level's score and curvature at every point, and the terms either side.
-
-        They are central differences over `LEVEL_STEP`, so that any law will do.
-        """
-        centre = 2 * self.shifted(terms, {})[1]
-        for index in map(self.model.layout.index.__getitem__, self.levels):
-            (above, high), (below, low) = (
-                self.shifted(terms, {index: step}) for step in (LEVEL_STEP, -LEVEL_STEP)
-            )
-            yield (
-                (high - low) / (2 * LEVEL_STEP),
-                (centre - high - low) / LEVEL_STEP**2,
-                above,
-                below,
-            )
 
     def output_sample(self, z: Vector) -> tuple[Array, Mask | None]:
         """Return `output_density`, and for one continuous output whether the curve is above y."""
@@ -324,6 +293,10 @@ class Conditional:
         """Gaussians that lie on or above `input_density`; on it, if the inputs' noise is normal."""
         if not (self.levels or self.model.population.size):
             return self.model.known_envelope
+        return GaussianSum.of(self.stacked_envelope())
+
+    def stacked_envelope(self) -> Gaussian:
+        """Return the same Gaussians along a first axis."""
         return _envelope(self.model.population, self.input_laws, self.population)
 
     def envelope_excess(self, z: Vector) -> Values:
@@ -358,9 +331,9 @@ class Conditional:
         return Gaussian(mean, step.root), density, _steepest(terms.in_z, terms.weights)
 
 
-def _envelope(population: Population, laws: Sequence[Law], parameters: Array) -> GaussianSum:
+def _envelope(population: Population, laws: Sequence[Law], parameters: Array) -> Gaussian:
     precisions, height = [law.least_precision for law in laws], total([law.bound for law in laws])
-    return population.times_gaussian(parameters, precisions, height)
+    return population.stacked_times_gaussian(parameters, precisions, height)
 
 
 def _steepest(columns: Sequence[Vector], weights: Sequence[Values]) -> list[Values]:

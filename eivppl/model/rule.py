@@ -8,6 +8,8 @@ import numpy as np
 from eivppl.model.rows import Conditional
 from eivppl.numerics import adaptive
 from eivppl.numerics.arrays import Array, Indices, Values
+from eivppl.numerics.compiled import dense
+from eivppl.numerics.shares import normalised
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,8 @@ class Rule:
         Where to begin when the integrand has changed a little.
     component : array or None
         The component of the population that each column integrates, if they are split that way.
+    columns : Conditional or None
+        What `spread` returns, where that was made on the way.
     """
 
     z: Array
@@ -37,6 +41,7 @@ class Rule:
     error: Values = 0.0
     panels: adaptive.Panels | None = None
     component: Indices | None = None
+    columns: Conditional | None = None
 
     @cached_property
     def starts(self) -> Indices | None:
@@ -58,17 +63,12 @@ class Rule:
 
     def spread(self, conditional: Conditional) -> Conditional:
         """Return the conditional with one row for each column."""
-        return conditional if self.starts is None else conditional.take(self.row)
+        return self.columns or (conditional if self.starts is None else conditional.take(self.row))
 
     @cached_property
     def _normalised(self) -> tuple[Array, Array]:
-        shares = self.log_density + self.log_weights
-        peak = np.maximum(self.per_row(shares, np.maximum), -1e300)
-        shares -= self.per_column(peak)
-        np.exp(shares, out=shares)
-        mass = self.per_row(shares)
-        shares *= self.per_column(1 / np.maximum(mass, 1e-300))
-        return np.log(mass) + peak, shares
+        shape = self.log_density.shape
+        return normalised(dense(self.log_density, shape), dense(self.log_weights, shape), self.row)
 
     @property
     def log_integral(self) -> Array:
@@ -85,8 +85,7 @@ class Rule:
 
         There the curve and its derivatives are finite, so that sums need no masks.
         """
-        dead = self.probabilities < 1e-30
-        if self.log_density.min() > -1e30 or not dead.any():
+        if self.log_density.min() > -1e30 or not (dead := self.probabilities < 1e-30).any():
             return self.z
         top = self.probabilities == self.per_column(self.per_row(self.probabilities, np.maximum))
         position = np.arange(top.size).reshape(top.shape)

@@ -43,6 +43,11 @@ class Terms:
     def scores(self) -> list[Array]:
         return [law.score(location) for law, location in self._pairs]
 
+    @property
+    def pulls(self) -> list[Array]:
+        """The log density's derivatives in the curve's values."""
+        return self.outputs.pull_back(self.scores)
+
     @cached_property
     def weights(self) -> list[Values]:
         return [law.weight(location) for law, location in self._pairs]
@@ -60,10 +65,15 @@ class Terms:
         return [law.wildness(location) for law, location in self._pairs]
 
     @cached_property
+    def of_curve(self) -> Array:
+        """The curve's derivatives in θ, of shape (outputs, parameters, *points)."""
+        assert self.jacobian is not None
+        return finite_or(self.jacobian, 0.0)
+
+    @cached_property
     def in_theta(self) -> Vector:
         """The locations' derivatives in θ, each of shape (parameters, *points)."""
-        assert self.jacobian is not None
-        return self.outputs.propagate(finite_or(self.jacobian, 0.0))
+        return self.outputs.propagate(self.of_curve)
 
     @cached_property
     def in_z(self) -> list[Vector]:

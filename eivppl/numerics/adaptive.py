@@ -11,42 +11,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.polynomial import legendre
 
 from eivppl.numerics.arrays import Array, Indices, Mask
-from eivppl.numerics.rows import take_rows
+from eivppl.numerics.compiled import dense
+from eivppl.numerics.lobatto import BEST, ERROR, MASS, NODES, NOTHING, ORDER, judge
 
-ORDER = 23
 MOST_PASSES = 40
-# No line is split into more pending panels than this; what is left counts as its error.
-MOST_PANELS = 400
 # The first window reaches this far, in log density, below the smooth factor's peak.
 FIRST_DEPTH = 24.0
 WIDENINGS = 5
-TINY = np.finfo(float).tiny
+NO_SIDES = np.empty((0, 0), dtype=bool)
 
 # The logs of the smooth and the peaked factor, and a flag that flips wherever the latter passes
 # through its bound (or None, if there is no such thing).
 type Sample = tuple[Array, Array, Mask | None]
 type Integrand = Callable[[Array, Indices], Sample]
-
-
-def _lobatto(order: int) -> tuple[Array, Array, Array]:
-    """Return nodes and weights on [0, 1], and the map from values to four Legendre coefficients."""
-    top = legendre.Legendre.basis(order - 1)
-    nodes = np.concatenate([[-1.0], np.sort(top.deriv().roots().real), [1.0]])
-    nodes = (nodes - nodes[::-1]) / 2
-    weights = 1 / (order * (order - 1) * top(nodes) ** 2)
-    coefficients = np.linalg.inv(legendre.legvander(nodes, order - 1))
-    return (nodes + 1) / 2, weights, coefficients[[-8, -7, -2, -1]]
-
-
-NODES, WEIGHTS, _COEFFICIENTS = _lobatto(ORDER)
-_SUMMARY = np.vstack([WEIGHTS, _COEFFICIENTS])
-_PER_GAP = 1 / np.diff(NODES)[:, None]
-# Eight times what a parabola through three nodes strays from its chords.
-_BEND_MARGIN = np.maximum(np.diff(NODES)[1:], np.diff(NODES)[:-1])[:, None]
-_POSITIONS = np.arange(ORDER, dtype=np.int8)[:, None]
 
 
 @dataclass(frozen=True)
@@ -110,7 +89,7 @@ class Integral:
 
 def integrate(
     integrand: Integrand,
-    envelope: Callable[[], Envelope],
+    envelope: Callable[[Indices], Envelope],
     bound: Array,
     tolerance: float,
     warm: Panels | None = None,
@@ -125,12 +104,10 @@ def integrate(
     `gaps`, in order of line, are slivers that hold the integrand's jumps. No new panel spans one.
     """
     search = _Search(integrand, bound, tolerance, gaps)
-    fresh = np.arange(len(bound))
-    if warm is not None:
-        fresh = search.reuse(warm)
+    fresh = np.arange(len(bound)) if warm is None else search.reuse(warm)
     if len(fresh):
-        search.explore(fresh, envelope())
-    return search.result()
+        search.explore(fresh, envelope(fresh))
+    return search.result(warm)
 
 
 class _Search:
@@ -138,190 +115,84 @@ class _Search:
         self, integrand: Integrand, bound: Array, tolerance: float, gaps: Panels | None
     ) -> None:
         self.integrand, self.bound, self.tolerance, self.gaps = integrand, bound, tolerance, gaps
-        self.depth = 3.0 - np.log(tolerance)
-        count = len(bound)
-        self.best = np.full(count, -1e300)
-        self.log_mass = np.full(count, -np.inf)
-        self.error = np.zeros(count)
+        self.state = np.zeros((3, len(bound)))
+        self.state[BEST] = NOTHING
         self.kept: list[tuple[Panels, Array]] = []
 
     def reuse(self, panels: Panels) -> Indices:
         """Refine old panels, and return the lines whose density now spills out of them."""
-        sample = self.integrand(panels.nodes(), panels.line)
-        density = sample[0] + sample[1]
-        np.fmax.at(self.best, panels.line, density.max(axis=0))
-        joined = (panels.line[1:] == panels.line[:-1]) & (panels.left[1:] == panels.right[:-1])
-        first, last = density[0].copy(), density[-1].copy()
-        first[1:][joined] = last[:-1][joined] = -np.inf
-        depth = self._depth(panels) - 4
-        spilled = np.zeros(len(self.best), dtype=bool)
-        spilled[panels.line[np.maximum(first, last) > self.best[panels.line] - depth]] = True
-        spilled |= self.best <= -1e300
-        if spilled.any():
-            sound = np.flatnonzero(~spilled[panels.line])
-            panels, sample = panels[sound], take_rows(sample, sound)
-        self.refine(panels, sample)
-        return np.flatnonzero(spilled)
+        pending, spilled = self._judge(panels, reused=True)
+        self.refine(pending)
+        return spilled
 
     def explore(self, lines: Indices, envelope: Envelope) -> None:
-        """Search a window on each line, and widen it until what lies outside cannot matter."""
+        """Search a window on each line, and widen it until what lies outside cannot matter.
+
+        The envelope has a column for each of these lines.
+        """
         peak = envelope.log_peaks.max(axis=0)
         left, right, narrowest = envelope.window(peak - FIRST_DEPTH)
-        self.refine(_divide(Panels(lines, left[lines], right[lines]), 30 * narrowest[lines]))
+        self.refine(_divide(Panels(lines, left, right), 30 * narrowest))
         reached = FIRST_DEPTH
         for _ in range(WIDENINGS):
             # Beyond a Gaussian's level L, its tail holds less than exp(L) × sd / 3.
-            wanted = self.log_mass + np.log(self.tolerance / narrowest) - self.bound
-            lines = lines[wanted[lines] < peak[lines] - reached]
-            if not len(lines):
+            best, mass = self.state[[BEST, MASS]][:, lines]
+            wanted = best + np.log(mass * self.tolerance / narrowest) - self.bound[lines]
+            short = wanted < peak - reached
+            if not short.any():
                 return
             reached *= 16
             wider = envelope.window(np.maximum(wanted - 1, peak - reached))
-            sides = Panels(
-                np.tile(lines, 2),
-                np.concatenate([wider[0][lines], right[lines]]),
-                np.concatenate([left[lines], wider[1][lines]]),
-            )
-            left, right = np.fmin(wider[0], left), np.fmax(wider[1], right)
-            self.refine(sides[sides.left < sides.right])
+            ends = np.concatenate([wider[0], right]), np.concatenate([left, wider[1]])
+            self.refine(Panels(np.tile(lines, 2), *ends)[np.tile(short, 2) & (ends[0] < ends[1])])
+            left = np.where(short, np.fmin(wider[0], left), left)
+            right = np.where(short, np.fmax(wider[1], right), right)
 
-    def _depth(self, panels: Panels) -> Array:
-        return np.asarray(self.depth + np.log(self._amplification(panels)))
-
-    def _amplification(self, panels: Panels) -> Array:
-        """How much tighter a narrow peak must be integrated.
-
-        The observed information is then a small difference of large moments of the score.
-        """
-        narrowness = 8 / (panels.right - panels.left)
-        return np.asarray(np.minimum(np.maximum(narrowness * narrowness, 1.0), 1e7))
-
-    def refine(self, panels: Panels, sample: Sample | None = None) -> None:
-        if self.gaps is not None and sample is None:
+    def refine(self, panels: Panels) -> None:
+        if self.gaps is not None:
             panels = _cut(panels, self.gaps)
         for remaining in reversed(range(MOST_PASSES)):
             if not len(panels.line):
                 return
-            sample = sample or self.integrand(panels.nodes(), panels.line)
-            panels, sample = self._judge(panels, sample, final=not remaining), None
+            panels = self._judge(panels, final=not remaining)[0]
 
-    def _judge(self, panels: Panels, sample: Sample, final: bool) -> Panels:
+    def _judge(
+        self, panels: Panels, reused: bool = False, final: bool = False
+    ) -> tuple[Panels, Indices]:
         """Keep the resolved panels, and return the ones to try next."""
-        line, width = panels.line, panels.right - panels.left
-        density = sample[0] + sample[1]
-        height = density.max(axis=0)
-        np.fmax.at(self.best, line, height)
-        best = self.best[line]
-        summary = _SUMMARY @ np.exp(density - best)
-        summary *= width
-        mass = np.bincount(line, summary[0], len(self.best)) + np.exp(self.log_mass - self.best)
-        summary = np.abs(summary) / (mass[line] + TINY)
-        middle, tail = summary[1] + summary[2], summary[3] + summary[4]
-        # The rule is exact up to twice its order, so follow the coefficients' decay that far.
-        # They can dip by chance, so the decay is also judged from the very first of them.
-        decay = np.maximum(tail / (middle + TINY), (tail / (summary[0] + TINY)) ** 0.4)
-        error = tail * np.minimum(decay, 1.0) ** 3.3
-        amplification = self._amplification(panels)
-        floor = best - self.depth - np.log(amplification)
-        hidden, hope = _hidden_peaks(sample, self.bound[line], floor)
-        share = width / (mass[line] + TINY)
-        edge = _domain_edges(density, best, share, error)
-        resolved = (error * amplification < self.tolerance) & (tail < 0.05)
-        resolved[hidden[1]] = False
-        # A peak can hold no more than its height times the panel's width. That matters at a pole,
-        # which looks like a crossing however narrow the panel.
-        error[hidden[1]] += np.minimum(np.exp(hope - best[hidden[1]]) * share[hidden[1]], 1.0)
-        alive = height > floor
-        alive[hidden[1]] = True
-        if final:
-            resolved[:] = True
-        elif len(line) > MOST_PANELS:
-            resolved |= np.bincount(line[alive], minlength=len(self.best))[line] > MOST_PANELS
-        # Rounding error in the curve sets in somewhere; no panel is refined for ever.
-        resolved |= width < 1e-9
-        done = np.flatnonzero(resolved & alive)
-        if len(done):
-            self.kept.append((panels[done], density.take(done, axis=1)))
-            np.add.at(self.error, line[done], error[done])
-            found = np.bincount(line[done], (summary[0] * mass[line])[done], len(self.best))
-            self.log_mass = np.logaddexp(self.log_mass, np.log(found) + self.best)
-        pending = np.flatnonzero(alive & ~resolved)
-        if not len(pending):
-            return panels[pending]
-        live = density > floor
-        live[hidden] = True
-        return _narrow(panels[pending], live.take(pending, axis=1), edge[pending])
+        nodes = panels.nodes()
+        smooth, peaked, side = self.integrand(nodes, panels.line)
+        density, kept, line, ends, spilled = judge(
+            dense(smooth, nodes.shape),
+            dense(peaked, nodes.shape),
+            NO_SIDES if side is None else np.ascontiguousarray(side),
+            panels.line,
+            panels.left,
+            panels.right,
+            self.bound,
+            self.state,
+            self.tolerance,
+            reused,
+            final,
+        )
+        if len(kept) == len(panels.line):
+            self.kept.append((panels, density))
+        elif len(kept):
+            self.kept.append((panels[kept], density.take(kept, axis=1)))
+        return Panels(line, ends[0, : len(line)], ends[1, : len(line)]), spilled
 
-    def result(self) -> Integral:
+    def result(self, warm: Panels | None) -> Integral:
+        if len(self.kept) == 1 and self.kept[0][0] is warm:
+            return Integral(*self.kept[0], self.state[ERROR])
         # A line with no density anywhere still gets a panel, so that every line has one.
-        empty = np.flatnonzero(self.log_mass == -np.inf)
+        empty = np.flatnonzero(~(self.state[MASS] > 0))
         if len(empty):
             blank = Panels(empty, np.zeros(len(empty)), np.ones(len(empty)))
             self.kept.append((blank, np.full((ORDER, len(empty)), -np.inf)))
         panels = Panels.join([panels for panels, _ in self.kept])
         density = np.concatenate([density for _, density in self.kept], axis=1)
         order = np.lexsort((panels.left, panels.line))
-        return Integral(panels[order], density.take(order, axis=1), self.error)
-
-
-def _hidden_peaks(
-    sample: Sample, bound: Array, floor: Array
-) -> tuple[tuple[Indices, Indices], Array]:
-    """Find the nodes beside which a peak that matters could hide, and how high it could be.
-
-    The signed root of the peaked factor's depth is a residual, which is smooth however narrow the
-    peaks are. Between nodes it may come nearer to zero by as much as it bends, or change sign.
-    """
-    smooth, peaked, side = sample
-    size = np.sqrt(np.abs(bound - peaked))
-    residual = size if side is None else np.copysign(size, side - 0.5)
-    slopes = (residual[1:] - residual[:-1]) * _PER_GAP
-    margin = np.abs(slopes[1:] - slopes[:-1]) * _BEND_MARGIN
-    nearest = np.minimum(np.minimum(size[:-2], size[2:]), size[1:-1])
-    suspect = (margin * nearest > 0.5) & (margin < np.inf)
-    if side is not None:
-        crossed = side[1:] != side[:-1]
-        crossed &= np.isfinite(slopes)
-        crossed = crossed[1:] | crossed[:-1]
-        margin[crossed] = np.inf
-        suspect |= crossed
-    node, panel = np.divmod(np.flatnonzero(suspect), peaked.shape[1])
-    seen = nearest[node, panel]
-    least = np.maximum(seen - margin[node, panel], 0.0) ** 2
-    hope = np.maximum(smooth[node, panel], smooth[node + 2, panel]) + bound[panel] - least
-    hidden = (seen**2 - least > 1) & (hope > floor[panel])
-    return (node[hidden] + 1, panel[hidden]), hope[hidden]
-
-
-def _domain_edges(density: Array, best: Array, share: Array, error: Array) -> Array:
-    """Find where the density jumps to zero, add that jump to `error`, and return its node or 0."""
-    edge = np.zeros(density.shape[1], dtype=np.intp)
-    if density.min(initial=0.0) > -np.inf:
-        return edge
-    defined = density > -np.inf
-    jumps = defined[1:] != defined[:-1]
-    sizes = np.where(jumps, np.exp(np.maximum(density[1:], density[:-1]) - best), 0.0)
-    sizes *= np.diff(NODES)[:, None]
-    gap, size = sizes.argmax(axis=0), sizes.max(axis=0) * share
-    dominant = size > error
-    error += size
-    # Cut at the last node that is defined, which leaves one clean panel and one small one.
-    cut = gap + ~defined[gap, np.arange(len(gap))]
-    return np.where(dominant & (cut < ORDER - 1), cut, 0)
-
-
-def _narrow(panels: Panels, live: Mask, edge: Array) -> Panels:
-    """Trim panels to their live nodes, and split those that this hardly shrinks."""
-    first = ORDER - 2 - (live * _POSITIONS[::-1]).max(axis=0)
-    last = (live * _POSITIONS).max(axis=0) + 1
-    start, stop = NODES[np.maximum(first, 0)], NODES[np.minimum(last, ORDER - 1)]
-    width = panels.right - panels.left
-    left, right = panels.left + start * width, panels.right - (1 - stop) * width
-    cut = np.where(edge > 0, panels.left + NODES[edge] * width, (left + right) / 2)
-    split = np.flatnonzero((stop - start > 0.8) | ((edge > 0) & (left < cut) & (cut < right)))
-    second = Panels(panels.line[split], cut[split], right[split])
-    right[split] = cut[split]
-    return Panels.join([Panels(panels.line, left, right), second])
+        return Integral(panels[order], density.take(order, axis=1), self.state[ERROR])
 
 
 def _cut(panels: Panels, gaps: Panels) -> Panels:

@@ -5,7 +5,7 @@ argument, so callers pass writable, C-ordered arrays of one dtype and rank; see 
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, cast
 
@@ -51,6 +51,16 @@ def dense(values: Values, shape: tuple[int, ...]) -> Array:
         return values
     filled = np.empty(shape)
     filled[...] = values
+    return filled
+
+
+def stacked(arrays: Sequence[Values] | Array, shape: tuple[int, ...]) -> Array:
+    """Return `dense` arrays of this shape along a new first axis."""
+    if len(arrays) == 1:
+        return dense(arrays[0], shape)[None]
+    filled = np.empty((len(arrays), *shape))
+    for i in range(len(arrays)):
+        filled[i] = arrays[i]
     return filled
 
 

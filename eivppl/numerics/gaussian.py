@@ -105,6 +105,21 @@ class GaussianSum(PerRow):
 
     components: tuple[Gaussian, ...]
 
+    @classmethod
+    def of(cls, stacked: Gaussian) -> "GaussianSum":
+        """Split Gaussians along the first axis of their masses. What lacks that axis is shared."""
+        rank = stacked.log_mass.ndim
+
+        def part(values: tuple[Values, ...], k: int) -> tuple[Values, ...]:
+            return tuple([value[k] if np.ndim(value) == rank else value for value in values])
+
+        return cls(
+            tuple(
+                Gaussian(part(stacked.mean, k), tuple(part(row, k) for row in stacked.root), mass)
+                for k, mass in enumerate(stacked.log_mass)
+            )
+        )
+
     @cached_property
     def log_mass(self) -> Values:
         return log_sum_exp([component.log_mass for component in self.components])

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eivppl.model.levels import level_derivatives
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.rows import Conditional
 from eivppl.model.rule import Rule
@@ -162,7 +163,7 @@ def _regression(target: Target, terms: Terms, rule: Rule, fades: Mask) -> tuple[
     """Regress each row's scores in the levels on the variates. Also return the variance left."""
     if not target.conditional.levels:
         return np.empty((0, 0, len(fades))), np.empty((0, 0))
-    scores = np.array([own[0] for own in target.conditional.level_derivatives(terms)])
+    scores = level_derivatives(target.conditional, terms)[0]
     scores -= rule.expect(scores)[:, None]
     variates = _control_variates(target, terms)
     gram, cross = (

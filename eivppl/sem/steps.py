@@ -3,6 +3,7 @@
 import numpy as np
 
 from eivppl.errors import FitError
+from eivppl.model.levels import level_derivatives
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.rows import Conditional
 from eivppl.model.terms import Terms
@@ -93,7 +94,7 @@ def level_scores(posterior: Posterior, at: Conditional, terms: Terms) -> tuple[A
 
     Also returned are the scores of the single draws, (levels, chains, m, rows).
     """
-    scores, bends = np.array([own[:2] for own in at.level_derivatives(terms)]).swapaxes(0, 1)
+    scores, bends = level_derivatives(at, terms)
     prior = posterior.named_prior_derivatives(at.coordinates[..., 0, 0])
     slope, bend = (
         own.sum(axis=(2, 3)) / own.shape[2] + added[at.model.layout.noise]

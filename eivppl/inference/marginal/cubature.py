@@ -17,6 +17,7 @@ from eivppl.model.rule import Rule
 from eivppl.numerics import adaptive
 from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, Values, finite_or
 from eivppl.numerics.gaussian import Gaussian, dot, solve_lower, solve_upper
+from eivppl.numerics.lobatto import ORDER
 
 # From cheap to thorough: points in each direction along the ridge, and on each line across it.
 # None on a line means adaptive panels, which find every crossing.
@@ -30,7 +31,7 @@ LINES_PER_POINT = 64
 def node_count(inputs: int, effort: int) -> int:
     """Return about how many nodes a row takes for each component of the population."""
     along, across = EFFORTS[effort]
-    return len(_normal_points(inputs - 1, along)[1]) * (across or 2 * adaptive.ORDER)
+    return len(_normal_points(inputs - 1, along)[1]) * (across or 2 * ORDER)
 
 
 @cache
@@ -135,7 +136,7 @@ def _adaptive_columns(
 
     envelope = adaptive.Envelope(log_peaks, 0 * log_peaks, 1 + 0 * log_peaks)
     bound = np.resize(conditional.outputs.bound, len(log_weights))
-    integral = adaptive.integrate(integrand, lambda: envelope, bound, tolerance)
+    integral = adaptive.integrate(integrand, lambda _: envelope, bound, tolerance)
     panels = integral.panels
     z, row = place(panels.nodes(), panels.line), panels.line % rows
     share = _log_share(conditional.take(row), component, z)

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from eivppl.model.jumps import Jumps
-from eivppl.model.louis import THETA_STEP, Derivatives, complete_data_terms, louis
+from eivppl.model.louis import THETA_STEP, Derivatives, louis, weighted_sums
 from eivppl.model.rows import Conditional
 from eivppl.model.rule import Rule
 from eivppl.numerics.arrays import Array, finite_or
@@ -41,17 +41,18 @@ def louis_across_jumps(
 
     beside, ends = conditional.take(row), np.array([[gaps.left, gaps.right]])
     signed = np.exp(beside.log_density(ends) - rule.log_integral[row]) * [[1.0], [-1.0]]
-    z, blank = ends + margin * [[-1.0], [1.0]], np.zeros((2, len(row)))
-    scores = complete_data_terms(beside, Rule(z, blank, blank, np.arange(len(row))), basis, False)
+    z, signed = ends + margin * [[-1.0], [1.0]], finite_or(signed, 0.0)
     in_z = beside.gradient(beside.terms(z, in_z=True))[0]
-    fall, fall_s, fall_g = (finite_or(signed * v, 0.0).sum(axis=-2) for v in (1.0, scores[0], in_z))
+    fall, fall_g = (finite_or(signed * v, 0.0).sum(axis=0) for v in (1.0, in_z))
+    fall_s = finite_or(weighted_sums(beside, z, signed, basis)[0], 0.0)
 
     cross = fall_s @ motion.T
     second = cross + cross.T + (fall_g * motion) @ motion.T
     second[theta, theta] += basis.T @ (bends[..., jump] @ (fall / jumps.scales[row])) @ basis
     gains = np.zeros((model.rows, model.size))
     np.add.at(gains, row, (fall * motion).T)
-    mixed = rule.expect(complete_data_terms(spread, rule, basis, False)[0]) @ gains
+    means = weighted_sums(spread, rule.sound_nodes, rule.probabilities, basis)[0]
+    mixed = means @ gains[rule.row]
     outer = gains.T @ gains
     return smooth + Derivatives(gains.sum(axis=0), outer + mixed + mixed.T - second, outer), twist
 

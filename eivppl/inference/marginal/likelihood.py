@@ -8,8 +8,9 @@ from eivppl.inference.marginal import cubature
 from eivppl.inference.marginal.rule import exact_inputs_rule, one_input_rule
 from eivppl.model.rows import Conditional, Model
 from eivppl.model.rule import Rule
-from eivppl.numerics.adaptive import ORDER, Panels
+from eivppl.numerics.adaptive import Panels
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.lobatto import ORDER
 
 NODES_PER_BLOCK = 24_000
 # Bounds on each row's relative error: for results, and while searching for the mode.

@@ -5,10 +5,10 @@ import numpy as np
 from eivppl.model.jumps import Jumps
 from eivppl.model.rows import Conditional
 from eivppl.model.rule import Rule
-from eivppl.numerics import adaptive
+from eivppl.numerics import adaptive, lobatto
 from eivppl.numerics.arrays import Array, Indices
 
-LOG_WEIGHTS = np.log(adaptive.WEIGHTS)[:, None]
+LOG_WEIGHTS = np.log(lobatto.WEIGHTS)[:, None]
 
 
 def exact_inputs_rule(conditional: Conditional) -> Rule:
@@ -23,22 +23,23 @@ def one_input_rule(
     conditional: Conditional, tolerance: float, warm: adaptive.Panels | None = None
 ) -> Rule:
     """Integrate over one noisy input, with error control."""
-    rows = conditional.model.rows
+    rows, components = conditional.model.rows, conditional.model.population.components
+    last: tuple[Indices | None, Conditional] = None, conditional
+
+    def of_lines(lines: Indices) -> Conditional:
+        nonlocal last
+        if lines is not last[0]:
+            whole = len(lines) == rows and (lines[1:] > lines[:-1]).all()
+            last = lines, conditional if whole else conditional.take(lines)
+        return last[1]
 
     def integrand(nodes: Array, lines: Indices) -> adaptive.Sample:
-        whole = len(lines) == rows and (lines[1:] > lines[:-1]).all()
-        chosen = conditional if whole else conditional.take(lines)
+        chosen = of_lines(lines)
         return chosen.input_density(nodes[None]), *chosen.output_sample(nodes[None])
 
-    def envelope() -> adaptive.Envelope:
-        parts = conditional.envelope.components
-        shapes = np.empty((3, len(parts), rows))
-        for k, part in enumerate(parts):
-            shapes[0, k], shapes[1, k], shapes[2, k] = (
-                part.log_peak,
-                part.mean[0],
-                1 / part.root[0][0],
-            )
+    def envelope(lines: Indices) -> adaptive.Envelope:
+        parts, shapes = of_lines(lines).stacked_envelope(), np.empty((3, components, len(lines)))
+        shapes[0], shapes[1], shapes[2] = parts.log_peak, parts.mean[0], 1 / parts.root[0][0]
         return adaptive.Envelope(*shapes)
 
     bound = conditional.outputs.bound + np.zeros(rows)
@@ -50,6 +51,5 @@ def one_input_rule(
     integral = adaptive.integrate(integrand, envelope, bound, tolerance, warm, gaps)
     panels = integral.panels
     log_weights = LOG_WEIGHTS + np.log(panels.right - panels.left)
-    return Rule(
-        panels.nodes()[None], log_weights, integral.log_density, panels.line, integral.error, panels
-    )
+    z, density, columns = panels.nodes()[None], integral.log_density, of_lines(panels.line)
+    return Rule(z, log_weights, density, panels.line, integral.error, panels, columns=columns)

@@ -83,7 +83,7 @@ class Channel(PerRow):
 
     @property
     def varies(self) -> bool:
-        return self.warp is not None or any(formula.variables for formula in self.formulas)
+        return self.warp is not None or bool((self.formula or self.growth) and self.depends_on)
 
     @property
     def gaussian(self) -> bool:
@@ -205,8 +205,12 @@ class Channel(PerRow):
         )
 
     @property
+    def replicated(self) -> bool:
+        return type(self.replicates) is np.ndarray
+
+    @property
     def _spread_varies(self) -> bool:
-        return bool(np.ndim(self.replicates) and self.formula and self.formula.variables)
+        return bool(self.replicated and self.formula and self.formula.variables)
 
     def _spread_density(self, levels: Levels, true: Levels | None) -> Values:
         """Return the log density of the replicates about their mean, less its constant."""
@@ -215,7 +219,7 @@ class Channel(PerRow):
 
     def log_remainder(self, levels: Levels) -> Values:
         """Return the part of the log density that does not depend on the true value."""
-        if self._spread_varies or not np.ndim(self.replicates):
+        if self._spread_varies or not self.replicated:
             return self.log_constant
         return self.log_constant + self._spread_density(levels, None)
 

@@ -60,6 +60,14 @@ class Outputs:
             moved.append(derivative - dot(links, moved))
         return moved
 
+    def pull_back(self, scores: Vector) -> list[Array]:
+        """Turn the log density's derivatives in the locations into those in f."""
+        pulls = list(scores)
+        for j in reversed(range(1, len(self.links))):
+            for k, link in enumerate(self.links[j]):
+                pulls[k] = pulls[k] - link * pulls[j]
+        return pulls
+
     def slopes(self, slopes: Array) -> list[Vector]:
         """Turn ∂f/∂z, indexed [output][input], into the locations' slopes, [input][output]."""
         columns: list[Vector] = list(slopes.swapaxes(0, 1))
@@ -113,14 +121,16 @@ class OutputNoise(PerRow):
     @cached_property
     def varies_with_inputs(self) -> bool:
         """Whether an output's sd depends on a true input."""
-        return any(channel.depends_on - {channel.name} for channel in self.channels)
+        return any(c.varies and c.depends_on - {c.name} for c in self.channels)
+
+    @staticmethod
+    def true_inputs(inputs: Sequence[Channel], z: Vector) -> Levels:
+        return {c.name: c.true_value(c.offset(z[i])) for i, c in enumerate(inputs)}
 
     def at(self, levels: Levels, inputs: Sequence[Channel], z: Vector | None = None) -> Outputs:
         """Fix the noise levels, and z if the sds depend on it. `inputs` are in units of z."""
         if not self.with_inputs:
-            true = None
-            if z is not None:
-                true = {c.name: c.true_value(c.offset(z[i])) for i, c in enumerate(inputs)}
+            true = None if z is None else self.true_inputs(inputs, z)
             return Outputs([channel.law(levels, true=true) for channel in self.channels])
         root = cholesky(self.covariance(levels))
         laws, tilts, links = [], [], []

@@ -45,7 +45,9 @@ class Layout:
         return name not in self.units
 
     def value(self, name: str, coordinates: Array) -> Values:
-        own = coordinates[self.index[name]]
+        return self.from_coordinate(name, coordinates[self.index[name]])
+
+    def from_coordinate(self, name: str, own: Values) -> Values:
         return np.exp(own) if self.logarithmic(name) else own * self.units[name]
 
     def gains(self, coordinates: Array) -> Array:

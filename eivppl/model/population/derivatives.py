@@ -1,29 +1,23 @@
 """Derivatives of a population's log density and log prior."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from eivppl.model.population.mixture import WEIGHT_CONCENTRATION, Population
-from eivppl.numerics.arrays import Array, Indices, total
+from eivppl.numerics import mixture
+from eivppl.numerics.arrays import Array, total
+from eivppl.numerics.compiled import stacked
 from eivppl.numerics.gaussian import Vector
 
 
 def _responsibilities(
     population: Population, z: Vector, parameters: Array
-) -> tuple[list[Array], Array, list[list[Array]]]:
+) -> tuple[list[Array], Array, Array]:
     """Return the regressors, and each component's share of each point and its residuals."""
     v = population.standardise(z)
-    densities, residuals = zip(*population.component_terms(v, parameters), strict=True)
-    regressors = [np.ones(1), *population.covariates, *v]
-    if population.components == 1:
-        return regressors, np.ones((1, *densities[0].shape)), list(residuals)
-    shares = np.array(densities)
-    shares -= shares.max(axis=0)
-    np.exp(shares, out=shares)
-    shares /= shares.sum(axis=0)
-    return regressors, shares, list(residuals)
+    return [np.ones(1), *population.covariates, *v], *population.decomposed(v, parameters)[1:]
 
 
 def input_gradient(population: Population, z: Vector, parameters: Array) -> list[Array]:
@@ -58,62 +52,23 @@ def _component_scores(
         out[where.stop] -= 1
 
 
-def scores_and_curvature(
+def score_moments(
     population: Population,
-    z: Vector,
+    v: Sequence[Array],
     parameters: Array,
-    weights: Array,
-    scores: Array,
-    labels: Indices | None,
-) -> Array:
-    """Fill `scores` (size, *points), and return −Σ weight × (Hessian + score scoreᵀ).
-
-    Louis' identity needs just that sum, and in it the components of a mixture have no cross terms.
-    With `labels`, each column of points belongs to one component, which then counts as known.
-    """
-    regressors, shares, residuals = _responsibilities(population, z, parameters)
-    if labels is not None:
-        shares[:] = (labels == np.arange(population.components)[:, None])[:, None]
-    size, components = population.component_size, population.components
-    component_weights = np.exp(population.log_weights(parameters))
-    ratios = slice(components * size, None)
-    curvature = np.zeros((population.size, population.size))
-    own = np.empty((size + 1, *weights.shape))
-    own[-1] = 1.0
-    flat = own.reshape(size + 1, -1)
-    for k, component in enumerate(population.regressions):
-        block = slice(k * size, (k + 1) * size)
-        mass = weights * shares[k] if components > 1 else weights
-        _component_scores(population, regressors, residuals[k], parameters[block], own)
-        np.multiply(own[:-1], shares[k], out=scores[block])
-        moments = (flat * mass.ravel()) @ flat.T
-        sums, count = moments[-1, :-1], moments[-1, -1]
-        curvature[block, block] = -moments[:-1, :-1]
-        design = _design_moments(
-            regressors[: component[-1].stop - component[-1].start], mass, count
-        )
-        for where, local in zip(component, population.regressions[0], strict=True):
-            width = where.stop - where.start
-            curvature[where, where] += design[:width, :width] * np.exp(-2 * parameters[where.stop])
-            curvature[where, where.stop] += 2 * sums[local]
-            curvature[where.stop, where] += 2 * sums[local]
-            curvature[where.stop, where.stop] += 2 * (sums[local.stop] + count)
-        if components > 1:
-            toward = (np.arange(components) == k)[:-1] - component_weights[:-1]
-            curvature[block, ratios] = -sums[:, None] * toward
-            curvature[ratios, block] = curvature[block, ratios].T
-            curvature[ratios, ratios] -= count * toward[:, None] * toward
-    if components > 1:
-        np.subtract(shares[:-1], component_weights[:-1, None, None], out=scores[ratios])
-        curvature[ratios, ratios] += weights.sum() * _weight_curvature(component_weights)
-    return curvature
-
-
-def _design_moments(regressors: list[Array], mass: Array, count: float) -> Array:
-    if len(regressors) == 1:
-        return np.array([[count]])
-    design = np.array([np.broadcast_to(value, mass.shape).ravel() for value in regressors])
-    return np.asarray((design * mass.ravel()) @ design.T)
+    parts: Sequence[Array],
+    mass: Array,
+    others: Array,
+) -> tuple[Array, Array]:
+    """Return `mixture.score_moments` at standardised inputs, given the shares and residuals."""
+    return mixture.score_moments(
+        stacked(v, mass.shape),
+        stacked(population.covariates, mass.shape[1:]),
+        np.array(parameters),
+        *parts,
+        mass,
+        others,
+    )
 
 
 class Components:
@@ -134,7 +89,7 @@ class Components:
         components, count = self.population.components, parameters.shape[1]
         own = parameters[: 1 - components].reshape(components, -1, count).swapaxes(0, 1)
         log_weights = np.array(self.population.log_weights(parameters))
-        ((densities, residuals),) = self._single.component_terms(self._inputs, own)
+        (densities,), (residuals,) = self._single.component_terms(self._inputs, own)
 
         def gradient(masses: Array) -> Array:
             scores, counts = np.empty((len(own), *masses.shape)), masses.sum(axis=0)

@@ -1,16 +1,18 @@
 """Populations: the law that the true inputs are drawn from."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import factorial, lgamma, log
+from math import factorial, lgamma, log, prod
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermeval
 
 from eivppl.model.population.scale import Scale
-from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, Values, log_sum_exp, total
+from eivppl.numerics import mixture
+from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, Values, total
+from eivppl.numerics.compiled import dense, stacked
 from eivppl.numerics.gaussian import Gaussian, GaussianSum, Vector, dot
 from eivppl.numerics.rows import PerRow
 
@@ -123,28 +125,48 @@ class Population(PerRow):
             return coefficients[0]
         return coefficients[0] + dot(coefficients[1:], [*self.covariates, *earlier])
 
-    def component_terms(
-        self, v: Sequence[Array], parameters: Array
-    ) -> Iterator[tuple[Array, list[Array]]]:
-        """Yield each component's weighted log density and its standardised residuals."""
-        for log_weight, component in zip(
-            self.log_weights(parameters), self.regressions, strict=True
-        ):
-            height, residuals = log_weight + self.log_unit, []
-            for i, where in enumerate(component):
-                log_sd = parameters[where.stop]
-                residuals.append(
-                    (v[i] - self._predicted(parameters[where], v[:i])) * np.exp(-log_sd)
-                )
-                height = height - log_sd
-            yield dot(residuals, residuals) * -0.5 + height, residuals
+    def component_terms(self, v: Sequence[Array], parameters: Array) -> tuple[Array, Array]:
+        """Return each component's weighted log density, and its standardised residuals.
+
+        They are (components, *points) and (components, inputs, *points), where the points are
+        the standardised inputs `v` broadcast against the later axes of `parameters`.
+        """
+        batch = parameters.shape[1:]
+        shape = v[0].shape
+        if batch or len(v) > 1 or self.covariates:
+            shape = np.broadcast_shapes(batch, *(a.shape for a in (*v, *self.covariates)))
+        # The kernel takes the axes before those along which the parameters vary, those, the rest.
+        varying = [i for i, n in enumerate(batch, len(shape) - len(batch)) if n > 1]
+        first = last = max(len(shape) - 1, 0) if self.covariates else 0
+        if varying:
+            first, last = varying[0], varying[-1] + 1
+            parameters = parameters.reshape(-1, *batch[first - len(shape) :][: last - first])
+            parameters = dense(parameters, (len(parameters), *shape[first:last]))
+        sizes = prod(shape[:first]), prod(shape[first:last]), prod(shape[last:])
+        terms, residuals = mixture.component_terms(
+            stacked(v, shape).reshape(len(v), *sizes),
+            stacked(self.covariates, shape[first:]).reshape(len(self.covariates), *sizes[1:]),
+            np.array(parameters).reshape(-1, sizes[1]),
+            self.components,
+            self.log_unit,
+        )
+        return terms.reshape(-1, *shape), residuals.reshape(-1, len(v), *shape)
+
+    def shares(self, z: Vector, parameters: Array) -> Array:
+        """Return each component's share of the density at z, (components, *points)."""
+        return self.decomposed(self.standardise(z), parameters)[1]
+
+    def decomposed(self, v: Sequence[Array], parameters: Array) -> tuple[Array, Array, Array]:
+        """Return the log density at standardised inputs, the `shares`, and the residuals."""
+        terms, residuals = self.component_terms(v, self.complete(parameters))
+        if self.components == 1:
+            return terms[0], np.ones(terms.shape), residuals
+        density = mixture.into_shares(terms.reshape(len(terms), -1))
+        return density.reshape(terms.shape[1:]), terms, residuals
 
     def log_density(self, z: Vector, parameters: Array) -> Values:
         """Return the log density of the true inputs, per unit of their working scale."""
-        if not self.inputs:
-            return 0.0
-        terms = self.component_terms(self.standardise(z), self.complete(parameters))
-        return log_sum_exp([density for density, _ in terms])
+        return self.decomposed(self.standardise(z), parameters)[0] if self.inputs else 0.0
 
     @property
     def is_learned_mixture(self) -> bool:
@@ -159,31 +181,36 @@ class Population(PerRow):
         self, parameters: Array, precisions: Sequence[Values], log_height: Values
     ) -> GaussianSum:
         """Return the population times exp(log_height − ½ Σ precision z²), as Gaussians in z."""
-        parameters = self.complete(parameters)
-        first_slope = 1 + len(self.covariates)
-        components = []
-        for log_weight, component in zip(
-            self.log_weights(parameters), self.regressions, strict=True
-        ):
-            precision = [[*[0.0] * i, value] for i, value in enumerate(precisions)]
-            pull: list[Values] = [0.0] * len(precisions)
-            constant = log_height + log_weight + self.log_unit
-            for i, where in enumerate(component):
-                coefficients, log_sd = parameters[where], parameters[where.stop]
-                inverse_sd = np.exp(-log_sd)
-                at_zero = (
-                    self.offsets[i] - self._predicted(coefficients, self.offsets)
-                ) * inverse_sd
-                signs = [*(-coefficients[first_slope:]), 1.0]
-                slopes = [sign * inverse_sd * self.gains[j] for j, sign in enumerate(signs)]
-                constant = constant - log_sd - 0.5 * at_zero**2
-                for j, slope in enumerate(slopes):
-                    row = self.inputs[j]
-                    pull[row] = pull[row] - at_zero * slope
-                    for column, other in zip(self.inputs, slopes[: j + 1], strict=False):
-                        precision[row][column] = precision[row][column] + slope * other
-            components.append(Gaussian.from_quadratic(precision, pull, constant))
-        return GaussianSum(tuple(components))
+        return GaussianSum.of(self.stacked_times_gaussian(parameters, precisions, log_height))
+
+    def stacked_times_gaussian(
+        self, parameters: Array, precisions: Sequence[Values], log_height: Values
+    ) -> Gaussian:
+        """Return the same with the components along a first axis."""
+        parameters, count = self.complete(parameters), self.components
+        batch, first_slope = parameters.shape[1:], 1 + len(self.covariates)
+        rank = max(len(batch), 1, *map(np.ndim, (*precisions, log_height)))
+        shape = count, *(1,) * (rank - len(batch)), *batch
+        own = parameters[: count * self.component_size].reshape(count, self.component_size, *batch)
+        own = own.swapaxes(0, 1).reshape(self.component_size, *shape)
+        precision = [[*[0.0] * i, value] for i, value in enumerate(precisions)]
+        pull: list[Values] = [0.0] * len(precisions)
+        constant = log_height + self.log_unit + np.zeros(shape)
+        if count > 1:
+            constant = constant + np.reshape(self.log_weights(parameters), shape)
+        for i, where in enumerate(self.regressions[0]):
+            coefficients, log_sd = own[where], own[where.stop]
+            inverse_sd = np.exp(-log_sd)
+            at_zero = (self.offsets[i] - self._predicted(coefficients, self.offsets)) * inverse_sd
+            signs = [*(-coefficients[first_slope:]), 1.0]
+            slopes = [sign * inverse_sd * self.gains[j] for j, sign in enumerate(signs)]
+            constant = constant - log_sd - 0.5 * at_zero**2
+            for j, slope in enumerate(slopes):
+                row = self.inputs[j]
+                pull[row] = pull[row] - at_zero * slope
+                for column, other in zip(self.inputs, slopes[: j + 1], strict=False):
+                    precision[row][column] = precision[row][column] + slope * other
+        return Gaussian.from_quadratic(precision, pull, constant)
 
     def simulate(self, parameters: Array, rows: int, rng: np.random.Generator) -> list[Array]:
         """Draw true inputs on their working scale, one for each row's covariates."""
