@@ -25,10 +25,13 @@ def mode_without_scatter(problem: Problem) -> Mode:
 
 @engine_conditions()
 def _without_scatter(problem: Problem) -> Mode:
-    mode, model = posterior_mode(problem), resolve(problem).without_scatter.model
-    near = model.layout.carried(mode.model.layout, mode.coordinates)
+    mode, resolved = posterior_mode(problem), resolve(problem)
+    model, near = resolved.without_scatter.model, mode.coordinates
+    if resolved.near is not None:
+        near = resolved.near + resolved.shift
+    near = model.layout.carried(mode.model.layout, near)
     posterior = replace(mode.posterior, model=model)
-    return refine(posterior, near, mode.effort, list(stated_priors(problem)))
+    return refine(posterior, near.clip(*posterior.box), mode.effort, list(stated_priors(problem)))
 
 
 @engine_conditions()

@@ -1,6 +1,8 @@
 """Interval limits from the profile of the log posterior, for a parameter or a function of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -108,13 +110,13 @@ def profile_limit(
         level = Level(function, centre + side * distance, posterior, root)
         step = posterior.valley.bend(origin, tangent * (level.target - reached), held)
         start = level.toward(origin, step)
-        point, value, slope, doubt = _on_profile(marginal, level, start, origin)
+        locate, value, slope, doubt = _on_profile(marginal, level, start, origin)
         height = np.sqrt(2 * max(mode.point.value - value, 0.0))
         if height < depth:
             if distance == max(stops):
                 return level.target, False
             inside = distance
-        elif point is None and distance - inside >= 0.02 * distance:
+        elif distance - inside >= 0.02 * distance and not locate:
             # The path was lost on a long step, which says nothing of the profile; go half as far.
             distance = (inside + distance) / 2
             continue
@@ -136,7 +138,7 @@ def profile_limit(
             proposal = farthest if outside == np.inf else (inside + outside) / 2
         distance = proposal
         # A point far outside may lie past a pole, and is no guide to the path.
-        if point is not None and height < depth + 1:
+        if locate and height < depth + 1 and not np.isnan(point := locate()).any():
             tangent = (point - origin) / (level.target - reached or np.inf)
             origin, reached = point, level.target
     return centre + side * (inside + outside) / 2, outside < np.inf
@@ -144,8 +146,8 @@ def profile_limit(
 
 def _on_profile(
     marginal: Marginal, level: Level, start: Array, origin: Array
-) -> tuple[Array | None, float, float, float]:
-    """Return the highest point of a level if found, its height and slope, and the gain unseen."""
+) -> tuple[Callable[[], Array] | None, float, float, float]:
+    """Return a way to a level's highest point, if any, its height and slope, and the gain unseen."""
     posterior, lost = marginal.posterior, (None, -np.inf, np.nan, np.nan)
     if np.isnan(start).any():
         return lost
@@ -162,12 +164,12 @@ def _on_profile(
     # At the profile's point the gradient lies along the normals, and the first share is its slope.
     along = np.linalg.solve(posterior.directions, step)
     normals = np.array(quadratic.normals) @ posterior.directions
-    lengths = np.linalg.norm(normals, axis=1)
-    shares = np.linalg.lstsq(
-        normals.T / lengths, derivatives.gradient - derivatives.information @ along
-    )
-    slope = float(shares[0][0] / lengths[0])
+    lengths = np.sqrt((normals * normals).sum(axis=1))
+    normals /= lengths[:, None]
+    left = derivatives.gradient - derivatives.information @ along
+    shares = np.linalg.lstsq(normals.T, left)[0] if len(normals) > 1 else normals @ left
+    slope = float(shares[0] / lengths[0])
     if quadratic.gain >= 1:
         return None, point.value, slope, gain
-    found = advance(posterior, point.coordinates, step, quadratic.held, level)
-    return (None if np.isnan(found).any() else found), point.value + gain, slope, gain
+    locate = partial(advance, posterior, point.coordinates, step, quadratic.held, level)
+    return locate, point.value + gain, slope, gain

@@ -47,6 +47,7 @@ class LatentCurve(PerRow):
     fixed: dict[str, float]
     tally: Tally = field(default_factory=Tally)
     warps: tuple[Warp | None, ...] = ()
+    rowless = "parameters", "free", "is_linear"
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:

@@ -14,9 +14,9 @@ from eivppl.model.population.derivatives import score_moments
 from eivppl.model.rows import Conditional
 from eivppl.model.rule import Rule
 from eivppl.model.terms import Terms
+from eivppl.numerics import moments
 from eivppl.numerics.arrays import Array, Indices, finite_or, total
-from eivppl.numerics.gaussian import Vector
-from eivppl.numerics.shares import row_sums
+from eivppl.numerics.compiled import dense
 
 # In units of the basis, which are about a standard error.
 THETA_STEP = 1e-3
@@ -44,11 +44,6 @@ class Derivatives:
         )
 
 
-def _turned(derivatives: Vector, basis: Array, shape: tuple[int, ...]) -> list[Array]:
-    """Take each output's derivatives in θ along the basis."""
-    return [(basis.T @ own.reshape(len(basis), -1)).reshape(-1, *shape) for own in derivatives]
-
-
 def _named_terms(
     conditional: Conditional, z: Array, mass: Array, basis: Array, curved: bool
 ) -> tuple[Array, Array, Array, Array]:
@@ -63,40 +58,41 @@ def _named_terms(
     scores = np.zeros((named, *mass.shape))
     curvature, fisher = np.zeros((named, named)), np.zeros((count, count))
 
-    terms = conditional.terms(z, in_theta=True)
-    slopes, weighted = _turned(terms.in_theta, basis, mass.shape), []
-    for slope, score, weight, bend in zip(
-        slopes, terms.scores, terms.weights, terms.curvatures, strict=True
+    terms, basis = conditional.terms(z, in_theta=True), dense(basis, basis.shape)
+    # With exact inputs the curve has no axis for the nodes, and each row has one.
+    points, weighted = mass.shape if len(z) else mass.shape[1:], []
+    shape = count, *points
+    for slopes, score, weight, bend in zip(
+        terms.in_theta, terms.scores, terms.weights, terms.curvatures, strict=True
     ):
-        scores[theta] += slope * score
-        flat = slope.reshape(count, -1)
-        weighted.append(flat * (mass * weight).ravel())
-        fisher += (expected := weighted[-1] @ flat.T)
-        same = bend is weight
-        curvature[theta, theta] += expected if same else (flat * (mass * bend).ravel()) @ flat.T
+        flat = dense(weight, mass.shape).ravel()
+        bend = flat if bend is weight else dense(bend, mass.shape).ravel()
+        own = dense(score, mass.shape).ravel(), flat, bend
+        weighted.append(
+            moments.add_output(
+                dense(slopes, shape).reshape(count, mass.size),
+                basis,
+                own,
+                mass,
+                scores,
+                curvature,
+                fisher,
+            )
+        )
     twist = np.zeros((count,) * 3)
     if curved and not model.curve.is_linear:
         bends, twist = _bends(conditional, terms, mass, basis, weighted)
         curvature[theta, theta] -= bends
     for factor in factors(conditional, terms, pulls=True) if model.levels else ():
-        own = factor.curvature(_summed(factor.density, mass))
-        tilts = np.zeros((len(own), count))
+        at, weights = factor.levels, factor.weights
+        shifts = weights.shape[-1], *points
+        density = dense(factor.density, shifts).reshape(shifts[0], -1)
+        moments.add_levels(at, density, weights, mass, scores, curvature)
         for j, pulls in factor.pulls.items():
-            tilts -= _summed(factor.slopes(pulls) * mass, terms.of_curve[j]) @ basis
-        for i, (at, score) in enumerate(
-            zip(factor.levels, factor.slopes(factor.density), strict=True)
-        ):
-            scores[at] += score
-            curvature[at, factor.levels] += own[i]
-            curvature[at, theta] += tilts[i]
-            curvature[theta, at] += tilts[i]
+            pulls = dense(pulls[: 2 * len(at)], (2 * len(at), *points)).reshape(-1, mass.size)
+            slopes = dense(terms.of_curve[j], shape).reshape(count, mass.size)
+            moments.add_tilts(at, pulls, weights, slopes, basis, mass, curvature)
     return scores, curvature, fisher, twist
-
-
-def _summed(values: Array, mass: Array) -> Array:
-    """Sum products over the nodes and columns, which are the last two axes of both."""
-    points = mass.shape[-2] * mass.shape[-1]
-    return np.asarray(values.reshape(-1, points) @ mass.reshape(*mass.shape[:-2], points).T)
 
 
 def _bends(
@@ -105,7 +101,7 @@ def _bends(
     """Return Σ p × score × ∂²f/∂θ², and the twist, by the curve's formula or by differences."""
     curve, outputs, count = conditional.model.curve, conditional.outputs, len(basis)
     bends, twist = np.empty((count, count)), np.zeros((count,) * 3)
-    pulls = mass * np.array(terms.pulls)
+    pulls = mass.reshape(terms.f.shape[1:]) * np.array(terms.pulls)
     if (own := curve.bends(terms.z, conditional.theta, pulls)) is not None:
         return basis.T @ own @ basis, twist
     # A coarse curve's Jacobian is noisy, which a short step would magnify.
@@ -113,7 +109,11 @@ def _bends(
     for i, direction in enumerate(basis.T):
         moved = curve.jacobian(terms.z, conditional.theta + step * direction)[1] - terms.jacobian
         moved = finite_or(moved, 0.0)
-        bends[i] = total(map(_summed, moved, pulls)) @ basis / step
+        bends[i] = (
+            total(j.reshape(count, -1) @ p.ravel() for j, p in zip(moved, pulls, strict=True))
+            @ basis
+            / step
+        )
         for slopes, change in zip(weighted, outputs.propagate(moved), strict=True):
             twist[i] += basis.T @ (change.reshape(count, -1) @ slopes.T) / step
     return (bends + bends.T) / 2, twist
@@ -138,32 +138,16 @@ def weighted_sums(
     Fisher's part and the twist follow. Where a column's `component` is given, it counts as known.
     """
     scores, curvature, fisher, twist = _named_terms(conditional, z, mass, basis, curved)
-    layout, population = conditional.model.layout, conditional.model.population
-    named, own = layout.named, layout.population
-    by_column, information = np.empty((layout.size, mass.shape[1])), np.empty((layout.size,) * 2)
-    weighted = scores * mass
-    weighted.sum(axis=1, out=by_column[named])
-    information[named, named] = curvature - _summed(weighted, scores)
+    population = conditional.model.population
     if population.size:
         v = population.standardise(z)
         parts = population.decomposed(v, conditional.population)[1:]
         if component is not None:
             parts[0][:] = (component == np.arange(population.components)[:, None])[:, None]
-        by_column[own], information[own] = score_moments(
-            population, v, conditional.population, parts, mass, scores
-        )
-        information[named, own] = information[own, named].T
-    return by_column, information, fisher, twist
-
-
-def from_sums(by_column: Array, information: Array, fisher: Array, row: Indices) -> Derivatives:
-    """Complete Louis' identity with the outer products of the rows' mean scores."""
-    by_row = by_column if row[-1] + 1 == len(row) else row_sums(by_column, row)
-    outer = by_row @ by_row.T
-    # Each row adds about 1 to the information on a log sd, a log ratio or a standardised mean.
-    metric = np.diag(np.maximum(outer.diagonal(), 0.1 * by_row.shape[1]))
-    metric[: len(fisher), : len(fisher)] = fisher
-    return Derivatives(by_row.sum(axis=1), information + outer, metric)
+        more = score_moments(population, v, conditional.population, parts, mass, scores)
+    else:
+        more = np.empty((0, 0)), np.empty((0, 0))
+    return *moments.joined(scores, curvature, mass, *more), fisher, twist
 
 
 def louis(
@@ -173,16 +157,21 @@ def louis(
     by_column, information, fisher, twist = weighted_sums(
         conditional, rule.sound_nodes, rule.probabilities, basis, curved, rule.component
     )
-    return from_sums(by_column, information, fisher, rule.row), twist
+    return Derivatives(*moments.completed(by_column, information, fisher, rule.row)), twist
 
 
 def prior_derivatives(posterior: Posterior, coordinates: Array) -> tuple[Derivatives, Array]:
     """Return the log prior's derivatives and its twist, to which each block's are added."""
-    theta = posterior.layout.theta
-    gradient, curvature = posterior.prior_derivatives(coordinates)
-    metric = np.zeros_like(curvature)
-    metric[theta, theta] = np.diag(np.abs(curvature[theta, theta].diagonal()))
-    return Derivatives(gradient, curvature, metric), np.zeros((theta.stop,) * 3)
+    return prior_terms(posterior, coordinates)[1:]
+
+
+def prior_terms(posterior: Posterior, coordinates: Array) -> tuple[float, Derivatives, Array]:
+    """Return the log prior too."""
+    count = posterior.layout.theta.stop
+    value, gradient, curvature = posterior.prior_terms(coordinates)
+    scales = np.abs(curvature.diagonal())
+    scales[count:] = 0.0
+    return value, Derivatives(gradient, curvature, np.diag(scales)), np.zeros((count,) * 3)
 
 
 def untwisted(derivatives: Derivatives, twist: Array) -> Derivatives:

@@ -41,6 +41,7 @@ class Model(PerRow):
     outputs: OutputNoise
     population: Population
     labels: Indices
+    rowless = ("layout",)
 
     @property
     def rows(self) -> int:
@@ -110,7 +111,7 @@ class Model(PerRow):
     def take(self, rows: Indices | slice) -> "Model":
         taken = super().take(rows)
         # One row's labels would otherwise be taken for a value that broadcasts.
-        taken.__dict__.update(labels=self.labels[rows], layout=self.layout)
+        taken.__dict__["labels"] = self.labels[rows]
         return taken
 
     @cached_property

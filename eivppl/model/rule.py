@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from eivppl.model.rows import Conditional
-from eivppl.numerics import adaptive
 from eivppl.numerics.arrays import Array, Indices, Values
 from eivppl.numerics.compiled import dense
+from eivppl.numerics.lines import Guide
 from eivppl.numerics.shares import normalised
 
 
@@ -26,7 +26,7 @@ class Rule:
         The row that each column belongs to.
     error : array or float
         The estimated relative error of each row's integral, where the rule has an estimate.
-    panels : Panels or None
+    guide : Guide or None
         Where to begin when the integrand has changed a little.
     component : array or None
         The component of the population that each column integrates, if they are split that way.
@@ -39,7 +39,7 @@ class Rule:
     log_density: Array
     row: Indices
     error: Values = 0.0
-    panels: adaptive.Panels | None = None
+    guide: Guide | None = None
     component: Indices | None = None
     columns: Conditional | None = None
 

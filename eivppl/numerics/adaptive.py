@@ -9,17 +9,19 @@ splits the rest.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import log
 
 import numpy as np
 
 from eivppl.numerics.arrays import Array, Indices, Mask
 from eivppl.numerics.compiled import dense
-from eivppl.numerics.lobatto import BEST, ERROR, MASS, NODES, NOTHING, ORDER, judge
+from eivppl.numerics.lobatto import BEST, ERROR, MASS, NODES, NOTHING, ORDER, WEIGHTS, judge
 
 MOST_PASSES = 40
 # The first window reaches this far, in log density, below the smooth factor's peak.
 FIRST_DEPTH = 24.0
 WIDENINGS = 5
+LOG_WEIGHTS = np.log(WEIGHTS)[:, None]
 NO_SIDES = np.empty((0, 0), dtype=bool)
 
 # The logs of the smooth and the peaked factor, and a flag that flips wherever the latter passes
@@ -42,6 +44,9 @@ class Panels:
     def nodes(self) -> Array:
         """Return the rule's nodes, of shape (ORDER, panels)."""
         return np.asarray(NODES[:, None] * (self.right - self.left) + self.left)
+
+    def log_weights(self) -> Array:
+        return np.asarray(LOG_WEIGHTS + np.log(self.right - self.left))
 
     @staticmethod
     def join(pieces: list["Panels"]) -> "Panels":
@@ -94,27 +99,36 @@ def integrate(
     tolerance: float,
     warm: Panels | None = None,
     gaps: Panels | None = None,
+    resolution: float = 0.0,
 ) -> Integral:
     """Find panels that integrate each line's density to a relative `tolerance`.
 
     `integrand(nodes, lines)` returns a `Sample`, and `bound` is the most that the peaked factor
-    can be on each line. A line's unit should be about the width of
-    its smooth factor. With `warm`, panels that suited a similar integrand are tried first. That
-    cannot find a peak that has risen far from them, so confirm a final result without.
-    `gaps`, in order of line, are slivers that hold the integrand's jumps. No new panel spans one.
+    can be on each line. A line's unit should be about the width of its smooth factor.
+
+    With `warm`, panels that suited a similar integrand are tried first, and only their lines are
+    integrated. That cannot find a peak that has risen far from them, so confirm a final result
+    without. `gaps`, in order of line, are slivers that hold the integrand's jumps. No new panel
+    spans one. A coarser `resolution` still finds all the mass that matters at `tolerance`.
     """
-    search = _Search(integrand, bound, tolerance, gaps)
+    search = _Search(integrand, bound, tolerance, max(resolution, tolerance), gaps)
     fresh = np.arange(len(bound)) if warm is None else search.reuse(warm)
     if len(fresh):
         search.explore(fresh, envelope(fresh))
-    return search.result(warm)
+    return search.result(warm, fresh)
 
 
 class _Search:
     def __init__(
-        self, integrand: Integrand, bound: Array, tolerance: float, gaps: Panels | None
+        self,
+        integrand: Integrand,
+        bound: Array,
+        tolerance: float,
+        resolution: float,
+        gaps: Panels | None,
     ) -> None:
-        self.integrand, self.bound, self.tolerance, self.gaps = integrand, bound, tolerance, gaps
+        self.integrand, self.bound, self.gaps = integrand, bound, gaps
+        self.tolerance, self.resolution = tolerance, resolution
         self.state = np.zeros((3, len(bound)))
         self.state[BEST] = NOTHING
         self.kept: list[tuple[Panels, Array]] = []
@@ -171,7 +185,8 @@ class _Search:
             panels.right,
             self.bound,
             self.state,
-            self.tolerance,
+            3.0 - log(self.tolerance),
+            self.resolution,
             reused,
             final,
         )
@@ -181,12 +196,14 @@ class _Search:
             self.kept.append((panels[kept], density.take(kept, axis=1)))
         return Panels(line, ends[0, : len(line)], ends[1, : len(line)]), spilled
 
-    def result(self, warm: Panels | None) -> Integral:
-        if len(self.kept) == 1 and self.kept[0][0] is warm:
+    def result(self, warm: Panels | None, fresh: Indices) -> Integral:
+        if len(self.kept) == 1 and self.kept[0][0] is warm and (np.diff(warm.line) >= 0).all():
             return Integral(*self.kept[0], self.state[ERROR])
         # A line with no density anywhere still gets a panel, so that every line has one.
-        empty = np.flatnonzero(~(self.state[MASS] > 0))
+        lines = fresh if warm is None else warm.line
+        empty = lines[~(self.state[MASS, lines] > 0)]
         if len(empty):
+            empty = np.unique(empty)
             blank = Panels(empty, np.zeros(len(empty)), np.ones(len(empty)))
             self.kept.append((blank, np.full((ORDER, len(empty)), -np.inf)))
         panels = Panels.join([panels for panels, _ in self.kept])

@@ -34,6 +34,11 @@ def log_sum_exp(terms: Sequence[Values]) -> Values:
     return peak + np.log(total(np.exp(term - peak) for term in terms))
 
 
+def softplus(values: Values) -> Values:
+    """Return log(1 + exp(values)), several times sooner than `np.logaddexp`."""
+    return np.maximum(values, 0.0) + np.log1p(np.exp(-np.abs(values)))
+
+
 def finite_or(values: Array, fallback: float) -> Array:
     """Replace what is not finite. The usual case, that there is nothing to replace, is quick."""
     return (

@@ -79,3 +79,6 @@ class _Announcer(event.Listener):
 
 
 event.register("numba:compile", _Announcer())
+# glibc gives freed memory back to the system, and faults it in again on the next pass over the
+# rows, which triples the time. It keeps twice as much as the largest array that has been freed.
+np.empty(30_000_000, dtype=np.uint8)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from eivppl.numerics.arrays import Array, Indices, Mask
-from eivppl.numerics.compiled import kernel
+from eivppl.numerics.compiled import inlined, kernel
 from eivppl.numerics.elementary import exp, log
 
 ORDER = 24
@@ -34,6 +34,15 @@ _SUMMARY = np.vstack([WEIGHTS, _COEFFICIENTS])
 _GAPS = np.diff(NODES)
 
 
+@inlined
+def amplification(width: float) -> float:
+    """Return how much tighter a narrow peak must be integrated.
+
+    The observed information is then a small difference of large moments of the score.
+    """
+    return min(max((8 / width) ** 2, 1.0), 1e7)
+
+
 @kernel
 def judge(
     smooth: Array,
@@ -44,6 +53,7 @@ def judge(
     right: Array,
     bound: Array,
     state: Array,
+    depth: float,
     tolerance: float,
     reused: bool,
     final: bool,
@@ -52,6 +62,7 @@ def judge(
 
     Returns the log density, the panels to keep, the lines and ends (2, count) of those to try
     next, and the lines whose density spills out of panels that were `reused`. `side` may be empty.
+    What lies more than `depth` below the top cannot matter.
     """
     count, lines = len(line), len(bound)
     density, height, lowest = np.empty((ORDER, count)), np.empty(count), np.empty(count)
@@ -86,8 +97,8 @@ def judge(
     for p in range(count):
         share[p] = 1 / (mass[line[p]] + TINY)
 
-    error, floor, amplification = np.empty(count), np.empty(count), np.empty(count)
-    tail, depth = np.empty(count), 3.0 - log(tolerance)
+    error, floor, tighter = np.empty(count), np.empty(count), np.empty(count)
+    tail = np.empty(count)
     for p in range(count):
         middle = (abs(summary[1, p]) + abs(summary[2, p])) * share[p]
         tail[p] = (abs(summary[3, p]) + abs(summary[4, p])) * share[p]
@@ -96,9 +107,8 @@ def judge(
         near, whole = tail[p] / (middle + TINY), tail[p] / (summary[0, p] * share[p] + TINY)
         error[p] = tail[p] * exp(3.3 * min(max(log(near), 0.4 * log(whole)), 0.0))
     for p in range(count):
-        # By a narrow peak the information is a small difference of large moments of the score.
-        amplification[p] = min(max((8 / (right[p] - left[p])) ** 2, 1.0), 1e7)
-        floor[p] = best[p] - depth - log(amplification[p])
+        tighter[p] = amplification(right[p] - left[p])
+        floor[p] = best[p] - depth - log(tighter[p])
     hope, live = _hidden_peaks(smooth, peaked, side, density, ceiling, floor)
 
     spilled, crowd = np.zeros(lines, np.bool_), np.zeros(lines, np.intp)
@@ -120,7 +130,7 @@ def judge(
             jump, at = _domain_edge(density, p, best[p])
             edge = at if jump * width * share[p] > error[p] else 0
             error[p] += jump * width * share[p]
-        resolved = error[p] * amplification[p] < tolerance and tail[p] < 0.05
+        resolved = error[p] * tighter[p] < tolerance and tail[p] < 0.05
         if hope[p] > floor[p]:
             # A peak can hold no more than its height times the panel's width. That matters at a
             # pole, which looks like a crossing however narrow the panel.

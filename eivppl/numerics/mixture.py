@@ -7,7 +7,7 @@ last.
 
 import numpy as np
 
-from eivppl.numerics.arrays import Array
+from eivppl.numerics.arrays import Array, Indices
 from eivppl.numerics.compiled import inlined, kernel
 from eivppl.numerics.elementary import exp, log
 
@@ -36,7 +36,7 @@ def component_terms(
     Parameters
     ----------
     v : array of shape (variables, a, b, c)
-    covariates : array of shape (covariates, b, c)
+    covariates : array of shape (covariates, a or 1, b, c)
     parameters : array of shape (size, b)
 
     Returns
@@ -52,15 +52,16 @@ def component_terms(
         _log_weights(parameters[:, b], log_weights)
         for k in range(components):
             for i in range(variables):
-                mean[:] = parameters[at, b]
-                for j in range(exact):
-                    slope = parameters[at + 1 + j, b]
-                    for c in range(inner):
-                        mean[c] += slope * covariates[j, b, c]
-                at += 1 + exact
+                first, at = at, at + 1 + exact
                 log_sd = parameters[at + i, b]
                 scale, height = exp(-log_sd), constant + log_weights[k] - log_sd
                 for a in range(outer):
+                    if a < covariates.shape[1]:
+                        mean[:] = parameters[first, b]
+                        for j in range(exact):
+                            slope = parameters[first + 1 + j, b]
+                            for c in range(inner):
+                                mean[c] += slope * covariates[j, a, b, c]
                     residual, term = residuals[k, i, a, b], terms[k, a, b]
                     for c in range(inner):
                         residual[c] = (v[i, a, b, c] - mean[c]) * scale
@@ -218,6 +219,59 @@ def score_moments(
                 both = toward * ((s == k) - weights[s])
                 information[ratios + r, named + ratios + s] += held * (hessian - both)
     return scores, information
+
+
+@kernel
+def log_prior(
+    parameters: Array, means: Array, sds: Array, concentration: float, curved: bool
+) -> tuple[Array, Array, Array]:
+    """Return a prior's log density, less its constant, at parameters of shape (count, size).
+
+    It is normal on the first of them, and Dirichlet on the weights. The gradient follows, and
+    minus the Hessian, which is left empty unless `curved`.
+    """
+    (count, size), normal = parameters.shape, len(means)
+    values, gradient = np.zeros(count), np.empty((count, size))
+    curvature, weights = np.zeros((count * curved, size, size)), np.empty(size - normal + 1)
+    for b in range(count):
+        for a in range(normal):
+            standard = (parameters[b, a] - means[a]) / sds[a]
+            values[b] -= 0.5 * standard * standard
+            gradient[b, a] = -standard / sds[a]
+            if curved:
+                curvature[b, a, a] = 1 / (sds[a] * sds[a])
+        _log_weights(parameters[b], weights)
+        for k in range(len(weights)):
+            values[b] += concentration * weights[k]
+            weights[k] = exp(weights[k])
+        whole = concentration * len(weights)
+        for r in range(size - normal):
+            gradient[b, normal + r] = concentration - whole * weights[r]
+            for s in range((size - normal) * curved):
+                curvature[b, normal + r, normal + s] = whole * weights[r] * ((r == s) - weights[s])
+    return values, gradient, curvature
+
+
+@kernel
+def k_means(points: Array, groups: Indices, count: int, steps: int) -> None:
+    """Improve the `groups` of points (variables, rows) in place, by Lloyd's steps."""
+    variables, rows = points.shape
+    for _ in range(steps):
+        centres, sizes = np.zeros((count, variables)), np.zeros(count)
+        for r in range(rows):
+            sizes[groups[r]] += 1
+            for i in range(variables):
+                centres[groups[r], i] += points[i, r]
+        least, distance = np.full(rows, np.inf), np.empty(rows)
+        for k in range(count):
+            distance[:] = 0.0
+            for i in range(variables):
+                centre = centres[k, i] / max(sizes[k], 1.0)
+                for r in range(rows):
+                    distance[r] += (points[i, r] - centre) ** 2
+            for r in range(rows):
+                groups[r] = k if distance[r] < least[r] else groups[r]
+                least[r] = min(least[r], distance[r])
 
 
 @kernel

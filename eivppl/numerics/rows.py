@@ -1,7 +1,8 @@
 """Selecting rows from the parts of a model."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -10,15 +11,39 @@ from eivppl.numerics.arrays import Indices
 
 @dataclass(frozen=True, eq=False)
 class PerRow:
-    """A record whose arrays all have the rows on their last axis, or broadcast along it."""
+    """A record whose arrays all have the rows on their last axis, or broadcast along it.
+
+    `rowless` names cached properties that do not depend on the rows, which a selection inherits.
+    """
+
+    rowless: ClassVar[tuple[str, ...]] = ()
 
     def take(self, rows: Indices | slice) -> Self:
         """Return the same record for these rows, which may repeat."""
         # This runs in inner loops, where `dataclasses.replace` would cost more than the indexing.
-        taken = object.__new__(type(self))
-        for name in self.__dataclass_fields__:
-            taken.__dict__[name] = take_rows(self.__dict__[name], rows)
+        taken, (shared, varying) = object.__new__(type(self)), self._split
+        own = taken.__dict__
+        own.update(shared)
+        for name in varying:
+            own[name] = take_rows(self.__dict__[name], rows)
         return taken
+
+    @cached_property
+    def _split(self) -> tuple[dict[str, Any], list[str]]:
+        """What all rows share, and the names of the other fields."""
+        own, names = self.__dict__, [field.name for field in fields(self)]
+        varying = [name for name in names if _varies(own[name])]
+        shared = {name: own[name] for name in names if name not in varying}
+        shared.update({name: getattr(self, name) for name in self.rowless})
+        return shared, varying
+
+
+def _varies(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return value.ndim > 0 and value.shape[-1] != 1
+    if type(value) is tuple:
+        return any(map(_varies, value))
+    return isinstance(value, PerRow)
 
 
 def take_rows(value: Any, rows: Indices | slice) -> Any:

@@ -40,13 +40,3 @@ def normalised(log_density: Array, log_weights: Array, row: Indices) -> tuple[Ar
     for r in range(rows):
         peak[r] += log(mass[r])
     return peak, shares
-
-
-@kernel
-def row_sums(values: Array, row: Indices) -> Array:
-    """Add values (count, columns) up to (count, rows)."""
-    sums = np.zeros((len(values), row[-1] + 1))
-    for c in range(len(row)):
-        for i in range(len(values)):
-            sums[i, row[c]] += values[i, c]
-    return sums

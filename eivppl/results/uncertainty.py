@@ -1,7 +1,9 @@
 """The three kinds of uncertainty: all that intervals and predictions need to know about a fit."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 from math import inf
 from typing import ClassVar
 
@@ -12,6 +14,7 @@ from eivppl.errors import InputError
 from eivppl.inference.extremes import Smooth, ellipsoid_extreme, highest_between
 from eivppl.inference.few_rows import multiplier as multiplier
 from eivppl.inference.few_rows import profile_depth
+from eivppl.inference.marginal.likelihood import Likelihood
 from eivppl.inference.marginal.posterior import Marginal
 from eivppl.inference.mode import Mode
 from eivppl.inference.profile import TRUSTED, coordinate_limit, profile_limit
@@ -83,35 +86,45 @@ class Profile(Wald):
     without: Mode
     kind = "profile"
 
-    def _profiles(self, level: float) -> Iterator[tuple[Mode, Marginal, float]]:
-        """Yield each mode, with its integrals and the depth at which its interval ends."""
-        others = [(self.without, ())] if self.unshown else []
-        for mode, unshown in [(self.mode, self.unshown), *others]:
-            yield mode, mode.marginal(), profile_depth(mode.model, mode.root, level, unshown)
+    @cached_property
+    def _integrals(self) -> Likelihood:
+        """The integrals at the mode. Each end starts from them, whichever were sought before."""
+        likelihood = self.mode.likelihood()
+        likelihood.survey(self.mode.coordinates)
+        return likelihood
+
+    def _marginal(self, mode: Mode) -> Marginal:
+        return Marginal(mode.posterior, self._integrals.like(mode.model))
+
+    def _profiles(self, level: float) -> list[tuple[Mode, float]]:
+        """Return each mode, with the depth at which its interval ends."""
+        modes = [(self.mode, self.unshown), *([(self.without, ())] if self.unshown else [])]
+        return [(m, profile_depth(m.model, m.root, level, unshown)) for m, unshown in modes]
 
     def limits(self, level: float, wanted: Collection[str]) -> Array:
-        ends = np.full((len(self.model.names), 2), np.nan)
-        for mode, marginal, depth in self._profiles(level):
-            for name in wanted:
-                own, index = ends[self.model.layout.index[name]], mode.model.layout.index[name]
-                shift = (
-                    mode.coordinates[index] - self.mode.coordinates[self.model.layout.index[name]]
-                )
-                least = TRUSTED * np.linalg.norm(mode.root[index])
-                for end, side in enumerate((-1, 1)):
-                    # The narrower interval can reach further only on the side where its mode lies.
-                    if mode is self.mode or side * shift > least:
-                        limit = coordinate_limit(mode, marginal, index, side * depth)
-                        own[end] = side * np.fmax(side * own[end], side * limit)
+        ends, profiles = np.full((len(self.model.names), 2), np.nan), self._profiles(level)
+        for name, side in product(wanted, (-1, 1)):
+            # In units of Wald's reach, how far the first profile went.
+            end, stretch = -inf, inf
+            for mode, depth in profiles:
+                index = mode.model.layout.index[name]
+                centre = side * mode.coordinates[index]
+                reach = depth * float(np.linalg.norm(mode.root[index]))
+                # Scatter only adds to the stretch, so without it an end can go no further than this.
+                if centre + stretch * reach <= end + TRUSTED * reach / depth:
+                    continue
+                own = side * coordinate_limit(mode, self._marginal(mode), index, side * depth)
+                end, stretch = max(end, own), (own - centre) / reach
+            ends[self.model.layout.index[name], int(side > 0)] = side * end
         return ends
 
     def highest(self, function: Smooth, level: float) -> float:
         # A function that can rise by a million standard errors has a pole.
         wall = 1e6 * float(np.linalg.norm(function.gradient(self.coordinates) @ self.root))
         centre, limits = function.value(self.coordinates[:, None])[0], []
-        for mode, marginal, depth in self._profiles(level):
+        for mode, depth in self._profiles(level):
             own = _Carried(function, self.model.layout, mode.model.layout)
-            limit, found = profile_limit(mode, marginal, own, depth, [wall])
+            limit, found = profile_limit(mode, self._marginal(mode), own, depth, [wall])
             if not found:
                 ellipsoid = super().highest(function, level)
                 limit = inf if limit - centre > wall / 2 else max(limit, ellipsoid)

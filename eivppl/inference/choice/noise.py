@@ -10,10 +10,13 @@ from eivppl.inference.choice.selection import Proposal, Selection
 from eivppl.inference.start.expansion import Expansion
 from eivppl.model.laws.base import NoiseLaw
 from eivppl.model.noise.channel import Channel
+from eivppl.model.noise.wild import Wild
 from eivppl.model.problem import Problem
+from eivppl.numerics.arrays import LOG_ROOT_2PI, Array
 
 # Least squares says where a fit is worth trying: in standard errors, and in robust sds.
 HINT_OF_GROWTH, HINT_OF_WILDNESS = 1.0, 3.0
+HINT_OF_ODDS = 0.5
 SUBSETS = 40
 # Heavy tails give a row two peaks, which takes too many nodes with more noisy inputs than this.
 MOST_INPUTS = 2
@@ -76,13 +79,26 @@ def wild_rows(current: Selection) -> Iterator[Proposal]:
     ]
     robust = _robust_fit(current) if able else current.expansion
     for j, channel in able:
-        if np.abs(robust.outlying()[j]).max() > HINT_OF_WILDNESS:
-            y = channel.observed[robust.usable[j]]
-            low, middle, high = np.quantile(y, [0.1, 0.5, 0.9]).tolist()
-            law = middle, (high - low) / 2 or channel.spread
+        outlying = robust.outlying()[j]
+        if np.abs(outlying).max() < HINT_OF_WILDNESS:
+            continue
+        y = channel.observed[robust.usable[j]]
+        low, middle, high = np.quantile(y, [0.1, 0.5, 0.9]).tolist()
+        law = middle, (high - low) / 2 or channel.spread
+        if _odds_of_wildness(Wild("", *law), channel, robust.residuals[j], outlying) > HINT_OF_ODDS:
             wild = replace(choices, wild_rows={**choices.wild_rows, channel.name: law})
             tamed = Expansion(current.problem.statement.model(wild), robust.theta)
             yield Proposal(wild, 2, tamed)
+
+
+def _odds_of_wildness(wild: Wild, channel: Channel, residuals: Array, standard: Array) -> float:
+    """Return the rows' mean ratio of the wild density to the normal one.
+
+    The likelihood is concave in the share of wild rows, and rises from none only if this is over 1.
+    """
+    rows = standard != 0
+    ordinary = -0.5 * standard[rows] ** 2 - np.log(residuals[rows] / standard[rows]) - LOG_ROOT_2PI
+    return float(np.exp(wild.log_density(channel.observed[rows], None) - ordinary).mean())
 
 
 def no_wild_rows(current: Selection) -> Iterator[Proposal]:

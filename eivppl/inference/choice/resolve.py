@@ -11,6 +11,7 @@ from eivppl.errors import FitError, InputError
 from eivppl.inference.choice import noise, population, smoothness
 from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.choice.selection import Proposal, Selection
+from eivppl.inference.mode import Candidate
 from eivppl.inference.start.domain import check_defined, check_possible
 from eivppl.inference.start.expansion import Expansion
 from eivppl.inference.start.search import Search
@@ -71,7 +72,8 @@ def _resolve(problem: Problem) -> Resolved:
         for output, name in grown.model.scattered.items()
         if problem.scatter[output] is None and name not in problem.constraints.bounds
     ]
-    unshown = tuple(name for name in untested if not _shows_scatter(grown, name))
+    trials = {name: _unless_shown(grown, name) for name in untested}
+    unshown = {name: fit for name, fit in trials.items() if fit is not None}
     if grown.fitted:
         check_possible(problem, grown.fit.marginal.likelihood, grown.fit.point)
     return grown.on_all_rows().resolved(unshown)
@@ -101,15 +103,15 @@ def _extended(
     return current
 
 
-def _shows_scatter(current: Selection, output: str) -> bool:
-    """Say whether the data show an output's scatter. Either way the intervals allow for it."""
+def _unless_shown(current: Selection, output: str) -> Candidate | None:
+    """Return the fit without an output's scatter, unless the data show that it has some."""
     fit, choices = current.fit, current.choices
     index = fit.model.layout.index[fit.model.scattered[output]]
     if output in choices.growth or not np.isfinite(fit.point.value):
-        return True
+        return None
     if fit.stderr[index] < CERTAIN_SCATTER:
-        return True
+        return None
     rest = tuple(name for name in choices.scatter if name != output)
     needed = fit.point.log_likelihood - SCATTER_MARGIN
     without = current.varied(Proposal(replace(choices, scatter=rest), -1), needed)
-    return bool(without.fit.point.log_likelihood < needed)
+    return None if without.fit.point.log_likelihood < needed else without.fit

@@ -13,7 +13,7 @@ from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.parameters.priors import Prior
 from eivppl.model.rows import Model
 from eivppl.model.simulate import simulate
-from eivppl.numerics.arrays import Array
+from eivppl.numerics.arrays import Array, Values
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,8 @@ class Resolved:
         The cubature rule that those fits used.
     unshown : tuple of str
         The outputs whose intrinsic scatter is allowed for, though the data show none.
+    shift : array or float
+        About how far the mode moves when that scatter is left out.
     """
 
     posterior: Posterior
@@ -38,6 +40,7 @@ class Resolved:
     effort: int = 0
     choices: Choices = field(default_factory=Choices)
     unshown: tuple[str, ...] = ()
+    shift: Values = 0.0
 
     @property
     def model(self) -> Model:

@@ -1,8 +1,7 @@
 """The one mechanism by which a model is extended, and the one rule by which that is kept."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,8 +9,10 @@ from eivppl.errors import FitError
 from eivppl.inference.choice.priors import choose_priors, weight_priors
 from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.marginal.likelihood import Likelihood
+from eivppl.inference.marginal.population import PopulationPosterior, RowLikelihoods, moments_of
 from eivppl.inference.marginal.posterior import Marginal
-from eivppl.inference.mode import Candidate, approach, climb
+from eivppl.inference.mode import ROUGH, Candidate, approach, climb
+from eivppl.inference.optimiser import maximise
 from eivppl.inference.start.expansion import Expansion
 from eivppl.inference.start.search import Search
 from eivppl.model.choices import Choices
@@ -19,7 +20,7 @@ from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.population.start import population_of_measurements, population_start
 from eivppl.model.problem import Problem
 from eivppl.model.rows import Model
-from eivppl.numerics.arrays import Array
+from eivppl.numerics.arrays import Array, total
 
 # In standard errors: the move of an interval that halves the evidence which is asked for.
 NOTABLE_MOVE = 0.1
@@ -55,21 +56,22 @@ class Proposal:
     ----------
     expansion : Expansion, optional
         Another least-squares fit to start from.
-    moments : array, optional
-        The mean and sd of each row's z, from which a changed population starts.
+    rows : list of RowLikelihoods, optional
+        What a changed population is first fitted to.
     """
 
     choices: Choices
     cost: float
     expansion: Expansion | None = None
-    moments: Array | None = None
+    rows: list[RowLikelihoods] | None = None
 
 
 @dataclass(frozen=True)
 class Selection:
     """A problem's model so far. It is fitted only when something has to be compared with it.
 
-    `last_move` is how far the extension that led to it moved the answer.
+    `last_move` is how far the extension that led to it moved the answer, and `found` holds the
+    fit once there is one.
     """
 
     problem: Problem
@@ -78,6 +80,7 @@ class Selection:
     expansion: Expansion
     posterior: Posterior
     last_move: float = 0.0
+    found: list[Candidate] = field(default_factory=list)
 
     @classmethod
     def around(cls, search: Search, choices: Choices, expansion: Expansion) -> "Selection":
@@ -102,22 +105,19 @@ class Selection:
         start = self.model.layout.coordinates(self.start_values(), population)
         return np.asarray(start.clip(*self.posterior.box))
 
-    @cached_property
+    @property
     def fit(self) -> Candidate:
         """The model near its mode, on a sample of the rows if they are many."""
-        return approach(self.posterior, self.start())
+        if not self.found:
+            self.found.append(approach(self.posterior, self.start()))
+        return self.found[0]
 
     @property
     def fitted(self) -> bool:
-        return "fit" in self.__dict__
-
-    def _with_fit(self, fit: Candidate) -> "Selection":
-        other = replace(self)
-        other.__dict__["fit"] = fit
-        return other
+        return bool(self.found)
 
     def on_all_rows(self) -> "Selection":
-        return self._with_fit(self.fit.on_all_rows(self.model)) if self.fitted else self
+        return replace(self, found=[self.fit.on_all_rows(self.model)]) if self.fitted else self
 
     def varied(self, proposal: Proposal, to_beat: float = -np.inf) -> "Selection":
         """Fit the proposed model to the same rows, starting from this one's fit."""
@@ -137,15 +137,17 @@ class Selection:
         population = population[fit.model.layout.population]
         if choices.scale != self.choices.scale:
             population = population_of_measurements(model)
-        elif proposal.moments is not None:
-            mean, sd = proposal.moments
+        elif proposal.rows is not None:
+            mean, sd = moments_of(proposal.rows)
             population = population_start(model.population, mean, sd**2)
+            alone = PopulationPosterior(model.population, proposal.rows)
+            population = maximise(alone, population, ROUGH).coordinates
         # The last integrals are a guide to the next only while z and the curve stay as they were.
         warm = values and choices.scale == self.choices.scale
         likelihood = likelihood.like(model) if warm else Likelihood(model, likelihood.effort)
         start = model.layout.coordinates(other.start_values() | values, population)
         marginal = Marginal(replace(other.posterior, model=model), likelihood)
-        return other._with_fit(climb(marginal, start, to_beat))
+        return replace(other, found=[climb(marginal, start, to_beat)])
 
     def improved(self, proposals: Iterable[Proposal]) -> "Selection":
         """Return the first of these models that is to be preferred to this one, or else this."""
@@ -158,13 +160,21 @@ class Selection:
                 continue  # A proposal from a degenerate start says nothing against this model.
             if proposal.cost >= 0:
                 if worth_keeping(self.fit, other.fit, proposal.cost):
-                    return replace(other, last_move=move(self.fit, other.fit))._with_fit(other.fit)
+                    return replace(other, last_move=move(self.fit, other.fit))
             elif not worth_keeping(other.fit, self.fit, -proposal.cost):
                 return other
         return self
 
-    def resolved(self, unshown: tuple[str, ...] = ()) -> Resolved:
+    def resolved(self, unshown: Mapping[str, Candidate]) -> Resolved:
+        """Sum up, given the fit without each scatter that the data do not show."""
         if not self.fitted:
             return Resolved(self.posterior, self.start(), choices=self.choices)
         near, effort = self.fit.point.coordinates, self.fit.marginal.likelihood.effort
-        return Resolved(self.posterior, self.start(), near, effort, self.choices, unshown)
+        # The moves on dropping several scatters about add up.
+        shift = total(
+            self.model.layout.carried(fit.model.layout, fit.point.coordinates, near) - near
+            for fit in unshown.values()
+        )
+        return Resolved(
+            self.posterior, self.start(), near, effort, self.choices, tuple(unshown), shift
+        )

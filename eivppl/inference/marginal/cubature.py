@@ -10,7 +10,6 @@ from functools import cache
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
-from eivppl.inference.marginal.rule import LOG_WEIGHTS
 from eivppl.model.laplace import conditional_mode
 from eivppl.model.rows import Conditional
 from eivppl.model.rule import Rule
@@ -140,7 +139,7 @@ def _adaptive_columns(
     panels = integral.panels
     z, row = place(panels.nodes(), panels.line), panels.line % rows
     share = _log_share(conditional.take(row), component, z)
-    weights = LOG_WEIGHTS + np.log(panels.right - panels.left) + log_weights[panels.line]
+    weights = panels.log_weights() + log_weights[panels.line]
     return z, weights + share, integral.log_density - share, row
 
 

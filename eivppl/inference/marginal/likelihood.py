@@ -1,21 +1,44 @@
 """The likelihood of a whole data set, worked out in blocks of rows that fit the cache."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 
 from eivppl.inference.marginal import cubature
+from eivppl.inference.marginal.jumps import louis_across_jumps
 from eivppl.inference.marginal.rule import exact_inputs_rule, one_input_rule
+from eivppl.model.louis import Derivatives
 from eivppl.model.rows import Conditional, Model
 from eivppl.model.rule import Rule
-from eivppl.numerics.adaptive import Panels
 from eivppl.numerics.arrays import Array
-from eivppl.numerics.lobatto import ORDER
+from eivppl.numerics.lines import ORDER, Guide
+from eivppl.numerics.threads import each_block
 
 NODES_PER_BLOCK = 24_000
 # Bounds on each row's relative error: for results, and while searching for the mode.
 FINE, COARSE = 1e-6, 3e-4
 EFFORT_SAMPLE = 48
+
+
+@dataclass(frozen=True)
+class Sums:
+    """What some rows add to the log posterior, and the worst relative error of an integral."""
+
+    log_likelihood: float
+    derivatives: Derivatives
+    twist: Array
+    error: float
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(
+            self.log_likelihood + other.log_likelihood,
+            self.derivatives + other.derivatives,
+            self.twist + other.twist,
+            max(self.error, other.error),
+        )
 
 
 class Likelihood:
@@ -34,12 +57,14 @@ class Likelihood:
         if inputs > 1:
             nodes = cubature.node_count(inputs, effort) * model.population.components // 2
         self.block_rows = max(NODES_PER_BLOCK // nodes, 4)
-        self.memory: dict[int, Panels | None] = {}
+        self.memory: dict[int, Guide | None] = {}
 
     def like(self, model: Model) -> "Likelihood":
         """Return the likelihood of another model of the same rows, with this one's memory."""
         other = Likelihood(model, self.effort)
         other.memory = self.memory.copy()
+        if model is self.model:
+            other.__dict__["_models"] = self._models
         return other
 
     def finer(self) -> "Likelihood":
@@ -48,29 +73,68 @@ class Likelihood:
             return self
         return Likelihood(self.model, self.effort + 1)
 
-    def rule(self, conditional: Conditional, tolerance: float, warm: Panels | None = None) -> Rule:
+    def rule(self, conditional: Conditional, tolerance: float, guide: Guide | None = None) -> Rule:
         inputs = len(self.model.inputs)
         # No rule can be more exact than the curve is.
         tolerance = max(tolerance, 30 * self.model.curve.curve.noise)
         if inputs > 1:
             return cubature.cubature_rule(conditional, self.effort, max(tolerance, 1e-4))
         return (
-            one_input_rule(conditional, tolerance, warm)
+            one_input_rule(conditional, tolerance, guide)
             if inputs
             else exact_inputs_rule(conditional)
         )
 
-    def blocks(self, coordinates: Array, fine: bool = True) -> Iterator[tuple[Conditional, Rule]]:
-        """Yield each block's conditional and rule. A rule that is not `fine` starts warm."""
+    @cached_property
+    def _models(self) -> list[Model]:
         rows = self.model.rows
         size = -(-rows // -(-rows // self.block_rows))
-        for start in range(0, rows, size):
-            block = self.model if size == rows else self.model.take(slice(start, start + size))
-            conditional = block.at(coordinates)
-            warm = self.memory.get(start) if self.model.policy.keeps_panels and not fine else None
-            rule = self.rule(conditional, FINE if fine else COARSE, warm)
-            self.memory[start] = rule.panels
+        starts = range(0, rows, size)
+        return (
+            [self.model.take(slice(at, at + size)) for at in starts] if starts[1:] else [self.model]
+        )
+
+    def _integrated(self, block: int, coordinates: Array, fine: bool) -> tuple[Conditional, Rule]:
+        conditional = self._models[block].at(coordinates)
+        guide = self.memory.get(block) if self.model.policy.keeps_panels and not fine else None
+        return conditional, self.rule(conditional, FINE if fine else COARSE, guide)
+
+    def blocks(self, coordinates: Array, fine: bool = True) -> Iterator[tuple[Conditional, Rule]]:
+        """Yield each block's conditional and rule. A rule that is not `fine` starts warm."""
+        for block in range(len(self._models)):
+            conditional, rule = self._integrated(block, coordinates, fine)
+            self.memory[block] = rule.guide
             yield conditional, rule
+
+    def _each_block[T](self, work: Callable[[int], T]) -> list[T]:
+        return each_block(work, range(len(self._models)), self.model.curve.curve.thread_safe)
+
+    @np.errstate(all="ignore")
+    def survey(self, coordinates: Array) -> None:
+        """Find where the rows' mass lies, for the integrals at points nearby to start from."""
+        if len(self.model.inputs) == 1:
+            guides = self._each_block(lambda b: self._integrated(b, coordinates, False)[1].guide)
+            self.memory = dict(enumerate(guides))
+
+    def sums(
+        self, coordinates: Array, basis: Array, fine: bool, curved: bool, least: float
+    ) -> Sums | None:
+        """Return the log-likelihood with its derivatives, or None if it is not above `least`."""
+        blocks, guides = range(len(self._models)), {}
+
+        def summed(block: int) -> Sums | None:
+            conditional, rule = self._integrated(block, coordinates, fine)
+            value = float((rule.log_integral + conditional.log_remainder).sum())
+            if not value > (least if len(blocks) == 1 else -np.inf):
+                return None
+            guides[block], error = rule.guide, float(np.max(rule.error))
+            return Sums(value, *louis_across_jumps(conditional, rule, basis, curved), error)
+
+        parts = [p for p in self._each_block(summed) if p]
+        if len(parts) < len(blocks) or not (sums := reduce(add, parts)).log_likelihood > least:
+            return None
+        self.memory = guides
+        return sums
 
     @np.errstate(all="ignore")
     def by_row(self, coordinates: Array, fine: bool = True) -> Array:

@@ -1,13 +1,14 @@
 """The log posterior with the true inputs integrated out: its values and its derivatives."""
 
 from dataclasses import dataclass
+from math import isfinite
 
 import numpy as np
 
-from eivppl.inference.marginal.jumps import louis_across_jumps
 from eivppl.inference.marginal.likelihood import Likelihood
-from eivppl.model.louis import Derivatives, prior_derivatives, untwisted
+from eivppl.model.louis import Derivatives, prior_terms, untwisted
 from eivppl.model.parameters.posterior import Posterior
+from eivppl.model.policy import Policy
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
 
@@ -43,6 +44,14 @@ class Marginal:
     def model(self) -> Model:
         return self.posterior.model
 
+    @property
+    def space(self) -> Posterior:
+        return self.posterior
+
+    @property
+    def policy(self) -> Policy:
+        return self.posterior.model.policy
+
     @np.errstate(all="ignore")
     def at(
         self, coordinates: Array, fine: bool = False, curved: bool = False, worth: float = -np.inf
@@ -52,19 +61,12 @@ class Marginal:
         `fine` makes the integrals good enough to report. Without `curved` the information leaves
         out the curve's second derivatives, as in Gauss-Newton.
         """
-        posterior = self.posterior
-        derivatives, twist = prior_derivatives(posterior, coordinates)
-        log_prior, log_likelihood, error = float(posterior.log_prior(coordinates)), 0.0, 0.0
-        for conditional, rule in self.likelihood.blocks(coordinates, fine):
-            log_likelihood += float((rule.log_integral + conditional.log_remainder).sum())
-            error = max(error, float(np.max(rule.error)))
-            whole = conditional.model.rows == self.model.rows
-            if not log_likelihood > (worth - log_prior if whole else -np.inf):
-                return Point(coordinates, -np.inf, -np.inf, derivatives)
-            block, more = louis_across_jumps(conditional, rule, posterior.basis, curved)
-            derivatives, twist = derivatives + block, twist + more
-        if not np.isfinite(derivatives.information.sum() + log_prior):
+        log_prior, derivatives, _ = prior_terms(self.posterior, coordinates)
+        basis, least = self.posterior.basis, worth - log_prior
+        sums = self.likelihood.sums(coordinates, basis, fine, curved, least)
+        if sums is None or not isfinite(sums.derivatives.information.sum() + log_prior):
             return Point(coordinates, -np.inf, -np.inf, derivatives)
-        if twist.any():
-            derivatives = untwisted(derivatives, twist)
-        return Point(coordinates, log_likelihood + log_prior, log_likelihood, derivatives, error)
+        derivatives, value = derivatives + sums.derivatives, sums.log_likelihood
+        if curved and sums.twist.any():
+            derivatives = untwisted(derivatives, sums.twist)
+        return Point(coordinates, value + log_prior, value, derivatives, sums.error)

@@ -5,10 +5,8 @@ import numpy as np
 from eivppl.model.jumps import Jumps
 from eivppl.model.rows import Conditional
 from eivppl.model.rule import Rule
-from eivppl.numerics import adaptive, lobatto
+from eivppl.numerics import adaptive, lines
 from eivppl.numerics.arrays import Array, Indices
-
-LOG_WEIGHTS = np.log(lobatto.WEIGHTS)[:, None]
 
 
 def exact_inputs_rule(conditional: Conditional) -> Rule:
@@ -20,36 +18,36 @@ def exact_inputs_rule(conditional: Conditional) -> Rule:
 
 
 def one_input_rule(
-    conditional: Conditional, tolerance: float, warm: adaptive.Panels | None = None
+    conditional: Conditional, tolerance: float, guide: lines.Guide | None = None
 ) -> Rule:
     """Integrate over one noisy input, with error control."""
     rows, components = conditional.model.rows, conditional.model.population.components
     last: tuple[Indices | None, Conditional] = None, conditional
 
-    def of_lines(lines: Indices) -> Conditional:
+    def of_lines(chosen: Indices) -> Conditional:
         nonlocal last
-        if lines is not last[0]:
-            whole = len(lines) == rows and (lines[1:] > lines[:-1]).all()
-            last = lines, conditional if whole else conditional.take(lines)
+        if chosen is not last[0]:
+            whole = len(chosen) == rows and (chosen[1:] > chosen[:-1]).all()
+            last = chosen, conditional if whole else conditional.take(chosen)
         return last[1]
 
-    def integrand(nodes: Array, lines: Indices) -> adaptive.Sample:
-        chosen = of_lines(lines)
+    def integrand(nodes: Array, at: Indices) -> adaptive.Sample:
+        chosen = of_lines(at)
         return chosen.input_density(nodes[None]), *chosen.output_sample(nodes[None])
 
-    def envelope(lines: Indices) -> adaptive.Envelope:
-        parts, shapes = of_lines(lines).stacked_envelope(), np.empty((3, components, len(lines)))
+    def envelope(at: Indices) -> adaptive.Envelope:
+        parts, shapes = of_lines(at).stacked_envelope(), np.empty((3, components, len(at)))
         shapes[0], shapes[1], shapes[2] = parts.log_peak, parts.mean[0], 1 / parts.root[0][0]
         return adaptive.Envelope(*shapes)
 
     bound = conditional.outputs.bound + np.zeros(rows)
-    curve, gaps = conditional.model.curve, None
-    if curve.has_blurred_jumps:
-        gaps = Jumps(curve, conditional.theta, curve.noisy[0]).gaps[0]
-        # Old panels end where the jumps were.
-        warm = None if len(gaps.line) else warm
-    integral = adaptive.integrate(integrand, envelope, bound, tolerance, warm, gaps)
-    panels = integral.panels
-    log_weights = LOG_WEIGHTS + np.log(panels.right - panels.left)
-    z, density, columns = panels.nodes()[None], integral.log_density, of_lines(panels.line)
-    return Rule(z, log_weights, density, panels.line, integral.error, panels, columns=columns)
+    curve = conditional.model.curve
+    gaps = curve.has_blurred_jumps and Jumps(curve, conditional.theta, curve.noisy[0]).gaps[0]
+    if gaps and len(gaps.line):
+        # No guide can serve, since its panels end where the jumps were.
+        found = adaptive.integrate(integrand, envelope, bound, tolerance, gaps=gaps)
+        own, error, guide = lines.Columns.of(found), found.error, None
+    else:
+        own, error, guide = lines.integrate(integrand, envelope, bound, tolerance, guide)
+    z, columns = own.nodes[None], of_lines(own.line)
+    return Rule(z, own.log_weights, own.log_density, own.line, error, guide, columns=columns)

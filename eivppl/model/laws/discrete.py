@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from eivppl.model.laws.base import Law
-from eivppl.numerics.arrays import Array, Mask, Values
+from eivppl.numerics.arrays import Array, Mask, Values, softplus
 
 
 class DiscreteLaw(Law):
@@ -40,8 +40,9 @@ class BinomialLaw(DiscreteLaw):
         return -np.log1p(self.trials) - special.betaln(self.observed + 1, failures + 1)
 
     def log_density(self, location: Array) -> Array:
-        softplus = np.maximum(location, 0) + np.log1p(np.exp(-np.abs(location)))
-        return np.asarray(self.observed * location - self.trials * softplus + self._log_ways)
+        return np.asarray(
+            self.observed * location - self.trials * softplus(location) + self._log_ways
+        )
 
     def score(self, location: Array) -> Array:
         return np.asarray(self.observed - self.trials / (1 + np.exp(-location)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -71,6 +71,7 @@ class Channel(PerRow):
     origin: Values = None
     unit: Values = 1.0
     warp: Warp | None = None
+    rowless = "levels", "varies"
 
     @property
     def formulas(self) -> list[SdFormula]:
@@ -81,9 +82,9 @@ class Channel(PerRow):
         """The variables whose true values the sd depends on."""
         return frozenset().union(*(formula.variables for formula in self.formulas))
 
-    @property
+    @cached_property
     def varies(self) -> bool:
-        return self.warp is not None or bool((self.formula or self.growth) and self.depends_on)
+        return self.warp is not None or bool(self.depends_on)
 
     @property
     def gaussian(self) -> bool:
@@ -100,7 +101,7 @@ class Channel(PerRow):
         """Whether the log density is a sum of squares, so that there is a chi-square."""
         return self.family.quadratic and self.side is None
 
-    @property
+    @cached_property
     def levels(self) -> tuple[str, ...]:
         """The names of all that is estimated about this noise."""
         coefficients = [name for formula in self.formulas for name in formula.coefficients]

@@ -103,6 +103,7 @@ class OutputNoise(PerRow):
     channels: tuple[Channel, ...]
     with_inputs: tuple[tuple[Values, ...], ...] = ()
     with_outputs: tuple[tuple[Values, ...], ...] = ()
+    rowless = ("varies_with_inputs",)
 
     @property
     def follows_inputs(self) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from eivppl.model.laws.base import Law
-from eivppl.numerics.arrays import Array, Values
+from eivppl.numerics.arrays import Array, Values, softplus
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class ContaminatedLaw(Law):
         return np.asarray(np.log(self.odds) + density)
 
     def _mixed(self, density: Values) -> Array:
-        return np.asarray(np.logaddexp(density, self._floor) - np.log1p(self.odds))
+        return np.asarray(softplus(density - self._floor) + (self._floor - np.log1p(self.odds)))
 
     def tame(self, location: Array) -> Array:
         """Return the probability that a row is not wild."""

@@ -1,6 +1,6 @@
 """A model together with a prior on all of its coordinates."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf, log
@@ -10,7 +10,6 @@ import numpy as np
 from eivppl.model.parameters.layout import Layout
 from eivppl.model.parameters.priors import Prior
 from eivppl.model.parameters.valley import Valley
-from eivppl.model.population.derivatives import prior_derivatives
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array, Values, total
 
@@ -33,6 +32,14 @@ class Posterior:
     valley: Valley
 
     @property
+    def nuisance(self) -> int:
+        """Where the coordinates other than θ begin."""
+        return len(self.layout.parameters)
+
+    def bend(self, origin: Array, step: Array, held: Collection[int]) -> Array:
+        return self.valley.bend(origin, step, held)
+
+    @cached_property
     def layout(self) -> Layout:
         return self.model.layout
 
@@ -90,14 +97,18 @@ class Posterior:
         A prior that bounds cut short is not scaled up to make good the loss; `log_prior_mass`
         is what that would take away.
         """
-        terms = {}
-        for i, prior, logarithmic in self._indexed:
-            name = self.model.names[i]
-            jacobian = coordinates[i] if logarithmic else log(self.layout.units[name])
-            terms[name] = prior.log_density(self.layout.value(name, coordinates)) + jacobian
+        terms = self._named_log_priors(coordinates)
         if self.model.population.size:
             key = "the population" if "population" in terms else "population"
             terms[key] = self.model.population.log_prior(coordinates[self.model.layout.population])
+        return terms
+
+    def _named_log_priors(self, coordinates: Array) -> dict[str, Values]:
+        terms, layout = {}, self.layout
+        for i, prior, logarithmic in self._indexed:
+            name, own = layout.names[i], coordinates[i]
+            jacobian = own if logarithmic else log(layout.units[name])
+            terms[name] = prior.log_density(layout.from_coordinate(name, own)) + jacobian
         return terms
 
     @property
@@ -120,19 +131,18 @@ class Posterior:
             slope[i], curvature[i] = first, -second
         return slope, curvature
 
-    def prior_derivatives(self, coordinates: Array) -> tuple[Array, Array]:
-        """Return the log prior's gradient and minus its Hessian, along `directions`."""
+    def prior_terms(self, coordinates: Array) -> tuple[float, Array, Array]:
+        """Return the log prior, and its gradient and minus its Hessian along `directions`."""
         named, own, size = self.layout.named, self.layout.population, self.layout.size
         gradient, curvature = np.zeros(size), np.zeros((size, size))
         slope, diagonal = self.named_prior_derivatives(coordinates)
         directions = self.directions[named, named]
         gradient[named] = slope @ directions
         curvature[named, named] = (directions.T * diagonal) @ directions
-        if self.model.population.size:
-            gradient[own], curvature[own, own] = prior_derivatives(
-                self.model.population, coordinates[own]
-            )
-        return gradient, curvature
+        value, gradient[own], curvature[own, own] = self.model.population.prior_terms(
+            coordinates[own]
+        )
+        return float(value + sum(self._named_log_priors(coordinates).values())), gradient, curvature
 
     def draw_prior(self, rng: np.random.Generator) -> Array:
         """Draw coordinates from the prior, which must be proper."""

@@ -34,12 +34,6 @@ def input_gradient(population: Population, z: Vector, parameters: Array) -> list
     return [total(own) * gain for own, gain in zip(terms, population.gains, strict=True)]
 
 
-def _weight_curvature(weights: Array) -> Array:
-    """Return diag(w) − w wᵀ over all weights but the last, on the last two axes."""
-    free = np.moveaxis(weights[:-1], 0, -1)
-    return np.asarray(free[..., None] * (np.eye(len(weights) - 1) - free[..., None, :]))
-
-
 def _component_scores(
     population: Population, regressors: Vector, residuals: Vector, parameters: Array, out: Array
 ) -> None:
@@ -103,27 +97,12 @@ class Components:
 
 def prior_gradient(population: Population, parameters: Array) -> Array:
     """Return the gradient of a proper log prior, shaped like `parameters` (size, ...)."""
-    means, sds = population.normal_priors
-    normal = ((means - parameters[: len(means)].T) / sds**2).T
-    if population.components == 1:
-        return np.asarray(normal)
-    weights = np.exp(population.log_weights(parameters)[:-1])
-    return np.concatenate([normal, WEIGHT_CONCENTRATION * (1 - population.components * weights)])
+    return np.moveaxis(population.prior_terms(parameters, curved=False)[1], -1, 0)
 
 
 def prior_derivatives(population: Population, parameters: Array) -> tuple[Array, Array]:
     """Return the log prior's gradient (..., size) and minus its Hessian (..., size, size)."""
-    curvature = np.zeros((*parameters.T.shape, population.size))
-    if not (population.size and population.has_prior):
-        return np.zeros(parameters.T.shape), curvature
-    sds = population.normal_priors[1]
-    normal = np.arange(len(sds))
-    curvature[..., normal, normal] = sds**-2
-    if population.components > 1:
-        weights = np.exp(population.log_weights(parameters))
-        count = WEIGHT_CONCENTRATION * population.components
-        curvature[..., len(sds) :, len(sds) :] = count * _weight_curvature(weights)
-    return prior_gradient(population, parameters).T, curvature
+    return population.prior_terms(parameters)[1:]
 
 
 def scoring_step(population: Population, z: Array, parameters: Array) -> Array:

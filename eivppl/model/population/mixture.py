@@ -11,7 +11,7 @@ from numpy.polynomial.hermite_e import hermeval
 
 from eivppl.model.population.scale import Scale
 from eivppl.numerics import mixture
-from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, Values, total
+from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, Values
 from eivppl.numerics.compiled import dense, stacked
 from eivppl.numerics.gaussian import Gaussian, GaussianSum, Vector, dot
 from eivppl.numerics.rows import PerRow
@@ -69,6 +69,7 @@ class Population(PerRow):
     exact: int = 0
     terms: tuple[tuple[int, ...], ...] = ()
     scales: tuple[Scale | None, ...] = ()
+    rowless = "regressions", "component_size", "size", "log_unit"
 
     @cached_property
     def regressions(self) -> list[list[slice]]:
@@ -143,9 +144,16 @@ class Population(PerRow):
             parameters = parameters.reshape(-1, *batch[first - len(shape) :][: last - first])
             parameters = dense(parameters, (len(parameters), *shape[first:last]))
         sizes = prod(shape[:first]), prod(shape[first:last]), prod(shape[last:])
+        # Covariates that vary along the first axes are spelled out along them.
+        spelled = (
+            shape if any(c.ndim > len(shape) - first for c in self.covariates) else shape[first:]
+        )
+        covariates = stacked(self.covariates, spelled)
         terms, residuals = mixture.component_terms(
             stacked(v, shape).reshape(len(v), *sizes),
-            stacked(self.covariates, shape[first:]).reshape(len(self.covariates), *sizes[1:]),
+            covariates.reshape(
+                len(covariates), sizes[0] if spelled is shape and first else 1, *sizes[1:]
+            ),
             np.array(parameters).reshape(-1, sizes[1]),
             self.components,
             self.log_unit,
@@ -281,19 +289,36 @@ class Population(PerRow):
         for where in self.regressions[0] * self.components:
             slopes = [(0.0, SLOPE_PRIOR_SD)] * (where.stop - where.start - 1)
             pairs += [(0.0, INTERCEPT_PRIOR_SD), *slopes, log_sd]
-        means, sds = np.array(pairs).T
+        means, sds = np.array(pairs).T.copy()
         return means, sds
 
+    @cached_property
+    def _prior_constant(self) -> float:
+        alpha, count = WEIGHT_CONCENTRATION, self.components
+        normal = float(np.log(self.normal_priors[1]).sum()) + LOG_ROOT_2PI * (self.size + 1 - count)
+        return lgamma(count * alpha) - count * lgamma(alpha) - normal
+
+    def prior_terms(self, parameters: Array, curved: bool = True) -> tuple[Values, Array, Array]:
+        """Return the log prior of parameters (size, ...), as a density in those coordinates.
+
+        Its gradient (..., size) follows, and if `curved` minus its Hessian (..., size, size).
+        """
+        batch, size = parameters.shape[1:], self.size
+        if not (size and self.has_prior):
+            return 0.0, np.zeros((*batch, size)), np.zeros((*batch, size, size) if curved else 0)
+        flat = parameters.reshape(size, -1).T.copy()
+        values, gradient, curvature = mixture.log_prior(
+            flat, *self.normal_priors, WEIGHT_CONCENTRATION, curved
+        )
+        curvature = curvature.reshape(*batch, size, size) if curved else curvature
+        return (
+            values.reshape(batch) + self._prior_constant,
+            gradient.reshape(*batch, size),
+            curvature,
+        )
+
     def log_prior(self, parameters: Array) -> Values:
-        """Return the log prior of parameters (size, ...), as a density in those coordinates."""
-        if not (self.size and self.has_prior):
-            return 0.0
-        means, sds = self.normal_priors
-        standard = (parameters[: len(means)].T - means) / sds
-        normal = -(0.5 * standard**2 + np.log(sds) + LOG_ROOT_2PI).sum(axis=-1).T
-        alpha = WEIGHT_CONCENTRATION
-        constant = lgamma(self.components * alpha) - self.components * lgamma(alpha)
-        return normal + constant + alpha * total(self.log_weights(parameters))
+        return self.prior_terms(parameters, curved=False)[0]
 
     def draw_prior(self, rng: np.random.Generator) -> Array:
         if not self.size:

@@ -5,6 +5,7 @@ import numpy as np
 from eivppl.model.population.mixture import Population
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.mixture import k_means
 
 MOST_CHOSEN_COMPONENTS = 5
 # Rows needed for each parameter of a component before another component is tried.
@@ -34,17 +35,18 @@ def population_start(population: Population, mean: Array, variance: Array) -> Ar
     design = np.vstack([np.ones(v.shape[1]), *population.covariates, v])
     exact = len(design) - len(v)
     groups = _clusters(design[:exact], v, population.components)
-    parameters, sizes = [], np.bincount(groups, minlength=population.components) + 1.0
-    for component in range(population.components):
-        # A little of every row keeps a small cluster's regression sound.
-        weight = ((groups == component) + 1 / len(groups)) / sizes[component]
-        moments = (design * weight) @ design.T
-        for i in range(len(v)):
-            at = exact + i
-            slopes = np.linalg.solve(moments[:at, :at] + 1e-6 * np.eye(at), moments[:at, at])
-            left = max(moments[at, at] - slopes @ moments[:at, at], 1e-6)
-            parameters += [*slopes, 0.5 * np.log(max(left + extra[i] @ weight, 0.2 * left))]
-    return np.concatenate([parameters, np.log(sizes[:-1] / sizes[-1])])
+    members = groups == np.arange(population.components)[:, None]
+    sizes = members.sum(axis=1) + 1.0
+    # A little of every row keeps a small cluster's regression sound.
+    weights = (members + 1 / len(groups)) / sizes[:, None]
+    moments, parameters = np.array([(design * weight) @ design.T for weight in weights]), []
+    for i, at in enumerate(range(exact, len(design))):
+        cross = moments[:, :at, at]
+        slopes = np.linalg.solve(moments[:, :at, :at] + 1e-6 * np.eye(at), cross[..., None])[..., 0]
+        left = np.maximum(moments[:, at, at] - (slopes * cross).sum(axis=1), 1e-6)
+        log_sd = 0.5 * np.log(np.maximum(left + weights @ extra[i], 0.2 * left))
+        parameters += [slopes, log_sd[:, None]]
+    return np.concatenate([np.hstack(parameters).ravel(), np.log(sizes[:-1] / sizes[-1])])
 
 
 def _clusters(covariates: Array, v: Array, components: int) -> Array:
@@ -52,10 +54,9 @@ def _clusters(covariates: Array, v: Array, components: int) -> Array:
     if components == 1:
         return np.zeros(v.shape[1], dtype=np.intp)
     points = v - np.linalg.lstsq(covariates.T, v.T)[0].T @ covariates
-    main = np.linalg.eigh(points @ points.T)[1][:, -1] @ points
-    groups = np.searchsorted(np.quantile(main, np.arange(1, components) / components), main)
-    for _ in range(CLUSTER_STEPS):
-        members = groups == np.arange(components)[:, None]
-        centres = members @ points.T / np.maximum(members.sum(axis=1), 1)[:, None]
-        groups = (centres @ points - 0.5 * (centres**2).sum(axis=1)[:, None]).argmax(axis=0)
+    main = np.linalg.eigh(points @ points.T)[1][:, -1] @ points if len(v) > 1 else points[0]
+    groups = np.searchsorted(
+        np.sort(main)[(len(main) - 1) * np.arange(1, components) // components], main
+    )
+    k_means(points, groups, components, CLUSTER_STEPS)
     return np.asarray(groups)
