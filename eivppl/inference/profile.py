@@ -147,7 +147,7 @@ def profile_limit(
 def _on_profile(
     marginal: Marginal, level: Level, start: Array, origin: Array
 ) -> tuple[Callable[[], Array] | None, float, float, float]:
-    """Return a way to a level's highest point, if any, its height and slope, and the gain unseen."""
+    """Return a way to a level's top, if there is one, its height and slope, and the gain unseen."""
     posterior, lost = marginal.posterior, (None, -np.inf, np.nan, np.nan)
     if np.isnan(start).any():
         return lost

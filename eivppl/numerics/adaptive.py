@@ -48,6 +48,10 @@ class Panels:
     def log_weights(self) -> Array:
         return np.asarray(LOG_WEIGHTS + np.log(self.right - self.left))
 
+    def halved(self) -> "Panels":
+        ends = np.array([self.left, (self.left + self.right) / 2, self.right]).T
+        return Panels(self.line.repeat(2), ends[:, :2].ravel(), ends[:, 1:].ravel())
+
     @staticmethod
     def join(pieces: list["Panels"]) -> "Panels":
         if len(pieces) == 1:

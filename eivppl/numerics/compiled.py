@@ -69,7 +69,7 @@ def _announce() -> None:
     print(NOTICE, file=sys.stderr)
 
 
-class _Announcer(event.Listener):
+class _Announcer(event.Listener):  # type: ignore[misc]
     def on_start(self, started: event.Event) -> None:
         if started.data["dispatcher"] in KERNELS:
             _announce()

@@ -8,7 +8,7 @@ from numpy.polynomial.hermite_e import hermegauss, hermevander
 
 from eivppl.numerics.arrays import Array, Indices, Mask
 from eivppl.numerics.compiled import kernel
-from eivppl.numerics.elementary import exp
+from eivppl.numerics.elementary import exp, log
 from eivppl.numerics.lobatto import NODES, WEIGHTS, amplification
 
 # In sds: a rule sees nothing beyond this.
@@ -52,14 +52,22 @@ def hermite(order: int) -> Hermite:
 
 @kernel
 def judge(
-    density: Array, line: Indices, normals: Array, points: Array, maps: Array, tolerance: float
+    density: Array,
+    line: Indices,
+    normals: Array,
+    points: Array,
+    maps: Array,
+    tolerance: float,
+    confirming: bool,
 ) -> tuple[Array, Mask, Mask]:
-    """Check a log density (order, lines) at the nodes that `normals` (2, all lines) placed.
+    """Check a log density (order, lines) at the nodes that `normals` placed.
 
     Its log ratio to that normal is interpolated, and integrated again with one node fewer. The
     error is the difference, plus what the ratio's last coefficients say the interpolant misses.
-    `normals` move to the density's own mean and sd. Returned are the relative error, whether it
-    is small enough, and whether the move is such that another try could succeed.
+    When `confirming` a rule of half the order, it is at most the difference from that.
+
+    `normals`, of shape (3, all lines), move to the density's own mean, sd and log mass. Returned
+    are the relative error, whether it is small enough, and whether another try could succeed.
     """
     order, count = density.shape
     ratio, peak = np.empty((order, count)), np.empty(count)
@@ -85,10 +93,13 @@ def judge(
         gap = max(abs(own[0, p] - other[0, p]), 0.1 * abs(own[2, p] - other[2, p])) / own[0, p]
         middle, tail = abs(b[2, p]) + abs(b[3, p]), abs(b[4, p]) + abs(b[5, p])
         error[p] = gap + tail * min(tail / (middle + 1e-300), 1.0) ** 2
-        sd = normals[1, line[p]]
+        sd, shift = normals[1, line[p]], own[1, p] / own[0, p]
+        variance, log_mass = own[2, p] / own[0, p] - shift * shift, peak[p] + log(own[0, p] * sd)
+        if confirming:
+            gap = max(abs(log_mass - normals[2, line[p]]), 0.1 * (abs(variance - 1) + abs(shift)))
+            error[p] = gap if gap < error[p] else error[p]
         passed[p] = error[p] * amplification(10 * sd) < tolerance
-        shift = own[1, p] / own[0, p]
-        variance = own[2, p] / own[0, p] - shift * shift
+        normals[2, line[p]] = log_mass
         if abs(shift) > 2 or variance < 0.1:
             # The moments need the peak to lie among the nodes. A parabola does not.
             variance = 1 / (1 - 2**0.5 * b[1, p])
@@ -111,7 +122,7 @@ def normals_of(
     """
     (order, count), lines = density.shape, line[-1] + 1
     top, centre, panels = np.empty(count), np.empty(count), np.zeros(lines)
-    best, normals = np.empty(lines), np.zeros((2, lines))
+    best, normals = np.empty(lines), np.zeros((3, lines))
     top[:], best[:] = -1e300, -1e300
     for k in range(order):
         for p in range(count):

@@ -5,7 +5,7 @@ integrated by Gauss-Hermite, for as long as that passes its error check.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from eivppl.numerics.adaptive import Envelope, Integrand, Panels
 from eivppl.numerics.arrays import Array, Indices, Mask
 
 ORDER = lobatto.ORDER // 2
-# Panels need be no more exact than this to say where the mass lies.
-SURVEY = 3e-4
+# Below this tolerance, panels first say only where the mass lies, to the second accuracy.
+FINE, SURVEY = 1e-4, 3e-2
 TRIES = 3
 
 
@@ -27,8 +27,8 @@ class Guide:
     ----------
     survey : Panels
         For every line.
-    normals : array of shape (2, lines)
-        Each density's mean and sd.
+    normals : array of shape (3, lines)
+        Each density's mean, sd and log mass.
     normal : array
         The lines to try Gauss-Hermite on.
     panels : Panels
@@ -82,22 +82,24 @@ def integrate(
 
     The other arguments are those of `adaptive.integrate`.
     """
-    fine = tolerance < SURVEY
+    fine = tolerance < FINE
     if guide is None:
-        found = adaptive.integrate(integrand, envelope, bound, tolerance, resolution=SURVEY)
+        found = adaptive.integrate(integrand, envelope, bound, tolerance, resolution=SURVEY * fine)
         panels = found.panels
-        normals, normal = hermite.normals_of(
+        normals, simple = hermite.normals_of(
             found.log_density, panels.line, panels.left, panels.right, tolerance
         )
-        guide = Guide(panels, normals, np.flatnonzero(normal), panels[~normal[panels.line]])
+        guide = Guide(panels, normals, np.flatnonzero(simple), panels[~simple[panels.line]])
         if not fine:
             return Columns.of(found), found.error, guide
 
     error, normals, pieces = np.full(len(bound), np.inf), guide.normals.copy(), []
     lines = guide.normal
     for attempt in range(TRIES if len(lines) else 0):
-        rule = hermite.hermite(2 * ORDER if fine and attempt else ORDER)
-        columns, errors, passed, moved = _tried(integrand, rule, lines, normals, tolerance)
+        order = 2 * ORDER if fine and attempt else ORDER
+        columns, errors, passed, moved = _tried(
+            integrand, order, lines, normals, tolerance, fine and attempt == 1
+        )
         if passed.all():
             error[lines] = errors
             pieces.append(columns)
@@ -119,23 +121,26 @@ def integrate(
             Panels.join([panels, guide.survey[demoted[guide.survey.line]]]),
         )
     if len(panels.line):
-        found = adaptive.integrate(integrand, envelope, bound, tolerance, warm=panels)
+        found = adaptive.integrate(
+            integrand, envelope, bound, tolerance, panels.halved() if fine else panels
+        )
         panels = found.panels
         error[panels.line] = found.error[panels.line]
         pieces.append(Columns.of(found))
-    # What a fine tolerance needed would be wasted on the next coarse one.
-    guide = (
-        replace(guide, normals=normals) if fine else Guide(guide.survey, normals, normal, panels)
-    )
-    return Columns.join(pieces), error, guide
+    return Columns.join(pieces), error, Guide(guide.survey, normals, normal, panels)
 
 
 def _tried(
-    integrand: Integrand, rule: hermite.Hermite, lines: Indices, normals: Array, tolerance: float
+    integrand: Integrand,
+    order: int,
+    lines: Indices,
+    normals: Array,
+    tolerance: float,
+    confirming: bool,
 ) -> tuple[Columns, Array, Mask, Mask]:
-    centre, sd = normals.take(lines, axis=1)
+    rule, (centre, sd, _) = hermite.hermite(order), normals.take(lines, axis=1)
     nodes = rule.nodes * sd + centre
     smooth, peaked, _ = integrand(nodes, lines)
     density = smooth + peaked
-    verdict = hermite.judge(density, lines, normals, rule.points, rule.maps, tolerance)
+    verdict = hermite.judge(density, lines, normals, rule.points, rule.maps, tolerance, confirming)
     return Columns(lines, nodes, rule.log_weights + np.log(sd), density), *verdict

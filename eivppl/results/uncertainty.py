@@ -110,7 +110,7 @@ class Profile(Wald):
                 index = mode.model.layout.index[name]
                 centre = side * mode.coordinates[index]
                 reach = depth * float(np.linalg.norm(mode.root[index]))
-                # Scatter only adds to the stretch, so without it an end can go no further than this.
+                # Scatter only adds to the stretch, so without it an end goes no further than this.
                 if centre + stretch * reach <= end + TRUSTED * reach / depth:
                     continue
                 own = side * coordinate_limit(mode, self._marginal(mode), index, side * depth)

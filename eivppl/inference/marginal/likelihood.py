@@ -103,7 +103,7 @@ class Likelihood:
         """Yield each block's conditional and rule. A rule that is not `fine` starts warm."""
         for block in range(len(self._models)):
             conditional, rule = self._integrated(block, coordinates, fine)
-            self.memory[block] = rule.guide
+            self.memory[block] = None if fine else rule.guide
             yield conditional, rule
 
     def _each_block[T](self, work: Callable[[int], T]) -> list[T]:
@@ -133,7 +133,7 @@ class Likelihood:
         parts = [p for p in self._each_block(summed) if p]
         if len(parts) < len(blocks) or not (sums := reduce(add, parts)).log_likelihood > least:
             return None
-        self.memory = guides
+        self.memory = {} if fine else guides
         return sums
 
     @np.errstate(all="ignore")

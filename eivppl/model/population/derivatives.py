@@ -59,7 +59,8 @@ def score_moments(
         stacked(v, mass.shape),
         stacked(population.covariates, mass.shape[1:]),
         np.array(parameters),
-        *parts,
+        parts[0],
+        parts[1],
         mass,
         others,
     )
