@@ -1,5 +1,8 @@
 """What eivppl is timed against."""
 
+import os
+import subprocess
+import sys
 from time import perf_counter
 
 import numpy as np
@@ -85,3 +88,23 @@ with pm.Model():
     trace = pm.sample(chains=4, random_seed=1, progressbar=False)
 print(trace.posterior["b"].mean())
 """
+
+ODRPACK_SCRIPT = """
+import sys
+import numpy as np
+import odrpack
+
+x, y = np.loadtxt(sys.argv[1], delimiter=",", skiprows=1).T
+curve = lambda x, theta: theta[0] * np.exp(-theta[1] * x)
+print(odrpack.odr_fit(curve, x, y, [1.6, 2.4], weight_x=0.05**-2, weight_y=0.1**-2).beta)
+"""
+
+
+def process(*arguments):
+    """Run Python with these arguments. Return the seconds, and the peak resident memory in MB."""
+    began, quiet = perf_counter(), subprocess.DEVNULL
+    child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=quiet, stderr=quiet)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise SystemExit(f"{arguments[:5]} failed")
+    return perf_counter() - began, usage.ru_maxrss / 1024

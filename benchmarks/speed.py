@@ -1,54 +1,38 @@
-"""Time eivppl beside its peers, and print the ratios and peak memory.
+"""Time eivppl beside odrpack and nutpie, through Python and the command line.
 
-uv run python benchmarks/speed.py                 # everything, in about ten minutes
-uv run python benchmarks/speed.py one-step odr    # some rows
+uv run python benchmarks/speed.py                # everything, in about half an hour
+uv run python benchmarks/speed.py odrpack odr    # some tables
+
+Each ratio is the median over three data sets. The command line's time is that of a whole process
+on the first of them.
 """
 
 import argparse
 import os
-import subprocess
-import sys
-import tracemalloc
+import tempfile
 from functools import cache, partial
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import median
 
 import numpy as np
-from designs import DESIGNS
-from peers import PYMC_SCRIPT, Nutpie, odrpack_fit, papers_loop, timed
+import polars as pl
+from designs import DESIGNS, FRESH
+from peers import ODRPACK_SCRIPT, PYMC_SCRIPT, Nutpie, odrpack_fit, process, timed
 
 import eivppl as ev
 from eivppl.inference.choice.resolve import resolve
-from eivppl.inference.estimator import posterior_mode
-from eivppl.sem.maximise import maximise
-from eivppl.sem.samplers.target import Target
 
-HERE = Path(__file__).parent
-
-
-def show(work, curve, rows, ours, peer, again=None, unit="s"):
-    """Print one line. `again` is run once more, to find the peak of its allocations."""
-    peak = ""
-    if again is not None:
-        tracemalloc.start()
-        again(0)
-        peak = f"{tracemalloc.get_traced_memory()[1] / 1e6:.1f}"
-        tracemalloc.stop()
-    cells = [
-        work,
-        curve,
-        f"{rows:,}",
-        f"{ours:.3g} {unit}",
-        f"{peer:.3g} {unit}",
-        f"{peer / ours:.1f}×",
-        peak,
-    ]
-    print("|", " | ".join(cells), "|", flush=True)
-    return peer / ours
+DATA_SETS = 3
+# nutpie takes a minute or more on this many rows, so it gets one data set.
+MANY_ROWS = 10_000
 
 
-def problem(name, rows, data_set=0, **options):
+def problem(name, rows, data_set, **options):
     return ev.Problem(**DESIGNS[name].arguments(rows, data_set), **options)
+
+
+def good_start(name):
+    return {key: 0.8 * value for key, value in DESIGNS[name].truth.items()}
 
 
 @cache
@@ -56,173 +40,137 @@ def nutpie(name, rows, population, data_set):
     return Nutpie(problem(name, rows, data_set, population=population))
 
 
-def posterior(name, rows, population="normal", data_set=0):
+@cache
+def nutpie_seconds(name, rows, data_set):
+    """An ESS of 400 is a Monte Carlo error of 5% of an sd."""
+    return nutpie(name, rows, "auto", data_set).seconds_to(400)
+
+
+def odrpack_seconds(name, rows, data_set):
+    design, data = DESIGNS[name], DESIGNS[name].data(rows, data_set)
+    seconds, fit = timed(lambda _: odrpack_fit(design, data, good_start(name)), 9, 1)
+    assert fit.success, fit.stopreason
+    return seconds, fit
+
+
+def default_seconds(name, rows, data_set):
+    arguments = DESIGNS[name].arguments(rows, data_set)
+    return timed(lambda _: ev.fit(**arguments).interval(), 9, 1)[0]
+
+
+def beside_odrpack(*case):
+    return default_seconds(*case), odrpack_seconds(*case)[0]
+
+
+def beside_nutpie(*case):
+    return default_seconds(*case), nutpie_seconds(*case)
+
+
+def draws(population, name, rows, data_set):
     """Seconds for each 1,000 of ESS. Ours includes reading the data and finding the mode."""
-
-    def draw(seed):
-        given = problem(name, rows, data_set, population=population)
-        return ev.Quadrature(draws=4000).fit(given, seed)
-
-    draw(0)
-    seconds, fit = timed(draw)
+    arguments = DESIGNS[name].arguments(rows, data_set) | {"population": population}
+    method = ev.Quadrature(draws=4000)
+    seconds, fit = timed(lambda seed: ev.fit(**arguments, method=method, seed=seed))
     ess = min(fit.diagnostics[parameter]["ess"] for parameter in fit.parameters)
     peer = nutpie(name, rows, population, data_set)
-    work = f"posterior, {population} population"
-    return show(
-        work, name, rows, 1e3 * seconds / ess, 1e3 * peer.seconds / peer.ess, draw, "s/kESS"
-    )
+    return 1e3 * seconds / ess, 1e3 * peer.seconds / peer.ess
 
 
-def mixture(name, rows):
-    """Times vary with the mixture that a data set calls for, so use three."""
-    return geometric_mean([posterior(name, rows, "auto", data_set) for data_set in range(3)])
-
-
-def sem(name, rows):
-    """Both sides are given the chosen model. An ESS of 400 is an error of 5% of an sd.
-
-    SEM starts from least squares, as it does by default.
-    """
-    given = problem(name, rows)
+def sem(*case):
+    """Both sides are given the chosen model. SEM starts from least squares."""
+    given = problem(*case)
     resolve(given)
-    run = partial(ev.SEM(tolerance=0.05).fit, given)
-    run(0)
-    return show(
-        "sem to 5%",
-        name,
-        rows,
-        timed(run, 5)[0],
-        nutpie(name, rows, "auto", 0).seconds_to(400),
-        run,
-    )
+    return timed(partial(ev.SEM(tolerance=0.05).fit, given), 5)[0], nutpie_seconds(*case)
 
 
-def proposals(name, rows):
-    """The peer here is our own one-step sampler with the paper's proposal."""
-    given = problem(name, rows)
-    resolve(given)
-    ours, paper = (partial(ev.SEM(ev.OneStep(kind)).fit, given) for kind in ("linearised", "paper"))
-    return show("linearised proposal", name, rows, timed(ours, 5)[0], timed(paper, 5)[0])
-
-
-def one_step(name, rows, chains=4):
-    given = problem(name, rows, population="flat", priors="flat", scatter=False)
-    mode, sampler, rng = posterior_mode(given), ev.OneStep("paper"), np.random.default_rng(0)
-    iterations = max(40_000 // rows, 20)
-
-    def run(_):
-        coordinates = np.tile(mode.coordinates[:, None, None, None], (1, chains, 1, 1))
-        target = Target(mode.model.at(coordinates), (chains, 1, rows))
-        state = sampler.init(target, rng)
-        for _ in range(iterations):
-            state, _ = sampler.step(target, state, rng)
-            target = maximise(mode.posterior, target, state.position)
-
-    data = DESIGNS[name].data(rows)
-    peer = timed(lambda _: papers_loop(DESIGNS[name], data, iterations, rng), 5)[0] / iterations
-    ours = timed(run, 5)[0] / iterations / chains
-    return show(
-        f"one-step iteration, {chains} chains", name, rows, 1e6 * ours, 1e6 * peer, run, "µs"
-    )
-
-
-def default(name, rows):
-    arguments = DESIGNS[name].arguments(rows)
-
-    def run(_):
-        return ev.fit(**arguments).interval()
-
-    run(0)
-    return show(
-        "default fit",
-        name,
-        rows,
-        timed(run, 5)[0],
-        nutpie(name, rows, "auto", 0).seconds_to(400),
-        run,
-    )
-
-
-def odr(name, rows):
-    design, arguments = DESIGNS[name], DESIGNS[name].arguments(rows)
-    start = {key: 0.8 * value for key, value in design.truth.items()}
-
-    def run(_):
-        return ev.fit(**arguments, method="odr", start=start)
-
-    run(0)
-    ours, fit = timed(run, 9)
-    peer, theirs = timed(lambda _: odrpack_fit(design, arguments["data"], start), 9)
+def odr(name, rows, data_set):
+    arguments = DESIGNS[name].arguments(rows, data_set)
+    ours, fit = timed(lambda _: ev.fit(**arguments, method="odr", start=good_start(name)), 9, 1)
+    peer, theirs = odrpack_seconds(name, rows, data_set)
     np.testing.assert_allclose(list(fit.estimates.values()), theirs.beta, rtol=1e-3)
-    return show("odr", name, rows, ours, peer, run)
+    return ours, peer
 
 
-def process(*command):
-    """Run a command, and return its peak resident memory in MB."""
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"{command[:4]} failed")
-    return usage.ru_maxrss / 1024
+def two_cores(*case):
+    ours = default_seconds(*case)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    peer = default_seconds(*case)
+    del os.environ["OMP_NUM_THREADS"]
+    return ours, peer
 
 
-def command_line():
-    path = str(HERE.parent / "studies" / "data" / "decay.csv")
-    ours = ("-m", "eivppl", "fit", path, DESIGNS["decay"].formula, "--sx", "0.05", "--sy", "0.1")
-    process(sys.executable, "-c", PYMC_SCRIPT, path)
-    peer = timed(lambda _: process(sys.executable, "-c", PYMC_SCRIPT, path), 3, 20)[0]
-    show(
-        "eivppl fit, whole process",
-        "decay",
-        100,
-        timed(lambda _: process(sys.executable, *ours), 5, 10)[0],
-        peer,
-    )
+def command(name, rows, *flags, repeats=1):
+    """Return the seconds and the peak MB of `eivppl fit`."""
+    design = DESIGNS[name]
+    with tempfile.TemporaryDirectory() as folder:
+        pl.DataFrame(design.data(rows)).write_csv(path := Path(folder, "data.csv"))
+        words = "-m", "eivppl", "fit", path, design.formula, "--sx", design.sx, "--sy", design.sy
+        return sorted(process(*words, *flags) for _ in range(repeats))[repeats // 2]
 
 
-def growth():
-    for rows in (10_000, 100_000, 1_000_000):
-        script = (
-            f"import sys; sys.path.insert(0, {str(HERE)!r}); import designs, eivppl; "
-            f"eivppl.fit(**designs.DESIGNS['decay'].arguments({rows})).interval()"
-        )
-        seconds, peak = timed(lambda _, script=script: process(sys.executable, "-c", script), 1)
-        print(
-            f"| default fit, whole process | decay | {rows:,} | {seconds:.3g} s | | | {peak:.0f} |"
-        )
+def whole_process():
+    """The scripts have the decay curve written into them."""
+    print("\n| Rows | eivppl fit | Peak MB | An odrpack script | A PyMC script |\n|" + "--:|" * 5)
+    for rows in (100, 100_000, 1_000_000):
+        ours, peak = command("decay", rows, repeats=5 if rows == 100 else 1)
+        with tempfile.TemporaryDirectory() as folder:
+            pl.DataFrame(DESIGNS["decay"].data(rows)).write_csv(path := Path(folder, "data.csv"))
+            peers = [f"{process('-c', ODRPACK_SCRIPT, path)[0]:.2f} s", "not run"]
+            if rows == 100:
+                # The first run fills PyMC's caches.
+                runs = [process("-c", PYMC_SCRIPT, path)[0] for _ in range(4)]
+                peers[1] = f"{median(runs[1:]):.2f} s"
+        print(f"| {rows:,} | {ours:.2f} s | {peak:.0f} |", " | ".join(peers), "|", flush=True)
 
 
-ROWS = {
-    "posterior": (posterior, (100, 1000, 10_000)),
-    "mixture": (mixture, (100, 1000)),
-    "sem": (sem, (100, 1000)),
-    "proposals": (proposals, (100, 1000)),
-    "one-step": (one_step, (100, 10_000)),
-    "one-step-8": (partial(one_step, chains=8), (100,)),
-    "default": (default, (100, 1000)),
-    "odr": (odr, (1000, 10_000, 100_000)),
+DRAWS = "--method", "quadrature(draws=4000)"
+# What is timed, on how many rows, and the flags that ask the command line for the same.
+TABLES = {
+    "odrpack": (beside_odrpack, (100, 1000, 100_000), ()),
+    "odr": (odr, (1000, 10_000, 100_000), ("--method", "odr")),
+    "two-cores": (two_cores, (1_000_000,), None),
+    "nutpie": (beside_nutpie, (100, 1000), None),
+    "draws": (partial(draws, "auto"), (100, 1000), DRAWS),
+    "draws-normal": (
+        partial(draws, "normal"),
+        (100, 1000, 10_000),
+        (*DRAWS, "--population", "normal"),
+    ),
+    "sem": (sem, (100, 1000), ("--method", "sem(tolerance=0.05)")),
 }
-SINGLES = {"growth": growth, "command-line": command_line}
+
+
+def table(title, curves, most_rows):
+    measure, sizes, flags = TABLES[title]
+    print(f"\n{title}: the peer's time over ours, then (our milliseconds / the peer's)\n")
+    print("| Rows |", " | ".join(curves), "|" + " Command line, s |" * (flags is not None))
+    print("|" + "--:|" * (len(curves) + 1 + (flags is not None)))
+    measure(curves[0], 100, 0)  # This loads the kernels.
+    for rows in (size for size in sizes if size <= most_rows):
+        slow = rows >= 1_000_000 or (rows >= MANY_ROWS and title.startswith("draws"))
+        cells = []
+        for name in curves:
+            pairs = [measure(name, rows, data_set) for data_set in range(1 if slow else DATA_SETS)]
+            ours, peer = sorted(pairs, key=lambda pair: pair[1] / pair[0])[len(pairs) // 2]
+            cells.append(f"**{peer / ours:.3g}×** ({1e3 * ours:,.1f} / {1e3 * peer:,.1f})")
+        if flags is not None:
+            seconds = [command(name, rows, *flags)[0] for name in curves]
+            cells.append(f"{min(seconds):.1f} to {max(seconds):.1f}")
+        print(f"| {rows:,} |", " | ".join(cells), "|", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("rows", nargs="*", choices=[*ROWS, *SINGLES])
-    parser.add_argument("--curves", nargs="+", choices=DESIGNS, default=list(DESIGNS))
+    parser.add_argument("tables", nargs="*", choices=["process", *TABLES])
+    parser.add_argument("--curves", nargs="+", choices=DESIGNS, default=list(FRESH))
     parser.add_argument("--most-rows", type=int, default=10**6)
     arguments = parser.parse_args()
-    print(
-        "| Work | Curve | Rows | eivppl | Peer | Ratio | Peak MB |\n|---|---|--:|--:|--:|--:|--:|"
-    )
-    # A child's peak memory starts from this process's, so those rows go first, while it is small.
-    for row in arguments.rows or [*SINGLES, *ROWS]:
-        if row in SINGLES:
-            SINGLES[row]()
-            continue
-        measure, sizes = ROWS[row]
-        sizes = [size for size in sizes if size <= arguments.most_rows]
-        ratios = [measure(name, size) for name in arguments.curves for size in sizes]
-        print(f"| {row}: geometric mean | | | | | {geometric_mean(ratios):.1f}× | |")
+    # A child's peak memory starts from this process's, so that table goes first, while it is small.
+    for title in arguments.tables or ["process", *TABLES]:
+        if title == "process":
+            whole_process()
+        else:
+            table(title, arguments.curves, arguments.most_rows)
 
 
 if __name__ == "__main__":

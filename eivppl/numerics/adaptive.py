@@ -18,8 +18,9 @@ from eivppl.numerics.compiled import dense
 from eivppl.numerics.lobatto import BEST, ERROR, MASS, NODES, NOTHING, ORDER, WEIGHTS, judge
 
 MOST_PASSES = 40
-# The first window reaches this far, in log density, below the smooth factor's peak.
-FIRST_DEPTH = 24.0
+# The first window reaches this much further than the tolerance, in log density, below the smooth
+# factor's peak.
+FIRST_MARGIN = 16.0
 WIDENINGS = 5
 LOG_WEIGHTS = np.log(WEIGHTS)[:, None]
 NO_SIDES = np.empty((0, 0), dtype=bool)
@@ -148,10 +149,9 @@ class _Search:
 
         The envelope has a column for each of these lines.
         """
-        peak = envelope.log_peaks.max(axis=0)
-        left, right, narrowest = envelope.window(peak - FIRST_DEPTH)
+        peak, reached = envelope.log_peaks.max(axis=0), FIRST_MARGIN - log(self.tolerance)
+        left, right, narrowest = envelope.window(peak - reached)
         self.refine(_divide(Panels(lines, left, right), 30 * narrowest))
-        reached = FIRST_DEPTH
         for _ in range(WIDENINGS):
             # Beyond a Gaussian's level L, its tail holds less than exp(L) × sd / 3.
             best, mass = self.state[[BEST, MASS]][:, lines]
