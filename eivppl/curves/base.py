@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -24,6 +24,24 @@ class Roughness(NamedTuple):
 
     positions: Indices
     spectra: Array
+
+
+class Affine(Protocol):
+    """A curve's outputs, and their derivatives in some parameters, as affine in some inputs.
+
+    Attributes
+    ----------
+    uses : tuple of tuple of int
+        For each output, the positions among those parameters of the ones that it depends on.
+    """
+
+    uses: tuple[tuple[int, ...], ...]
+
+    def __call__(self, x: Arrays, theta: Arrays) -> Array:
+        """Return each function's slopes and then its value, (functions, inputs + 1, *shape).
+
+        The outputs come first, and then each one's derivatives in the parameters that it uses.
+        """
 
 
 class Curve(ABC):
@@ -82,6 +100,10 @@ class Curve(ABC):
 
         `pulls` has the shape of f, and the result is (parameters, parameters).
         """
+        return None
+
+    def affine(self, inputs: tuple[int, ...], parameters: tuple[int, ...]) -> Affine | None:
+        """Return the coefficients of f and of ∂f/∂`parameters`, if f is affine in these inputs."""
         return None
 
     def lenient(self) -> "Curve":

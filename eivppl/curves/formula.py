@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from eivppl.curves.base import Arrays, Curve
+from eivppl.curves.affine import AffineFormula
+from eivppl.curves.base import Affine, Arrays, Curve
 from eivppl.curves.graph import Graph
 from eivppl.curves.parser import Equation, parse
 from eivppl.curves.program import Program
@@ -64,6 +65,9 @@ class Formula(Curve):
 
     def slopes(self, x: Arrays, theta: Arrays, wrt: tuple[int, ...]) -> tuple[Array, Array]:
         return self._derivatives([*x, *theta], tuple(wrt))
+
+    def affine(self, inputs: tuple[int, ...], parameters: tuple[int, ...]) -> Affine | None:
+        return _affine(self._compiled, inputs, tuple(len(self.inputs) + i for i in parameters))
 
     def _derivatives(self, variables: list[Any], wrt: tuple[int, ...]) -> tuple[Array, Array]:
         program = self._compiled.derivatives(wrt)
@@ -125,6 +129,15 @@ class _Compiled:
 
 
 _compile = lru_cache(maxsize=256)(_Compiled)
+
+
+@lru_cache(maxsize=256)
+def _affine(
+    compiled: _Compiled, inputs: tuple[int, ...], parameters: tuple[int, ...]
+) -> Affine | None:
+    if not compiled.graph.is_affine(compiled.results, inputs):
+        return None
+    return AffineFormula(compiled.graph, compiled.results, inputs, parameters)
 
 
 def constants_in(equations: Sequence[Equation]) -> set[str]:

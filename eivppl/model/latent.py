@@ -72,6 +72,22 @@ class LatentCurve(PerRow):
         """Whether f has no second derivatives in the free parameters."""
         return set(self.free) <= set(self.curve.linear) and True not in self.log_outputs
 
+    @property
+    def is_affine(self) -> bool:
+        """Whether there is a z, and f is known to be affine in it."""
+        plain = not any((*self.log_inputs, *self.log_outputs, *self.warps))
+        return bool(plain and self.noisy and self.curve.affine(self.noisy, ()))
+
+    def forms(self, theta: Array, in_theta: bool) -> tuple[Array, tuple[tuple[int, ...], ...]]:
+        """Return the coefficients of an affine f in z, and of any ∂f/∂θ, with `Affine.uses`."""
+        affine = self.curve.affine(self.noisy, tuple(self.free) if in_theta else ())
+        assert affine is not None
+        forms = affine(self.centres, self.whole(theta))
+        self.tally.count += forms[0, 0].size
+        for i, scale in enumerate(self.scales):
+            forms[:, i] *= scale
+        return forms, affine.uses
+
     def bends(self, z: Vector, theta: Array, pulls: Callable[[], Array]) -> Array | None:
         """Return Σ pulls × ∂²f/∂θ² at one θ, if the curve has a formula for it."""
         if type(self.curve).bends is Curve.bends or True in self.log_outputs or theta.ndim > 1:

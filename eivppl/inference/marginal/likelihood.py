@@ -1,15 +1,17 @@
 """The likelihood of a whole data set, worked out in blocks of rows that fit the cache."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 
 import numpy as np
 
-from eivppl.inference.marginal import cubature
+from eivppl.inference.marginal import cubature, linear
 from eivppl.inference.marginal.rule import exact_inputs_rule, one_input_rule
 from eivppl.model.rows import Conditional, Model
 from eivppl.model.rule import Rule
 from eivppl.numerics.adaptive import ORDER, Panels
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.threads import each_block
 
 NODES_PER_BLOCK = 24_000
 # Bounds on each row's relative error: for results, and while searching for the mode.
@@ -28,6 +30,7 @@ class Likelihood:
 
     def __init__(self, model: Model, effort: int = 0) -> None:
         self.model, self.effort = model, effort
+        self.closed_form = linear.has_closed_form(model)
         inputs = len(model.inputs)
         nodes = ORDER if inputs else 1
         if inputs > 1:
@@ -43,7 +46,7 @@ class Likelihood:
 
     def finer(self) -> "Likelihood":
         """Return the next effort's likelihood, or this one if its rule controls its own error."""
-        if len(self.model.inputs) < 2 or cubature.EFFORTS[self.effort][1] is None:
+        if self.closed_form or len(self.model.inputs) < 2 or cubature.EFFORTS[self.effort][1] is None:
             return self
         return Likelihood(self.model, self.effort + 1)
 
@@ -71,20 +74,47 @@ class Likelihood:
             self.memory[start] = rule.panels
             yield conditional, rule
 
+    @cached_property
+    def _linear_blocks(self) -> list[Model]:
+        rows = self.model.rows
+        size = -(-rows // -(-rows // linear.block_rows(self.model)))
+        if size == rows:
+            return [self.model]
+        return [self.model.take(slice(start, start + size)) for start in range(0, rows, size)]
+
+    @np.errstate(all="ignore")
+    def in_closed_form[R](
+        self, work: Callable[[linear.LinearRows], R], coordinates: Array, in_theta: bool = False
+    ) -> list[R]:
+        """Return `work` on each block of a model that has a `closed_form`."""
+        return each_block(
+            lambda block: work(linear.LinearRows(block.at(coordinates), in_theta)),
+            self._linear_blocks,
+        )
+
     @np.errstate(all="ignore")
     def by_row(self, coordinates: Array, fine: bool = True) -> Array:
         """Return each row's log-likelihood, log p(x, y), with every normalising constant."""
+        if self.closed_form:
+            return np.hstack(self.in_closed_form(lambda rows: rows.log_likelihood, coordinates))
         blocks = self.blocks(coordinates, fine)
         return np.concatenate([rule.log_integral + block.log_remainder for block, rule in blocks])
 
     def moments(self, coordinates: Array) -> Array:
         """Return the conditional mean and sd of z, of shape (2, noisy inputs, rows)."""
+        if self.closed_form:
+            return np.concatenate(self.in_closed_form(linear.LinearRows.moments, coordinates), -1)
         blocks = self.blocks(coordinates, fine=False)
         return np.concatenate([rule.moments() for _, rule in blocks], axis=-1)
 
     def by_draw(self, draws: Array) -> Iterator[Array]:
         """Yield the rows' log-likelihoods, (draws, rows), for runs of draws (size, draws)."""
         rows = self.model.rows
+        if self.closed_form:
+            run = max(linear.block_rows(self.model) // rows, 1)
+            for start in range(0, draws.shape[1], run):
+                yield self.by_row(draws[:, start : start + run, None])
+            return
         run = self.block_rows // rows
         if run < 2:
             for draw in draws.T:
@@ -106,7 +136,7 @@ def choose_effort(model: Model, coordinates: Array, least: int = 0) -> tuple[int
     The flag is False if even the last two disagree. An error that is alike in all rows moves the
     estimates by about √n times itself, in standard errors, so more rows need a better rule.
     """
-    if len(model.inputs) < 2:
+    if len(model.inputs) < 2 or linear.has_closed_form(model):
         return 0, True
     sample = model.sample(EFFORT_SAMPLE)
     allowed = min(0.004, 0.08 / np.sqrt(model.rows))

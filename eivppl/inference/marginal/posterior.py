@@ -55,7 +55,18 @@ class Marginal:
         posterior = self.posterior
         derivatives, twist = prior_derivatives(posterior, coordinates)
         log_prior, log_likelihood, error = float(posterior.log_prior(coordinates)), 0.0, 0.0
-        for conditional, rule in self.likelihood.blocks(coordinates, fine):
+        closed = self.likelihood.closed_form
+        if closed:
+            for value, block, more in self.likelihood.in_closed_form(
+                lambda rows: (rows.log_likelihood.sum(), *rows.louis(posterior.basis, curved)),
+                coordinates,
+                in_theta=True,
+            ):
+                log_likelihood += float(value)
+                derivatives, twist = derivatives + block, twist + more
+            if not log_likelihood > worth - log_prior:
+                return Point(coordinates, -np.inf, -np.inf, derivatives)
+        for conditional, rule in () if closed else self.likelihood.blocks(coordinates, fine):
             log_likelihood += float((rule.log_integral + conditional.log_remainder).sum())
             error = max(error, float(np.max(rule.error)))
             whole = conditional.model.rows == self.model.rows
