@@ -80,7 +80,7 @@ def _invert(triangle: Array, height: Array) -> None:
 @kernel
 def condition(
     precisions: Array, residuals: Array, regressors: Array, chains: Array, log_weights: Array
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array]:
     """Integrate exp(−½ Σ precision z²) times the factors over z, for several draws at once.
 
     Parameters
@@ -92,21 +92,20 @@ def condition(
 
     Returns
     -------
-    log_integral : array, (draws, rows)
+    log_masses : array, (components, draws, rows)
         Less the log of √2π for each input.
-    shares : array, (draws, components, rows)
     z : array, (draws, components, inputs, inputs + 1, rows)
         Given the component, as upper triangular forms in independent standard normals.
     """
     inputs, draws, rows = precisions.shape
     components = chains.shape[1]
-    log_integral, shares = np.empty((draws, rows)), np.empty((draws, components, rows))
+    log_masses = np.empty((components, draws, rows))
     z = np.empty((draws, components, inputs, inputs + 1, rows))
     work = np.empty((3, inputs + 1, rows))
     for draw in range(draws):
-        shared, heights = z[draw, 0], shares[draw]
+        shared, shared_height = z[draw, 0], log_masses[0, draw]
         for i in range(rows):
-            heights[0, i] = 0.0
+            shared_height[i] = 0.0
         for e in range(inputs):
             for c in range(inputs + 1):
                 for i in range(rows):
@@ -115,16 +114,16 @@ def condition(
             for e in range(inputs + 1):
                 for i in range(rows):
                     work[0, e, i] = residuals[f, e, draw, i]
-            _absorb(shared, heights[0], work)
+            _absorb(shared, shared_height, work)
         # The first component overwrites what is shared, so it comes last.
         for k in range(components - 1, -1, -1):
-            own, height, chain = z[draw, k], heights[k], chains[draw, k]
+            own, height, chain = z[draw, k], log_masses[k, draw], chains[draw, k]
             for e in range(inputs if k else 0):
                 for c in range(inputs + 1):
                     for i in range(rows):
                         own[e, c, i] = shared[e, c, i]
             for i in range(rows if k else 0):
-                height[i] = heights[0, i]
+                height[i] = shared_height[i]
             stop, count, constant = len(chain), len(regressors) - 1, log_weights[draw, k]
             while stop:
                 _regress(work, 0, regressors, 0, count, chain[stop - count - 1 : stop])
@@ -134,29 +133,7 @@ def condition(
             for i in range(rows):
                 height[i] += constant
             _invert(own, height)
-        _normalise(heights, log_integral[draw], work[0, 0])
-    return log_integral, shares, z
-
-
-@inlined
-def _normalise(shares: Array, log_total: Array, total: Array) -> None:
-    """Turn log masses (components, rows) into shares."""
-    components, rows = shares.shape
-    for i in range(rows):
-        log_total[i], total[i] = -1e300, 0.0
-    for k in range(components):
-        for i in range(rows):
-            log_total[i] = shares[k, i] if shares[k, i] > log_total[i] else log_total[i]
-    for k in range(components):
-        for i in range(rows):
-            shares[k, i] = exp(shares[k, i] - log_total[i])
-            total[i] += shares[k, i]
-    for i in range(rows):
-        log_total[i] += log(total[i])
-        total[i] = 1 / total[i]
-    for k in range(components):
-        for i in range(rows):
-            shares[k, i] *= total[i]
+    return log_masses, z
 
 
 @inlined
@@ -200,14 +177,15 @@ def score_moments(
     """Return the moments of scores that are each a residual times a form, by Isserlis' theorem.
 
     Forms are numbered in this order: the chain's residuals; `forms`, which begin with the shared
-    residuals; the regressors; and for each of the `gains`, that gain times a residual. A score in a
-    log sd is r² − 1 times a gain, or for the chain times 1. Any other is r times its form.
+    residuals; the regressors; and for each of the `gains`, that gain times a residual. A score is r times
+    its form, plus a constant if it is in a log sd. For the chain, that makes r² − 1.
 
     Parameters
     ----------
-    gains : array, (gains, rows)
+    gains : array, (gains, 2, rows)
+        Each with the constant that its score adds to gain × r².
     chains, shares, z : array
-        Those of `condition`, for one draw.
+        As in `condition` for one draw, with each row's masses normalised.
     scores : array, (scores, 4)
         In the order of their forms: each one's residual, its form, its place in the results, and
         how far that place moves from one component to the next.
@@ -262,7 +240,7 @@ def score_moments(
                 f = scores[starts[b], 0]
                 for e in range(inputs + 1):
                     for i in range(filled):
-                        white[b, e, i] = white[f, e, i] * gains[b - first_gain, begin + i]
+                        white[b, e, i] = white[f, e, i] * gains[b - first_gain, 0, begin + i]
             for f in range(factors):
                 for b in range(count):
                     _product(table, f, b, white, f, b)
@@ -277,7 +255,7 @@ def score_moments(
                     own[t, 0, i] = table[f, b, i] - offset
                     own[t, 1, i] = white[f, inputs, i] * white[b, inputs, i]
                 for i in range(filled if b >= first_gain else np.uint64(0)):
-                    own[t, 0, i] -= gains[b - first_gain, begin + i]
+                    own[t, 0, i] += gains[b - first_gain, 1, begin + i]
                 for i in range(filled):
                     part = share[i] * own[t, 0, i] * unit
                     means[place, begin + i] += part

@@ -9,8 +9,9 @@ from eivppl.inference.marginal import cubature, linear
 from eivppl.inference.marginal.rule import exact_inputs_rule, one_input_rule
 from eivppl.model.rows import Conditional, Model
 from eivppl.model.rule import Rule
-from eivppl.numerics.adaptive import ORDER, Panels
+from eivppl.numerics.adaptive import Panels
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.lobatto import ORDER
 from eivppl.numerics.threads import each_block
 
 NODES_PER_BLOCK = 24_000

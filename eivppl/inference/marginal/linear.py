@@ -7,19 +7,19 @@ complete data is a product of two affine forms, whose moments Louis' identity ne
 """
 
 from collections.abc import Iterator
-from functools import cache, cached_property, lru_cache
-from itertools import accumulate, combinations
+from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from eivppl.model.laws import Law
+from eivppl.model.levels import Factor, shifted
 from eivppl.model.louis import THETA_STEP, Derivatives
-from eivppl.model.noise.channel import Levels
-from eivppl.model.rows import LEVEL_STEP, Conditional, Model
-from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, finite_or, total
+from eivppl.model.rows import Conditional, Model
+from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, Values, finite_or, total
 from eivppl.numerics.compiled import dense
 from eivppl.numerics.linear_gaussian import condition, score_moments
+from eivppl.numerics.mixture import into_shares
 
 # How many numbers the largest arrays of a block of rows may hold between them.
 BLOCK_SIZE = 400_000
@@ -77,9 +77,10 @@ class LinearRows:
         self._chains = dense(chains, (draws, *shape))
         self._log_weights = dense(np.array(population.log_weights(parameters)).T, (draws, shape[0]))
         self._regressors = _regressors(model)
-        self._log_integral, self._shares, self._z = condition(
+        self._shares, self._z = condition(
             precisions, self._residuals, self._regressors, self._chains, self._log_weights
         )
+        self._log_integral = into_shares(self._shares.reshape(shape[0], -1)).reshape(draws, -1)
 
     @cached_property
     def log_likelihood(self) -> Array:
@@ -94,7 +95,7 @@ class LinearRows:
 
     def moments(self) -> tuple[Array, Array]:
         """Return the conditional mean and sd of z, each (noisy inputs, rows)."""
-        shares, z = self._shares[0], self._z[0]
+        shares, z = self._shares[:, 0], self._z[0]
         mean = np.einsum("kn,kin->in", shares, z[:, :, -1])
         squares = np.einsum("kien,kien->kin", z[:, :, :-1], z[:, :, :-1])
         squares += (z[:, :, -1] - mean) ** 2
@@ -104,31 +105,33 @@ class LinearRows:
         """Return the derivatives and the twist, as `model.louis.louis` does from nodes."""
         model, layout, population = self.model, self.model.layout, self.model.population
         inputs, outputs, rows = len(model.inputs), len(self._residuals), model.rows
-        levels = list(_level_derivatives(self.conditional))
+        levels = list(_level_factors(self.conditional))
         plan = _plan(
             self._uses,
-            tuple((own.channel - inputs, own.places) for own in levels),
+            tuple((i - inputs, tuple(factor.levels)) for i, factor, _ in levels),
             (len(basis), len(layout.names), layout.size),
             (population.components, len(population.inputs), len(self._regressors)),
         )
         turn, along = _local_bases(basis.tobytes(), len(basis), self._uses)
 
-        readings = [own.channel for own in levels if own.channel < inputs]
+        readings = [i for i, _, _ in levels if i < inputs]
         forms = np.empty((outputs + len(readings) + len(turn), inputs + 1, rows))
         forms[:outputs] = self._residuals[:, :, 0]
         for f, i in enumerate(readings, outputs):
             forms[f], forms[f, i] = 0.0, np.sqrt(self.conditional.input_laws[i].least_precision)
         slopes = forms[outputs + len(readings) :]
         self._standardise(self._in_theta, turn, slopes)
-        gains = np.empty((len(plan.level_places), rows))
-        for own, first in zip(levels, plan.first_gains, strict=False):
-            gains[first : first + len(own.places)] = own.gains
+        gains, first = np.empty((sum(len(own.levels) for _, own, _ in levels), 2, rows)), 0
+        for _, factor, replicates in levels:
+            own, slope = gains[first : (first := first + len(factor.levels))], factor.slopes(factor.density)
+            own[:, 0] = -slope
+            own[:, 1] = slope if replicates is None else slope + factor.slopes(replicates)
         means, squares, (second, complete) = score_moments(
             forms,
             self._regressors,
             gains,
             self._chains[0],
-            self._shares[0],
+            self._shares[:, 0],
             self._z[0],
             plan.scores,
             len(plan.gather),
@@ -147,13 +150,13 @@ class LinearRows:
             spread[ratios] += weights * (rows * weights - 2 * gradient[ratios])
             gradient[ratios] -= rows * weights
             information[ratios, ratios] += rows * (np.diag(weights) - weights[:, None] * weights)
-        for own, f in zip(levels, plan.level_factors, strict=True):
-            surplus = squares[f] - 1
-            bends = own.bends @ surplus if own.bends.shape[1] > 1 else own.bends[:, 0] * surplus.sum()
-            at = np.array(own.places)
-            gradient[at] += own.remainder[: len(at)]
-            bends += own.remainder[len(at) :]
-            information[at[:, None], at] -= bends.reshape(len(at), -1)
+        for (_, factor, replicates), f in zip(levels, plan.level_factors, strict=True):
+            at, surplus = np.array(factor.levels), squares[f] - 1
+            surplus = surplus if factor.density.shape[1] > 1 else surplus.sum(keepdims=True)
+            density = -factor.density @ surplus
+            if replicates is not None:
+                density += replicates.sum(axis=1)
+            information[at[:, None], at] += factor.curvature(density)
 
         metric = np.diag(np.maximum(spread, 0.1 * rows))
         metric[layout.theta, layout.theta] = along.T @ complete[:count, :count] @ along
@@ -177,7 +180,7 @@ class LinearRows:
         ones = np.zeros((len(z), 1, *z.shape[2:]))
         ones[:, 0, -1] = 1.0
         z = np.concatenate([z, ones], axis=1)
-        second = np.einsum("kaen,kben->abn", z * self._shares[0, :, None, None], z)
+        second = np.einsum("kaen,kben->abn", z * self._shares[:, 0, None, None], z)
         pulls, weighted = (np.einsum("abn,tbn->tan", second, v) for v in (residuals, slopes))
         owner = np.repeat(np.arange(len(residuals)), [len(uses) for uses in self._uses])
         same, pulls = owner[:, None] == owner, pulls[owner]
@@ -203,61 +206,19 @@ def _regressors(model: Model) -> Array:
     return forms
 
 
-class _LevelDerivatives(NamedTuple):
-    """The derivatives in the levels of one channel, which lie at `places` in the coordinates.
+def _level_factors(conditional: Conditional) -> Iterator[tuple[int, Factor, Values]]:
+    """Yield each channel that has levels, with its −log sd and the log density of its replicates.
 
-    Attributes
-    ----------
-    gains, bends : array
-        The first and second of its log sd, (levels, rows or 1) and (levels², rows or 1).
-    remainder : array
-        Both of those for its replicates' density, summed over the rows.
+    Both are at every shift of those levels, and the second is None if it does not depend on them.
     """
-
-    channel: int
-    places: tuple[int, ...]
-    gains: Array
-    bends: Array
-    remainder: Array
-
-
-def _level_derivatives(conditional: Conditional) -> Iterator[_LevelDerivatives]:
-    """Yield the derivatives for each channel that has levels, by central differences."""
-    model, layout = conditional.model, conditional.model.layout
+    model = conditional.model
     for index, channel in enumerate(model.channels):
-        if not (names := tuple(dict.fromkeys(channel.levels))):
-            continue
-        places, (steps, weights) = tuple(layout.index[n] for n in names), _stencil(len(names))
-        moved = np.empty((len(layout.names), steps.shape[1], 1))
-        moved[places, :, 0] = conditional.coordinates[places, None] + steps
-        levels = {name: layout.value(name, moved) for name in names}
-        in_log_sd = weights @ -_law(model, index, levels).bound
-        remainder = channel.log_remainder(levels)
-        remainder = weights @ remainder.sum(axis=1) if np.ndim(remainder) > 1 else 0 * weights[:, 0]
-        yield _LevelDerivatives(
-            index, places, in_log_sd[: len(names)], in_log_sd[len(names) :], remainder
-        )
-
-
-def _law(model: Model, channel: int, levels: Levels) -> Law:
-    if model.outputs.with_inputs:
-        return model.outputs.at(levels, model.inputs).laws[0]
-    return model.channels[channel].law(levels)
-
-
-@cache
-def _stencil(count: int) -> tuple[Array, Array]:
-    """Return steps (count, points), and weights that give a gradient and then a flat Hessian."""
-    unit, pairs = np.eye(count), list(combinations(range(count), 2))
-    ways = np.array([*unit, *(unit[i] + unit[j] for i, j in pairs)])
-    ahead, behind, centre = np.split(np.eye(2 * len(ways) + 1), [len(ways), 2 * len(ways)])
-    along = (ahead + behind - 2 * centre) / LEVEL_STEP**2
-    second = unit[..., None] * along[:count]
-    for both, (i, j) in zip(along[count:], pairs, strict=True):
-        second[i, j] = second[j, i] = (both - along[i] - along[j]) / 2
-    first = (ahead - behind)[:count] / (2 * LEVEL_STEP)
-    steps = LEVEL_STEP * np.vstack([ways, -ways, np.zeros(count)]).T
-    return steps, np.vstack([first, *second])
+        if names := channel.levels:
+            at, levels = shifted(conditional, names, 1)
+            joint = model.outputs.with_inputs
+            law = model.outputs.at(levels, model.inputs).laws[0] if joint else channel.law(levels)
+            spread = channel.log_remainder(levels) if channel.replicated else None
+            yield index, Factor(at, law.bound, {}), spread if np.ndim(spread) > 1 else None
 
 
 type Uses = tuple[tuple[int, ...], ...]
@@ -292,15 +253,13 @@ class _Plan(NamedTuple):
     ----------
     gather : array
         Of shape (places, coordinates). The part for θ depends on the basis, and is left empty.
-    level_factors, first_gains : list of int
-        For each channel that has levels, its residual and the first of its gains.
+    level_factors : list of int
+        The residual of each channel that has levels.
     """
 
     scores: Indices
     gather: Array
     level_factors: list[int]
-    first_gains: list[int]
-    level_places: list[int]
 
 
 @lru_cache(maxsize=64)
@@ -338,5 +297,4 @@ def _plan(
     gather[range(len(owners), shared), level_places] = 1.0
     gather[range(shared, shared + size - named), range(named, size)] = 1.0
     ordered = np.array(sorted(scores, key=lambda score: score[1]), np.intp).reshape(-1, 4)
-    first_gains = list(accumulate((len(places) for _, places in levels), initial=0))
-    return _Plan(ordered, gather, factors, first_gains, level_places)
+    return _Plan(ordered, gather, factors)
