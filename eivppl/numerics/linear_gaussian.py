@@ -13,7 +13,7 @@ from eivppl.numerics.compiled import inlined, kernel
 from eivppl.numerics.elementary import exp, log
 
 # Rows that `score_moments` works on at a time, so that its tables stay in the cache.
-TILE = 64
+TILE = 128
 
 
 @inlined
@@ -64,6 +64,11 @@ def _absorb(triangle: Array, height: Array, work: Array) -> None:
 def _invert(triangle: Array, height: Array) -> None:
     """Turn a Gaussian's triangle into z as forms in standard normals, and its height into mass."""
     inputs, rows = triangle.shape[0], triangle.shape[2]
+    for e in range(inputs):
+        for i in range(rows):
+            sd = 1 / np.sqrt(triangle[e, e, i])
+            triangle[e, e, i] = sd
+            height[i] += log(sd)
     for e in range(inputs - 1, -1, -1):
         for c in range(inputs, e, -1):
             for i in range(rows):
@@ -71,10 +76,6 @@ def _invert(triangle: Array, height: Array) -> None:
             for j in range(e + 1, c):
                 for i in range(rows):
                     triangle[e, c, i] -= triangle[e, j, i] * triangle[j, c, i]
-        for i in range(rows):
-            sd = 1 / np.sqrt(triangle[e, e, i])
-            triangle[e, e, i] = sd
-            height[i] += log(sd)
 
 
 @kernel
