@@ -75,16 +75,16 @@ class LatentCurve(PerRow):
     def is_affine(self) -> bool:
         """Whether there is a z, and f is known to be affine in it."""
         plain = not any((*self.log_inputs, *self.log_outputs, *self.warps))
-        return bool(plain and self.noisy and self.curve.affine(self.noisy, ()))
+        return bool(plain and self.noisy and self.curve.affine(self.noisy[::-1], ()))
 
     def forms(self, theta: Array, in_theta: bool) -> tuple[Array, tuple[tuple[int, ...], ...]]:
-        """Return the coefficients of an affine f in z, and of any ∂f/∂θ, with `Affine.uses`."""
-        affine = self.curve.affine(self.noisy, tuple(self.free) if in_theta else ())
+        """Return an `Affine`'s coefficients in z, from the last z to the first, and its `uses`."""
+        affine = self.curve.affine(self.noisy[::-1], tuple(self.free) if in_theta else ())
         assert affine is not None
         forms = affine(self.centres, self.whole(theta))
         self.tally.count += forms[0, 0].size
         for i, scale in enumerate(self.scales):
-            forms[:, i] *= scale
+            forms[:, -2 - i] *= scale
         return forms, affine.uses
 
     def bends(self, z: Vector, theta: Array, pulls: Array) -> Array | None:

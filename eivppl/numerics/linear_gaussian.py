@@ -3,7 +3,8 @@
 A *form* is an affine function of z for each row: its slopes and then its constant, (inputs + 1,
 rows). A factor is exp(−½ r²), where its residual r is a form. Some factors are shared by all the
 components. Each component adds a *chain* of regressions: the last few of some forms, the
-regressors, each on all those before it. The chain holds each one's coefficients and then its log sd.
+regressors, each on all those before it. The chain holds each one's coefficients and then its log
+sd. The work is least if the slopes are in the reverse of the order of those regressions.
 """
 
 import numpy as np
@@ -14,6 +15,8 @@ from eivppl.numerics.elementary import exp, log
 
 # Rows that `score_moments` works on at a time, so that its tables stay in the cache.
 TILE = 128
+# How many coefficients of each score it writes out before it sums their products.
+SLABS = 3
 
 
 @inlined
@@ -154,14 +157,91 @@ def _whiten(white: Array, first: int, forms: Array, z: Array, start: int) -> Non
                     white[first + b, c, i] += forms[b, e, begin + i] * z[e, c, begin + i]
 
 
+@kernel
+def _add_products(sums: Array, values: Array, chosen: Indices, length: int) -> None:
+    """Add the inner products of the `chosen` rows of `values` to the lower triangle of `sums`.
+
+    They are taken three by three, so that the sums stay in registers.
+    """
+    last = len(chosen) - 1
+    for j in range(0, last + 1, 3):
+        a, b, c = chosen[j], chosen[min(j + 1, last)], chosen[min(j + 2, last)]
+        for k in range(0, j + 1, 3):
+            p, q, r = chosen[k], chosen[min(k + 1, last)], chosen[min(k + 2, last)]
+            ap = aq = ar = bp = bq = br = cp = cq = cr = 0.0
+            for i in range(length):
+                x, y, z = values[p, i], values[q, i], values[r, i]
+                ap, aq, ar = ap + values[a, i] * x, aq + values[a, i] * y, ar + values[a, i] * z
+                bp, bq, br = bp + values[b, i] * x, bq + values[b, i] * y, br + values[b, i] * z
+                cp, cq, cr = cp + values[c, i] * x, cq + values[c, i] * y, cr + values[c, i] * z
+            block = (ap, aq, ar, bp, bq, br, cp, cq, cr)
+            for down in range(min(3, last + 1 - j)):
+                for across in range(min(3, last + 1 - k)):
+                    sums[chosen[j + down], chosen[k + across]] += block[3 * down + across]
+
+
 @inlined
-def _product(out: Array, row: int, column: int, white: Array, a: int, b: int) -> None:
-    """Write the mean of the product of two forms in standard normals."""
-    for i in range(TILE):
-        out[row, column, i] = white[a, 0, i] * white[b, 0, i] + white[a, 1, i] * white[b, 1, i]
-    for e in range(2, white.shape[1]):
-        for i in range(TILE):
-            out[row, column, i] += white[a, e, i] * white[b, e, i]
+def _add_spread(
+    sums: Array, slabs: Array, white: Array, root: Array, scores: Indices, chosen: Indices
+) -> None:
+    """Add the products of the scores' coefficients, of which those of 1 are in the first slab.
+
+    With many inputs most coefficients are zero, since a regression involves only the earlier ones.
+    """
+    count, inputs = len(scores), white.shape[1] - 1
+    has = np.empty(white.shape[:2], np.bool_)
+    for b in range(len(white)):
+        for e in range(inputs + 1):
+            some = False
+            for i in range(TILE):
+                some |= white[b, e, i] != 0
+            has[b, e] = some
+    for t in range(count + 1):
+        chosen[t] = 1
+    used = 1
+    for e in range(inputs - 1, -1, -1):
+        for c in range(e, inputs + 1):
+            half, to = 0.5**0.5 if c == e else 1.0, np.uint64(used * TILE)
+            for t in range(count):
+                f, b = scores[t, 0], scores[t, 1]
+                if (has[f, e] and has[b, c]) or (has[f, c] and has[b, e]):
+                    for i in range(0 if chosen[t] else used * TILE):
+                        slabs[t, i] = 0.0
+                    chosen[t] = 1
+                for i in range(np.uint64(TILE * chosen[t])):
+                    slabs[t, to + i] = (half * root[i]) * (
+                        white[f, e, i] * white[b, c, i] + white[f, c, i] * white[b, e, i]
+                    )
+            used += 1
+            if used == SLABS or (e == 0 and c == inputs):
+                active = 0
+                for t in range(count + 1):
+                    if chosen[t]:
+                        chosen[active] = t
+                        active += 1
+                _add_products(sums, slabs, chosen[:active], used * TILE)
+                used = 0
+                for t in range(count + 1):
+                    chosen[t] = 0
+
+
+@inlined
+def _add_designs(
+    sums: Array, slabs: Array, white: Array, root: Array, scores: Indices, chosen: Indices
+) -> None:
+    """Add the mean products of the scores' forms, between the scores of each one factor."""
+    count, width = len(scores), white.shape[1]
+    for start in range(0, width, SLABS):
+        used, first = min(SLABS, width - start), 0
+        for t in range(count):
+            b, chosen[t] = scores[t, 1], t
+            for e in range(used):
+                to = np.uint64(e * TILE)
+                for i in range(np.uint64(TILE)):
+                    slabs[t, to + i] = root[i] * white[b, start + e, i]
+            if t + 1 == count or scores[t + 1, 0] != scores[t, 0]:
+                _add_products(sums, slabs, chosen[first : t + 1], used * TILE)
+                first = t + 1
 
 
 @kernel
@@ -175,7 +255,11 @@ def score_moments(
     scores: Indices,
     size: int,
 ) -> tuple[Array, Array, Array]:
-    """Return the moments of scores that are each a residual times a form, by Isserlis' theorem.
+    """Return the moments of scores that are each a residual times a form.
+
+    In standard normals u, such a score is a sum over 1, each u, each (u² − 1) / √2 and each product
+    of two. These are orthonormal, so the mean of two scores' product sums those of their
+    coefficients.
 
     Forms are numbered in this order: the chain's residuals; `forms`, which begin with the shared
     residuals; the regressors; and for each of the `gains`, that gain times a residual. A score is r times
@@ -188,7 +272,7 @@ def score_moments(
     chains, shares, z : array
         As in `condition` for one draw, with each row's masses normalised.
     scores : array, (scores, 4)
-        In the order of their forms: each one's residual, its form, its place in the results, and
+        In the order of their residuals: each one's residual, its form, its place in the results, and
         how far that place moves from one component to the next.
     size : int
         The number of places. The last are for the components' indicators.
@@ -203,33 +287,25 @@ def score_moments(
         second derivatives of locations or of log sds.
     """
     components, inputs, _, rows = z.shape
-    links, factors = 0, 0
-    while links * (2 * len(regressors) + 3 - links) < 2 * chains.shape[1]:
+    count, factors, links = len(scores), scores[-1, 0] + 1 if len(scores) else 0, 0
+    while links * (2 * len(regressors) + 1 - links) < 2 * chains.shape[1]:
         links += 1
-    for t in range(len(scores)):
-        factors = max(factors, scores[t, 0] + 1)
     first_regressor = links + len(forms)
     first_gain = first_regressor + len(regressors)
-    count = first_gain + len(gains)
-    starts = np.zeros(count + 1, np.intp)
-    for t in range(len(scores)):
-        for b in range(scores[t, 1], count):
-            starts[b + 1] += 1
 
     means, squares = np.zeros((size, rows)), np.zeros((factors, rows))
-    sums, units = np.zeros((2, size, size)), np.ones(len(scores))
-    white, table = np.zeros((count, inputs + 1, TILE)), np.empty((factors + 1, count, TILE))
-    own, share, inverse_sds = np.empty((len(scores), 2, TILE)), np.empty(TILE), np.ones(count)
+    own, units = np.zeros((components, 2, count + 1, count + 1)), np.ones((components, count + 1))
+    white, root = np.zeros((first_gain + len(gains), inputs + 1, TILE)), np.empty(TILE)
+    slabs, inverse_sds = np.zeros((count + 1, SLABS * TILE)), np.ones(len(white))
+    chosen = np.empty(count + 1, np.intp)
     for start in range(0, rows, TILE):
         begin, filled = np.uint64(start), np.uint64(min(TILE, rows - start))
         for k in range(components):
-            indicator, mass = size - components + k, 0.0
             for i in range(TILE):
-                share[i] = 0.0
+                root[i] = 0.0
             for i in range(filled):
-                share[i] = means[indicator, begin + i] = shares[k, begin + i]
-                mass += shares[k, begin + i]
-            sums[0, indicator, indicator] += mass
+                means[size - components + k, begin + i] = shares[k, begin + i]
+                root[i] = np.sqrt(shares[k, begin + i])
             _whiten(white, links, forms, z[k], start)
             _whiten(white, first_regressor, regressors, z[k], start)
             at = 0
@@ -237,57 +313,47 @@ def score_moments(
                 width = len(regressors) - links + f
                 inverse_sds[f] = _regress(white, f, white, first_regressor, width, chains[k, at:])
                 at += width + 1
-            for b in range(first_gain, count):
-                f = scores[starts[b], 0]
-                for e in range(inputs + 1):
+            for t in range(count):
+                f, b = scores[t, 0], scores[t, 1]
+                for e in range(inputs + 1 if b >= first_gain else 0):
                     for i in range(filled):
                         white[b, e, i] = white[f, e, i] * gains[b - first_gain, 0, begin + i]
-            for f in range(factors):
-                for b in range(count):
-                    _product(table, f, b, white, f, b)
-                for i in range(filled):
-                    squares[f, begin + i] += share[i] * table[f, f, i]
+            for f in range(links, factors):
+                for e in range(inputs + 1):
+                    for i in range(filled):
+                        squares[f, begin + i] += (root[i] * white[f, e, i]) ** 2
 
-            # `own` holds each score's mean, and the product of its two forms' means.
-            for t in range(len(scores)):
+            # The coefficients of 1 are the scores' means. The indicator has no others.
+            for t in range(count):
                 f, b, place = scores[t, 0], scores[t, 1], scores[t, 2] + k * scores[t, 3]
-                unit, offset, mean = (1.0 if b == f else inverse_sds[f]), 1.0 * (b == f), 0.0
+                unit = units[k, t] = 1.0 if b == f else inverse_sds[f]
                 for i in range(TILE):
-                    own[t, 0, i] = table[f, b, i] - offset
-                    own[t, 1, i] = white[f, inputs, i] * white[b, inputs, i]
+                    slabs[t, i] = white[f, 0, i] * white[b, 0, i] - (1.0 if b == f else 0.0)
+                for e in range(1, inputs + 1):
+                    for i in range(TILE):
+                        slabs[t, i] += white[f, e, i] * white[b, e, i]
                 for i in range(filled if b >= first_gain else np.uint64(0)):
-                    own[t, 0, i] += gains[b - first_gain, 1, begin + i]
+                    slabs[t, i] += gains[b - first_gain, 1, begin + i]
+                for i in range(TILE):
+                    slabs[t, i] *= root[i]
                 for i in range(filled):
-                    part = share[i] * own[t, 0, i] * unit
-                    means[place, begin + i] += part
-                    mean += part
-                units[t] = unit
-                sums[0, place, indicator] += mean
-                sums[0, indicator, place] += mean
+                    means[place, begin + i] += slabs[t, i] * root[i] * unit
+            for i in range(TILE):
+                slabs[count, i] = root[i]
+            _add_spread(own[k, 0], slabs, white, root, scores, chosen)
+            _add_designs(own[k, 1], slabs, white, root, scores, chosen)
 
-            for b in range(count):
-                for c in range(b + 1 if starts[b] < starts[b + 1] else 0):
-                    if starts[c] == starts[c + 1]:
-                        continue
-                    _product(table, factors, 0, white, b, c)
-                    for t in range(starts[b], starts[b + 1]):
-                        for s in range(starts[c], min(starts[c + 1], t + 1)):
-                            f, g, second, bend = scores[t, 0], scores[s, 0], 0.0, 0.0
-                            for i in range(TILE):
-                                second += share[i] * (
-                                    table[f, g, i] * table[factors, 0, i]
-                                    + table[f, c, i] * table[g, b, i]
-                                    + own[t, 0, i] * own[s, 0, i]
-                                    - 2 * own[t, 1, i] * own[s, 1, i]
-                                )
-                            if f == g:
-                                for i in range(TILE):
-                                    bend += share[i] * table[factors, 0, i]
-                                bend *= 2.0 if b >= first_gain or c == f else 1.0
-                            row = scores[t, 2] + k * scores[t, 3]
-                            column, unit = scores[s, 2] + k * scores[s, 3], units[t] * units[s]
-                            sums[0, row, column] += second * unit
-                            sums[1, row, column] += bend * unit
-                            sums[0, column, row] = sums[0, row, column]
-                            sums[1, column, row] = sums[1, row, column]
+    sums, places = np.zeros((2, size, size)), np.empty(count + 1, np.intp)
+    in_log_sd = np.zeros(count + 1, np.bool_)
+    for k in range(components):
+        places[count] = size - components + k
+        for t in range(count):
+            places[t] = scores[t, 2] + k * scores[t, 3]
+            in_log_sd[t] = scores[t, 1] == scores[t, 0] or scores[t, 1] >= first_gain
+        for t in range(count + 1):
+            for s in range(count + 1):
+                a, b, unit = max(t, s), min(t, s), units[k, t] * units[k, s]
+                sums[0, places[t], places[s]] += own[k, 0, a, b] * unit
+                unit *= 2.0 if in_log_sd[t] or in_log_sd[s] else 1.0
+                sums[1, places[t], places[s]] += own[k, 1, a, b] * unit
     return means, squares, sums

@@ -50,6 +50,10 @@ CASES = {
     "outputs": (PLANE + "; v ~ d - exp(g)*b*X", {"sx": BOTH, "sy": {"v": 0.2}, **TWO}),
 }
 
+# Too many inputs for quadrature to be a quick check.
+SIX = dict.fromkeys(["x", "u", "w", "x2", "sx", "sy"], 0.05)
+WIDE = {"six inputs": ("y ~ a + " + " + ".join(f"b_{x}*{x}" for x in SIX), {"sx": SIX, **TWO})}
+
 
 def written(curve, affine=True):
     return curve.replace("X", "x" if affine else "log(exp(x))").replace("U", "u")
@@ -57,7 +61,7 @@ def written(curve, affine=True):
 
 @cache
 def near_mode(case):
-    curve, options = CASES[case]
+    curve, options = (CASES | WIDE)[case]
     mode = posterior_mode(ev.Problem(written(curve), DATA, adapt=False, **options))
     assert mode.point.converged
     away = np.random.default_rng(0).normal(0, 0.3, mode.model.size)
@@ -89,7 +93,7 @@ def test_quadrature_agrees_on_the_same_curve_in_disguise(case):
         np.testing.assert_allclose(scale**2, theirs.derivatives.metric.diagonal(), rtol=1e-4)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", CASES | WIDE)
 def test_derivatives_are_those_of_the_values(case):
     mode, here = near_mode(case)
     basis, likelihood = mode.posterior.basis, mode.likelihood()

@@ -59,7 +59,7 @@ class LinearRows:
         self._inverse_sds = [np.sqrt(law.weight(law.observed)) for law in laws]
         self._residuals = np.empty((len(laws), inputs + 1, draws, model.rows))
         for i, tilt in enumerate(conditional.outputs.tilts[0] if model.outputs.with_inputs else ()):
-            residuals[0, i] += tilt
+            residuals[0, -2 - i] += tilt
         for j, channel in enumerate(model.outputs.channels):
             residuals[j, -1] -= channel.observed
             if channel.present is not None:
@@ -68,7 +68,7 @@ class LinearRows:
             np.multiply(form, -self._inverse_sds[j], out=self._residuals[j])
         precisions = np.empty((inputs, draws, model.rows))
         for i, law in enumerate(conditional.input_laws):
-            precisions[i] = law.least_precision
+            precisions[-1 - i] = law.least_precision
 
         parameters = population.complete(conditional.population)
         parameters = parameters.reshape(len(parameters), 1 if population.known else draws)
@@ -95,7 +95,7 @@ class LinearRows:
 
     def moments(self) -> tuple[Array, Array]:
         """Return the conditional mean and sd of z, each (noisy inputs, rows)."""
-        shares, z = self._shares[:, 0], self._z[0]
+        shares, z = self._shares[:, 0], self._z[0, :, ::-1]
         mean = np.einsum("kn,kin->in", shares, z[:, :, -1])
         squares = np.einsum("kien,kien->kin", z[:, :, :-1], z[:, :, :-1])
         squares += (z[:, :, -1] - mean) ** 2
@@ -118,7 +118,7 @@ class LinearRows:
         forms = np.empty((outputs + len(readings) + len(turn), inputs + 1, rows))
         forms[:outputs] = self._residuals[:, :, 0]
         for f, i in enumerate(readings, outputs):
-            forms[f], forms[f, i] = 0.0, np.sqrt(self.conditional.input_laws[i].least_precision)
+            forms[f], forms[f, -2 - i] = 0.0, np.sqrt(self.conditional.input_laws[i].least_precision)
         slopes = forms[outputs + len(readings) :]
         self._standardise(self._in_theta, turn, slopes)
         gains, first = np.empty((sum(len(own.levels) for _, own, _ in levels), 2, rows)), 0
@@ -202,7 +202,7 @@ def _regressors(model: Model) -> Array:
     for r, constant in enumerate(constants):
         forms[r, -1] = constant
     for r, i in enumerate(population.inputs):
-        forms[r - len(population.inputs), i] = population.gains[r]
+        forms[r - len(population.inputs), -2 - i] = population.gains[r]
     return forms
 
 
@@ -296,5 +296,5 @@ def _plan(
     gather = np.zeros((shared + components * (len(chain) + 1), size))
     gather[range(len(owners), shared), level_places] = 1.0
     gather[range(shared, shared + size - named), range(named, size)] = 1.0
-    ordered = np.array(sorted(scores, key=lambda score: score[1]), np.intp).reshape(-1, 4)
+    ordered = np.array(sorted(scores, key=lambda score: score[0]), np.intp).reshape(-1, 4)
     return _Plan(ordered, gather, factors)
