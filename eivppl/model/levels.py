@@ -70,7 +70,11 @@ class Factor:
 
 def shifted(conditional: Conditional, names: Sequence[str], rank: int) -> tuple[list[int], Levels]:
     """Return where some levels lie, and all levels with their shifts ahead of `rank` axes."""
-    layout, levels, names = conditional.model.layout, dict(conditional.levels), [*dict.fromkeys(names)]
+    layout, levels, names = (
+        conditional.model.layout,
+        dict(conditional.levels),
+        [*dict.fromkeys(names)],
+    )
     for name, shifts in zip(names, _stencil(len(names))[0], strict=True):
         moved = conditional.coordinates[layout.index[name]] + shifts.reshape(-1, *(1,) * rank)
         levels[name] = layout.from_coordinate(name, moved)

@@ -26,7 +26,9 @@ def _regress(out: Array, to: int, forms: Array, first: int, count: int, chain: A
     for e in range(forms.shape[1]):
         intercept = chain[0]
         for i in range(forms.shape[2]):
-            out[to, e, i] = (forms[first + count, e, i] - intercept * forms[first, e, i]) * inverse_sd
+            out[to, e, i] = (
+                forms[first + count, e, i] - intercept * forms[first, e, i]
+            ) * inverse_sd
         for r in range(1, count):
             slope = chain[r] * inverse_sd
             for i in range(forms.shape[2]):

@@ -167,11 +167,15 @@ def test_blocks_add_up_to_the_whole(monkeypatch):
 def test_a_distant_origin_costs_no_accuracy():
     options = {"sx": 0.3, "sy": {"v": 0.4}, **TWO}
     near, far = (
-        ev.fit("y ~ a + b*x; v ~ c + d*x", DATA | {"x": DATA["x"] + origin}, priors="flat", **options)
+        ev.fit(
+            "y ~ a + b*x; v ~ c + d*x", DATA | {"x": DATA["x"] + origin}, priors="flat", **options
+        )
         for origin in (0.0, 1.7e9)
     )
     for name in "bd":
-        assert far.estimates[name] == pytest.approx(near.estimates[name], abs=0.01 * near.stderr[name])
+        assert far.estimates[name] == pytest.approx(
+            near.estimates[name], abs=0.01 * near.stderr[name]
+        )
         assert far.stderr[name] == pytest.approx(near.stderr[name], rel=0.01)
 
 

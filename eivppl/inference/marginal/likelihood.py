@@ -47,7 +47,11 @@ class Likelihood:
 
     def finer(self) -> "Likelihood":
         """Return the next effort's likelihood, or this one if its rule controls its own error."""
-        if self.closed_form or len(self.model.inputs) < 2 or cubature.EFFORTS[self.effort][1] is None:
+        if (
+            self.closed_form
+            or len(self.model.inputs) < 2
+            or cubature.EFFORTS[self.effort][1] is None
+        ):
             return self
         return Likelihood(self.model, self.effort + 1)
 

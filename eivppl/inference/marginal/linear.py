@@ -16,7 +16,7 @@ import numpy as np
 from eivppl.model.levels import Factor, shifted
 from eivppl.model.louis import THETA_STEP, Derivatives
 from eivppl.model.rows import Conditional, Model
-from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, Values, finite_or, total
+from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, finite_or, total
 from eivppl.numerics.compiled import dense
 from eivppl.numerics.linear_gaussian import condition, score_moments
 from eivppl.numerics.mixture import into_shares
@@ -39,6 +39,53 @@ def block_rows(model: Model) -> int:
     """Return how many rows to work on at a time."""
     width, parts = len(model.inputs) + 1, model.population.components
     return max(BLOCK_SIZE // (model.size + width * (parts * width + len(model.names))), 256)
+
+
+class _LevelFactor(NamedTuple):
+    """A channel that has levels. `output` says which; for an input it counts back from −1.
+
+    Attributes
+    ----------
+    factor : Factor
+        Its `density` is only the height of the normal, which is a constant less the log sd.
+    replicates : array or None
+        Their log density about their mean, at the same shifts, if it depends on the levels.
+    """
+
+    output: int
+    factor: Factor
+    replicates: Array | None
+
+    def curvature(self, squares: Array) -> Array:
+        """Return the part of minus the Hessian that `score_moments` leaves out."""
+        heights, lack = self.factor.density, 1 - squares
+        density = heights @ (lack if heights.shape[1] > 1 else lack.sum(keepdims=True))
+        if self.replicates is not None:
+            density += self.replicates.sum(axis=1)
+        return self.factor.curvature(density)
+
+
+def _level_factors(conditional: Conditional) -> Iterator[_LevelFactor]:
+    model = conditional.model
+    for output, channel in enumerate(model.channels, -len(model.inputs)):
+        if names := channel.levels:
+            at, levels = shifted(conditional, names, 1)
+            joint = model.outputs.with_inputs
+            law = model.outputs.at(levels, model.inputs).laws[0] if joint else channel.law(levels)
+            replicated = channel.replicated and channel.estimated
+            replicates = channel.log_remainder(levels) if replicated else None
+            yield _LevelFactor(output, Factor(at, law.bound, {}), replicates)
+
+
+def _gains(levels: list[_LevelFactor], rows: int) -> Array:
+    """Return each score in a level as a multiple of the squared residual and a constant."""
+    gains, stop = np.empty((sum(len(own.factor.levels) for own in levels), 2, rows)), 0
+    for _, factor, replicates in levels:
+        slopes = factor.slopes(factor.density)
+        start, stop = stop, stop + len(slopes)
+        gains[start:stop, 0] = -slopes
+        gains[start:stop, 1] = slopes if replicates is None else slopes + factor.slopes(replicates)
+    return gains
 
 
 class LinearRows:
@@ -104,32 +151,19 @@ class LinearRows:
     def louis(self, basis: Array, curved: bool) -> tuple[Derivatives, Array]:
         """Return the derivatives and the twist, as `model.louis.louis` does from nodes."""
         model, layout, population = self.model, self.model.layout, self.model.population
-        inputs, outputs, rows = len(model.inputs), len(self._residuals), model.rows
-        levels = list(_level_factors(self.conditional))
+        levels, parts = list(_level_factors(self.conditional)), population.components
         plan = _plan(
             self._uses,
-            tuple((i - inputs, tuple(factor.levels)) for i, factor, _ in levels),
-            (len(basis), len(layout.names), layout.size),
-            (population.components, len(population.inputs), len(self._regressors)),
+            tuple((own.output, tuple(own.factor.levels)) for own in levels),
+            (len(layout.names), layout.size),
+            (parts, len(population.inputs), len(self._regressors)),
         )
         turn, along = _local_bases(basis.tobytes(), len(basis), self._uses)
-
-        readings = [i for i, _, _ in levels if i < inputs]
-        forms = np.empty((outputs + len(readings) + len(turn), inputs + 1, rows))
-        forms[:outputs] = self._residuals[:, :, 0]
-        for f, i in enumerate(readings, outputs):
-            forms[f], forms[f, -2 - i] = 0.0, np.sqrt(self.conditional.input_laws[i].least_precision)
-        slopes = forms[outputs + len(readings) :]
-        self._standardise(self._in_theta, turn, slopes)
-        gains, first = np.empty((sum(len(own.levels) for _, own, _ in levels), 2, rows)), 0
-        for _, factor, replicates in levels:
-            own, slope = gains[first : (first := first + len(factor.levels))], factor.slopes(factor.density)
-            own[:, 0] = -slope
-            own[:, 1] = slope if replicates is None else slope + factor.slopes(replicates)
+        forms, count = self._forms(levels, turn), len(turn)
         means, squares, (second, complete) = score_moments(
             forms,
             self._regressors,
-            gains,
+            _gains(levels, model.rows),
             self._chains[0],
             self._shares[:, 0],
             self._z[0],
@@ -137,33 +171,36 @@ class LinearRows:
             len(plan.gather),
         )
 
-        gather, count = plan.gather.copy(), len(turn)
+        gather = plan.gather.copy()
         gather[:count, layout.theta] = along
-        outer = means @ means.T
-        gradient = means.sum(axis=1) @ gather
-        information = gather.T @ (complete - second + outer) @ gather
-        spread = (outer @ gather * gather).sum(axis=0)
         if population.is_learned_mixture:
-            # The weights are normalised, which takes each from its indicator.
-            weights = np.exp(self._log_weights[0, :-1])
-            ratios = slice(-len(weights), None)
-            spread[ratios] += weights * (rows * weights - 2 * gradient[ratios])
-            gradient[ratios] -= rows * weights
-            information[ratios, ratios] += rows * (np.diag(weights) - weights[:, None] * weights)
-        for (_, factor, replicates), f in zip(levels, plan.level_factors, strict=True):
-            at, surplus = np.array(factor.levels), squares[f] - 1
-            surplus = surplus if factor.density.shape[1] > 1 else surplus.sum(keepdims=True)
-            density = -factor.density @ surplus
-            if replicates is not None:
-                density += replicates.sum(axis=1)
-            information[at[:, None], at] += factor.curvature(density)
-
-        metric = np.diag(np.maximum(spread, 0.1 * rows))
+            # The score in a log ratio is an indicator less its weight, and indicators sum to 1.
+            weights = np.exp(self._log_weights[0])
+            gather[-parts:, 1 - parts :] -= weights[:-1]
+            complete.ravel()[:: len(complete) + 1][-parts:] = model.rows * weights
+        outer = means @ means.T
+        information = gather.T @ (complete - second + outer) @ gather
+        for own, f in zip(levels, plan.level_factors, strict=True):
+            at = np.array(own.factor.levels)
+            information[at[:, None], at] += own.curvature(squares[f])
+        metric = np.diag(np.maximum((outer @ gather * gather).sum(axis=0), 0.1 * model.rows))
         metric[layout.theta, layout.theta] = along.T @ complete[:count, :count] @ along
         twist = np.zeros((len(basis),) * 3)
         if curved and not model.curve.is_linear:
-            information[layout.theta, layout.theta] -= self._bends(basis, slopes, twist)
-        return Derivatives(gradient, information, metric), twist
+            information[layout.theta, layout.theta] -= self._bends(basis, forms[-count:], twist)
+        return Derivatives(means.sum(axis=1) @ gather, information, metric), twist
+
+    def _forms(self, levels: list[_LevelFactor], turn: Array) -> Array:
+        """Return the residuals of the outputs and of the inputs with levels, and then ∂f/∂θ."""
+        outputs, width, _, rows = self._residuals.shape
+        readings = [own.output for own in levels if own.output < 0]
+        forms = np.empty((outputs + len(readings) + len(turn), width, rows))
+        forms[:outputs] = self._residuals[:, :, 0]
+        for f, i in enumerate(readings, outputs):
+            forms[f] = 0.0
+            forms[f, -1 - i] = np.sqrt(self.conditional.input_laws[i].least_precision)
+        self._standardise(self._in_theta, turn, forms[outputs + len(readings) :])
+        return forms
 
     def _standardise(self, in_theta: Array, turn: Array, out: Array) -> None:
         """Write the forms of ∂f/∂θ along each output's own basis, in units of its sd."""
@@ -204,21 +241,6 @@ def _regressors(model: Model) -> Array:
     for r, i in enumerate(population.inputs):
         forms[r - len(population.inputs), -2 - i] = population.gains[r]
     return forms
-
-
-def _level_factors(conditional: Conditional) -> Iterator[tuple[int, Factor, Values]]:
-    """Yield each channel that has levels, with its −log sd and the log density of its replicates.
-
-    Both are at every shift of those levels, and the second is None if it does not depend on them.
-    """
-    model = conditional.model
-    for index, channel in enumerate(model.channels):
-        if names := channel.levels:
-            at, levels = shifted(conditional, names, 1)
-            joint = model.outputs.with_inputs
-            law = model.outputs.at(levels, model.inputs).laws[0] if joint else channel.law(levels)
-            spread = channel.log_remainder(levels) if channel.replicated else None
-            yield index, Factor(at, law.bound, {}), spread if np.ndim(spread) > 1 else None
 
 
 type Uses = tuple[tuple[int, ...], ...]
@@ -266,16 +288,16 @@ class _Plan(NamedTuple):
 def _plan(
     uses: Uses,
     levels: tuple[tuple[int, tuple[int, ...]], ...],
-    sizes: tuple[int, int, int],
+    sizes: tuple[int, int],
     population: tuple[int, int, int],
 ) -> _Plan:
     """List the scores in θ, in the levels and in the population, in that order of places.
 
-    `levels` holds each channel that has any, by its output (negative for an input), with their
-    places among the coordinates. `sizes` counts θ, θ with the levels, and all the coordinates, and
+    `levels` holds each channel that has any, by its `_LevelFactor.output`, with their
+    places among the coordinates. `sizes` counts θ with the levels, and all the coordinates, and
     `population` its components, its inputs and its regressors.
     """
-    (_, named, size), (components, links, regressors) = sizes, population
+    (named, size), (components, links, regressors) = sizes, population
     readings = sum(output < 0 for output, _ in levels)
     # The inputs come first among the channels, but their residuals follow the outputs'.
     factors = [links + (len(uses) + i if j < 0 else j) for i, (j, _) in enumerate(levels)]
