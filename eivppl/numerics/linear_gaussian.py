@@ -264,8 +264,8 @@ def score_moments(
     coefficients.
 
     Forms are numbered in this order: the chain's residuals; `forms`, which begin with the shared
-    residuals; the regressors; and for each of the `gains`, that gain times a residual. A score is r times
-    its form, plus a constant if it is in a log sd. For the chain, that makes r² − 1.
+    residuals; the regressors; and for each of the `gains`, that gain times a residual. A score is r
+    times its form, plus a constant if it is in a log sd. For the chain, that makes r² − 1.
 
     Parameters
     ----------
@@ -274,8 +274,8 @@ def score_moments(
     chains, shares, z : array
         As in `condition` for one draw, with each row's masses normalised.
     scores : array, (scores, 4)
-        In the order of their residuals: each one's residual, its form, its place in the results, and
-        how far that place moves from one component to the next.
+        In the order of their residuals: each one's residual, its form, its place in the results,
+        and how far that place moves from one component to the next.
     size : int
         The number of places. The last are for the components' indicators.
 

@@ -97,7 +97,7 @@ def test_quadrature_agrees_on_the_same_curve_in_disguise(case):
 def test_derivatives_are_those_of_the_values(case):
     mode, here = near_mode(case)
     basis, likelihood = mode.posterior.basis, mode.likelihood()
-    ((found, _),) = likelihood.in_closed_form(lambda rows: rows.louis(basis, True), here, True)
+    found = likelihood.sums(here, basis, True, True, -np.inf).derivatives
     for direction in np.random.default_rng(1).normal(size=(4, len(here))) @ mode.root.T:
         along, step = np.linalg.solve(mode.posterior.directions, direction), 1e-3
         moved = here[:, None] + step * direction[:, None] * [1, 0, -1]

@@ -62,7 +62,7 @@ class _LevelFactor(NamedTuple):
         density = heights @ (lack if heights.shape[1] > 1 else lack.sum(keepdims=True))
         if self.replicates is not None:
             density += self.replicates.sum(axis=1)
-        return self.factor.curvature(density)
+        return np.asarray(self.factor.weights[:, :-1] @ density)
 
 
 def _level_factors(conditional: Conditional) -> Iterator[_LevelFactor]:
@@ -81,10 +81,10 @@ def _gains(levels: list[_LevelFactor], rows: int) -> Array:
     """Return each score in a level as a multiple of the squared residual and a constant."""
     gains, stop = np.empty((sum(len(own.factor.levels) for own in levels), 2, rows)), 0
     for _, factor, replicates in levels:
-        slopes = factor.slopes(factor.density)
-        start, stop = stop, stop + len(slopes)
+        differences = factor.weights[:, -1]
+        start, stop, slopes = stop, stop + len(differences), differences @ factor.density
         gains[start:stop, 0] = -slopes
-        gains[start:stop, 1] = slopes if replicates is None else slopes + factor.slopes(replicates)
+        gains[start:stop, 1] = slopes if replicates is None else slopes + differences @ replicates
     return gains
 
 
@@ -154,7 +154,7 @@ class LinearRows:
         levels, parts = list(_level_factors(self.conditional)), population.components
         plan = _plan(
             self._uses,
-            tuple((own.output, tuple(own.factor.levels)) for own in levels),
+            tuple((own.output, tuple(own.factor.levels.tolist())) for own in levels),
             (len(layout.names), layout.size),
             (parts, len(population.inputs), len(self._regressors)),
         )
@@ -181,7 +181,7 @@ class LinearRows:
         outer = means @ means.T
         information = gather.T @ (complete - second + outer) @ gather
         for own, f in zip(levels, plan.level_factors, strict=True):
-            at = np.array(own.factor.levels)
+            at = own.factor.levels
             information[at[:, None], at] += own.curvature(squares[f])
         metric = np.diag(np.maximum((outer @ gather * gather).sum(axis=0), 0.1 * model.rows))
         metric[layout.theta, layout.theta] = along.T @ complete[:count, :count] @ along
