@@ -8,7 +8,7 @@ import numpy as np
 
 from eivppl.inference.choice.error_bars import reveals_reading
 from eivppl.inference.choice.selection import NOTABLE_MOVE, Proposal, Selection
-from eivppl.inference.marginal.population import RowLikelihoods, moments_of
+from eivppl.inference.marginal.population import Rows
 from eivppl.model.choices import Term, bar_name
 from eivppl.model.population.mixture import term_column
 from eivppl.model.population.start import most_components
@@ -66,12 +66,12 @@ def covariates(current: Selection) -> Iterator[Proposal]:
         replace(population, covariates=(*population.covariates, rows)), len(rows), 0
     ):
         return
-    likelihoods = RowLikelihoods.of(fit.marginal.likelihood, fit.point.coordinates)
+    likelihoods = Rows.of(fit.marginal.likelihood, fit.point.coordinates)
     standard = [(v[rows] - v.mean()) / (v.std() or 1.0) for v in factors.values()]
     position = {name: i for i, name in enumerate(factors)}
     columns = np.array([term_column(tuple(map(position.__getitem__, t)), standard) for t in terms])
     design = np.array([np.ones(len(rows)), *population.covariates])
-    both = np.vstack([columns, population.standardise(moments_of(likelihoods)[0])])
+    both = np.vstack([columns, population.standardise(likelihoods.moments[0])])
     both -= np.linalg.lstsq(design.T, both.T)[0].T @ design
     norms = np.linalg.norm(both, axis=1)
     both *= np.divide(1, norms, out=0 * norms, where=norms > 1e-6 * np.sqrt(len(rows)))[:, None]
@@ -104,7 +104,7 @@ def components(current: Selection) -> Iterator[Proposal]:
     """Propose one more Gaussian."""
     fit, size = current.fit, current.choices.components + 1
     if size <= most_components(fit.model.population, fit.model.rows):
-        likelihoods = RowLikelihoods.of(fit.marginal.likelihood, fit.point.coordinates)
+        likelihoods = Rows.of(fit.marginal.likelihood, fit.point.coordinates)
         # Where θ hangs on a thin tail it drifts with each component, and should be let to settle.
         drift = current.last_move / NOTABLE_MOVE if size > 3 else 0.0
         cost = max(fit.model.population.component_size + 1 - drift, 0.0)

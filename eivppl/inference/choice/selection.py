@@ -9,7 +9,7 @@ from eivppl.errors import FitError
 from eivppl.inference.choice.priors import choose_priors, weight_priors
 from eivppl.inference.choice.resolved import Resolved
 from eivppl.inference.marginal.likelihood import Likelihood
-from eivppl.inference.marginal.population import PopulationPosterior, RowLikelihoods, moments_of
+from eivppl.inference.marginal.population import PopulationPosterior, Rows
 from eivppl.inference.marginal.posterior import Marginal
 from eivppl.inference.mode import ROUGH, Candidate, approach, climb
 from eivppl.inference.optimiser import maximise
@@ -56,14 +56,14 @@ class Proposal:
     ----------
     expansion : Expansion, optional
         Another least-squares fit to start from.
-    rows : list of RowLikelihoods, optional
-        What a changed population is first fitted to.
+    rows : Rows, optional
+        What a changed population starts from.
     """
 
     choices: Choices
     cost: float
     expansion: Expansion | None = None
-    rows: list[RowLikelihoods] | None = None
+    rows: Rows | None = None
 
 
 @dataclass(frozen=True)
@@ -138,10 +138,11 @@ class Selection:
         if choices.scale != self.choices.scale:
             population = population_of_measurements(model)
         elif proposal.rows is not None:
-            mean, sd = moments_of(proposal.rows)
+            (mean, sd), likelihoods = proposal.rows
             population = population_start(model.population, mean, sd**2)
-            alone = PopulationPosterior(model.population, proposal.rows)
-            population = maximise(alone, population, ROUGH).coordinates
+            if likelihoods:
+                alone = PopulationPosterior(model.population, likelihoods)
+                population = maximise(alone, population, ROUGH).coordinates
         # The last integrals are a guide to the next only while z and the curve stay as they were.
         warm = values and choices.scale == self.choices.scale
         likelihood = likelihood.like(model) if warm else Likelihood(model, likelihood.effort)

@@ -6,6 +6,7 @@ With θ and the noise levels held, a change of population only reweights the nod
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,9 +51,21 @@ class RowLikelihoods:
         return blocks
 
 
-def moments_of(blocks: list[RowLikelihoods]) -> Array:
-    """Return the conditional mean and sd of z, of shape (2, noisy inputs, rows)."""
-    return np.concatenate([block.rule.moments() for block in blocks], axis=-1)
+class Rows(NamedTuple):
+    """The conditional mean and sd of z, (2, noisy inputs, rows), and each block's likelihoods.
+
+    A closed form has none of those, since its whole fit is quicker than reweighting nodes.
+    """
+
+    moments: Array
+    likelihoods: list[RowLikelihoods]
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, coordinates: Array) -> "Rows":
+        if likelihood.closed_form:
+            return cls(likelihood.moments(coordinates), [])
+        blocks = RowLikelihoods.of(likelihood, coordinates)
+        return cls(np.concatenate([block.rule.moments() for block in blocks], axis=-1), blocks)
 
 
 class PopulationPosterior:
