@@ -58,12 +58,16 @@ class Likelihood:
     def __init__(self, model: Model, effort: int = 0) -> None:
         self.model, self.effort = model, effort
         self.closed_form = linear.has_closed_form(model)
-        inputs = len(model.inputs)
+        self.memory: dict[int, Guide | None] = {}
+
+    @cached_property
+    def block_rows(self) -> int:
+        """How many rows are given nodes at a time."""
+        inputs = len(self.model.inputs)
         nodes = ORDER if inputs else 1
         if inputs > 1:
-            nodes = cubature.node_count(inputs, effort) * model.population.components // 2
-        self.block_rows = max(NODES_PER_BLOCK // nodes, 4)
-        self.memory: dict[int, Guide | None] = {}
+            nodes = cubature.node_count(inputs, self.effort) * self.model.population.components // 2
+        return max(NODES_PER_BLOCK // nodes, 4)
 
     def like(self, model: Model) -> "Likelihood":
         """Return the likelihood of another model of the same rows, with this one's memory."""
