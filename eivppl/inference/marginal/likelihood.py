@@ -7,7 +7,7 @@ from operator import add
 
 import numpy as np
 
-from eivppl.inference.marginal import cubature
+from eivppl.inference.marginal import cubature, linear
 from eivppl.inference.marginal.jumps import louis_across_jumps
 from eivppl.inference.marginal.rule import exact_inputs_rule, one_input_rule
 from eivppl.model.louis import Derivatives
@@ -48,28 +48,43 @@ class Likelihood:
     ----------
     effort : int
         Which rule to use if there are several noisy inputs; see `choose_effort`.
+
+    Attributes
+    ----------
+    closed_form : bool
+        Whether values, moments and derivatives need no nodes. `blocks` still has them to give.
     """
 
     def __init__(self, model: Model, effort: int = 0) -> None:
         self.model, self.effort = model, effort
-        inputs = len(model.inputs)
+        self.closed_form = linear.has_closed_form(model)
+        self.memory: dict[int, Guide | None] = {}
+
+    @cached_property
+    def block_rows(self) -> int:
+        """How many rows are given nodes at a time."""
+        inputs = len(self.model.inputs)
         nodes = ORDER if inputs else 1
         if inputs > 1:
-            nodes = cubature.node_count(inputs, effort) * model.population.components // 2
-        self.block_rows = max(NODES_PER_BLOCK // nodes, 4)
-        self.memory: dict[int, Guide | None] = {}
+            nodes = cubature.node_count(inputs, self.effort) * self.model.population.components // 2
+        return max(NODES_PER_BLOCK // nodes, 4)
 
     def like(self, model: Model) -> "Likelihood":
         """Return the likelihood of another model of the same rows, with this one's memory."""
         other = Likelihood(model, self.effort)
         other.memory = self.memory.copy()
         if model is self.model:
-            other.__dict__["_models"] = self._models
+            own = "_linear_models" if self.closed_form else "_models"
+            other.__dict__[own] = getattr(self, own)
         return other
 
     def finer(self) -> "Likelihood":
         """Return the next effort's likelihood, or this one if its rule controls its own error."""
-        if len(self.model.inputs) < 2 or cubature.EFFORTS[self.effort][1] is None:
+        if (
+            self.closed_form
+            or len(self.model.inputs) < 2
+            or cubature.EFFORTS[self.effort][1] is None
+        ):
             return self
         return Likelihood(self.model, self.effort + 1)
 
@@ -87,8 +102,15 @@ class Likelihood:
 
     @cached_property
     def _models(self) -> list[Model]:
+        return self._split(self.block_rows)
+
+    @cached_property
+    def _linear_models(self) -> list[Model]:
+        return self._split(linear.block_rows(self.model))
+
+    def _split(self, most: int) -> list[Model]:
         rows = self.model.rows
-        size = -(-rows // -(-rows // self.block_rows))
+        size = -(-rows // -(-rows // most))
         starts = range(0, rows, size)
         return (
             [self.model.take(slice(at, at + size)) for at in starts] if starts[1:] else [self.model]
@@ -110,9 +132,18 @@ class Likelihood:
         return each_block(work, range(len(self._models)), self.model.curve.curve.thread_safe)
 
     @np.errstate(all="ignore")
+    def _each_linear[T](
+        self, work: Callable[[linear.LinearRows], T], coordinates: Array, in_theta: bool = False
+    ) -> list[T]:
+        return each_block(
+            lambda block: work(linear.LinearRows(block.at(coordinates), in_theta)),
+            self._linear_models,
+        )
+
+    @np.errstate(all="ignore")
     def survey(self, coordinates: Array) -> None:
         """Find where the rows' mass lies, for the integrals at points nearby to start from."""
-        if len(self.model.inputs) == 1:
+        if len(self.model.inputs) == 1 and not self.closed_form:
             guides = self._each_block(lambda b: self._integrated(b, coordinates, False)[1].guide)
             self.memory = dict(enumerate(guides))
 
@@ -120,17 +151,25 @@ class Likelihood:
         self, coordinates: Array, basis: Array, fine: bool, curved: bool, least: float
     ) -> Sums | None:
         """Return the log-likelihood with its derivatives, or None if it is not above `least`."""
-        blocks, guides = range(len(self._models)), {}
+        blocks, guides = self._linear_models if self.closed_form else self._models, {}
+        each_above = least if len(blocks) == 1 else -np.inf
+
+        def exact(rows: linear.LinearRows) -> Sums | None:
+            value = float(rows.log_likelihood.sum())
+            return Sums(value, *rows.louis(basis, curved), 0.0) if value > each_above else None
 
         def summed(block: int) -> Sums | None:
             conditional, rule = self._integrated(block, coordinates, fine)
             value = float((rule.log_integral + conditional.log_remainder).sum())
-            if not value > (least if len(blocks) == 1 else -np.inf):
+            if not value > each_above:
                 return None
             guides[block], error = rule.guide, float(np.max(rule.error))
             return Sums(value, *louis_across_jumps(conditional, rule, basis, curved), error)
 
-        parts = [p for p in self._each_block(summed) if p]
+        if self.closed_form:
+            parts = [p for p in self._each_linear(exact, coordinates, in_theta=True) if p]
+        else:
+            parts = [p for p in self._each_block(summed) if p]
         if len(parts) < len(blocks) or not (sums := reduce(add, parts)).log_likelihood > least:
             return None
         self.memory = {} if fine else guides
@@ -139,17 +178,26 @@ class Likelihood:
     @np.errstate(all="ignore")
     def by_row(self, coordinates: Array, fine: bool = True) -> Array:
         """Return each row's log-likelihood, log p(x, y), with every normalising constant."""
+        if self.closed_form:
+            return np.hstack(self._each_linear(lambda rows: rows.log_likelihood, coordinates))
         blocks = self.blocks(coordinates, fine)
         return np.concatenate([rule.log_integral + block.log_remainder for block, rule in blocks])
 
     def moments(self, coordinates: Array) -> Array:
         """Return the conditional mean and sd of z, of shape (2, noisy inputs, rows)."""
+        if self.closed_form:
+            return np.concatenate(self._each_linear(linear.LinearRows.moments, coordinates), -1)
         blocks = self.blocks(coordinates, fine=False)
         return np.concatenate([rule.moments() for _, rule in blocks], axis=-1)
 
     def by_draw(self, draws: Array) -> Iterator[Array]:
         """Yield the rows' log-likelihoods, (draws, rows), for runs of draws (size, draws)."""
         rows = self.model.rows
+        if self.closed_form:
+            run = max(linear.block_rows(self.model) // rows, 1)
+            for start in range(0, draws.shape[1], run):
+                yield self.by_row(draws[:, start : start + run, None])
+            return
         run = self.block_rows // rows
         if run < 2:
             for draw in draws.T:
@@ -171,7 +219,7 @@ def choose_effort(model: Model, coordinates: Array, least: int = 0) -> tuple[int
     The flag is False if even the last two disagree. An error that is alike in all rows moves the
     estimates by about √n times itself, in standard errors, so more rows need a better rule.
     """
-    if len(model.inputs) < 2:
+    if len(model.inputs) < 2 or linear.has_closed_form(model):
         return 0, True
     sample = model.sample(EFFORT_SAMPLE)
     allowed = min(0.004, 0.08 / np.sqrt(model.rows))
