@@ -77,6 +77,11 @@ class Curve(ABC):
     def slopes(self, x: Arrays, theta: Arrays, wrt: tuple[int, ...]) -> tuple[Array, Array]:
         """Return f and ∂f/∂x for the inputs `wrt`, the latter (outputs, len(wrt), *shape)."""
 
+    def partials(self, x: Arrays, theta: Arrays, wrt: Sequence[int]) -> tuple[Array, Array]:
+        """Return what `jacobian` does, for the parameters `wrt` alone."""
+        f, jacobian = self.jacobian(x, theta)
+        return f, jacobian[:, list(wrt)]
+
     def bends(self, x: Arrays, theta: Array, pulls: Array) -> Array | None:
         """Return Σ pulls × ∂²f/∂θ² at one θ, if that is quicker than differences of the Jacobian.
 

@@ -62,6 +62,9 @@ class Formula(Curve):
     def jacobian(self, x: Arrays, theta: Arrays) -> tuple[Array, Array]:
         return self._derivatives([*x, *theta], self._in_theta)
 
+    def partials(self, x: Arrays, theta: Arrays, wrt: Sequence[int]) -> tuple[Array, Array]:
+        return self._derivatives([*x, *theta], tuple(self._in_theta[i] for i in wrt))
+
     def slopes(self, x: Arrays, theta: Arrays, wrt: tuple[int, ...]) -> tuple[Array, Array]:
         return self._derivatives([*x, *theta], tuple(wrt))
 

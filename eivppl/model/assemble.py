@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import and_, or_
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from eivppl.model.noise.replicates import check_replicates
 from eivppl.model.options import FixedPopulation, Mixture
 from eivppl.model.parameters.priors import Prior
 from eivppl.model.population.mixture import Population
-from eivppl.numerics.arrays import Array, Values
+from eivppl.numerics.arrays import Array, Values, finite_or, median, standard_deviation
 from eivppl.numerics.gaussian import cholesky
 
 RESPONSES = {
@@ -64,7 +66,7 @@ def output_family(response: Any, sy: Any) -> Law:
 
 
 def check_outcomes(sources: Sources, reading: Reading, family: Law) -> None:
-    impossible, fault = family.impossible(np.nan_to_num(reading.values))
+    impossible, fault = family.impossible(finite_or(reading.values, 0.0))
     sources.refuse(impossible, f"{reading.name} {fault}")
     if family.discrete and reading.side is not None:
         raise InputError(f"a {family.name} response cannot have limits")
@@ -125,7 +127,7 @@ def find_units(
             return reading.seen
         return np.bincount(unit, reading.seen, sources.rows)[unit] > 0
 
-    usable = np.all([*map(in_unit, inputs), np.any([*map(in_unit, outputs)], axis=0)], axis=0)
+    usable = reduce(and_, map(in_unit, inputs), reduce(or_, map(in_unit, outputs)))
     for reading in (*inputs, *outputs):
         if reading.side is not None:
             sources.refuse(
@@ -166,7 +168,7 @@ def standardised_input(channel: Channel, prior: Prior | None) -> tuple[Channel, 
         scale = channel.sd
         if np.ndim(scale):
             # Beyond this a row's density is level over all that matters, and only its height falls.
-            extent = np.ptp(np.nan_to_num(channel.observed)) + np.median(np.nan_to_num(scale))
+            extent = np.ptp(np.nan_to_num(channel.observed)) + median(np.nan_to_num(scale))
             scale = np.minimum(scale, WIDEST * extent or np.inf)
             ratio = np.divide(scale, channel.sd, out=np.ones(len(scale)), where=scale < channel.sd)
             channel = replace(channel, log_constant=channel.log_constant + np.log(ratio))
@@ -274,9 +276,9 @@ def build_population(
     """Fill a population's `shape` with its inputs' centres and scales, and with its factors."""
     centres, scales = zip(*covered, strict=True)
     columns = [*centres, *(() if isinstance(wanted, FixedPopulation) else factors)]
-    centre = np.array([column.mean() for column in columns])
-    spread = np.array([column.std() for column in columns])
-    spread[: len(scales)] = np.maximum(spread[: len(scales)], [np.median(s) for s in scales])
+    centre = np.array([column.sum() / len(column) for column in columns])
+    spread = np.array([standard_deviation(column) for column in columns])
+    spread[: len(scales)] = np.maximum(spread[: len(scales)], [median(s) for s in scales])
     spread[spread == 0] = 1.0
     if isinstance(wanted, FixedPopulation):
         parts, known = _known_parameters(wanted, centre, spread)

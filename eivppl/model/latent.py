@@ -104,6 +104,12 @@ class LatentCurve(PerRow):
         f, jacobian = self.curve.jacobian(self.inputs(z), self.whole(theta))
         return self._finish(f), self._chained(f, jacobian[:, self.free] if self.fixed else jacobian)
 
+    def partials(self, z: Vector, theta: Vector, wrt: list[int]) -> tuple[Array, Array]:
+        """Return the same for some of the free parameters."""
+        places = [self.free[i] for i in wrt]
+        f, partials = self.curve.partials(self.inputs(z), self.whole(theta), places)
+        return self._finish(f), self._chained(f, partials)
+
     def slopes(self, z: Vector, theta: Vector) -> tuple[Array, Array]:
         """Return f and ∂f/∂z, the latter of shape (outputs, noisy inputs, *shape)."""
         if not self.noisy:

@@ -1,8 +1,9 @@
 """What the user stated, from which the model is made for any choices."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 
@@ -70,29 +71,68 @@ class Statement:
             c.name: _with_formula(c, formula) for c, formula in zip(owners, formulas, strict=True)
         }
 
+    def _once[T](self, work: Callable[[], T], *key: object) -> T:
+        """Make a part of a model once for all the choices that agree in `key`."""
+        if (text := repr(key)) not in self._parts:
+            self._parts[text] = work()
+        return cast(T, self._parts[text])
+
+    @cached_property
+    def _parts(self) -> dict[str, object]:
+        return {}
+
     def channels(self, choices: Choices) -> dict[str, Channel]:
         """Return each variable's channel in its working units, with the choices about its noise."""
-        scale, count = choices.noise_scale, len(self.curve.outputs)
+        key = choices.noise_scale, choices.error_bars
+        channels = dict(self._once(lambda: self._with_sds(choices), "sds", *key))
+        for name in self.curve.outputs:
+            own = name in choices.scatter, choices.growth.get(name), choices.wild_rows.get(name)
+            extend = partial(self._extended, channels[name], *own)
+            channels[name] = self._once(extend, "output", name, *key, *own)
+        return channels
+
+    def _with_sds(self, choices: Choices) -> dict[str, Channel]:
+        scale = choices.noise_scale
         channels = dict(self.stated) if scale == 1 else self._with_formulas(scale)
         for name, text in choices.error_bars.items():
             formula = _of_own_value(text, channels[name])
             formula = replace(formula, reference=formula({}))
             channels[name] = _with_formula(replace(channels[name], sd=1.0), formula)
-        for name in choices.scatter:
-            channels[name] = replace(channels[name], scatter=level_name("scatter", name, count))
-        for name, (least, span) in choices.growth.items():
-            size, power = (level_name(word, name, count) for word in ("growth", "growth_power"))
-            # Without a floor, rows that tie at the least value could be fitted with no noise.
-            text = f"size*((abs(v - {least!r})/{span!r} + 1e-9)^power + 0.001)"
-            growth = _of_own_value(text, channels[name], size=size, power=power)
-            channels[name] = replace(channels[name], growth=growth)
-        for name, law in choices.wild_rows.items():
-            wild = Wild(level_name("wild_odds", name, count), *law)
-            channels[name] = replace(channels[name], wild=wild)
         return channels
 
+    def _extended(
+        self,
+        channel: Channel,
+        scatter: bool,
+        growth: tuple[float, float] | None,
+        wild: tuple[float, float] | None,
+    ) -> Channel:
+        named = partial(level_name, output=channel.name, outputs=len(self.curve.outputs))
+        if scatter:
+            channel = replace(channel, scatter=named("scatter"))
+        if growth:
+            # Without a floor, rows that tie at the least value could be fitted with no noise.
+            text = f"size*((abs(v - {growth[0]!r})/{growth[1]!r} + 1e-9)^power + 0.001)"
+            names = {"size": named("growth"), "power": named("growth_power")}
+            channel = replace(channel, growth=_of_own_value(text, channel, **names))
+        return replace(channel, wild=Wild(named("wild_odds"), *wild)) if wild else channel
+
     def model(self, choices: Choices) -> Model:
-        channels = self.channels(choices)
+        channels, key = self.channels(choices), (choices.noise_scale, choices.error_bars, choices.scale)
+        inputs, curve = self._once(lambda: self._latent(choices, channels), "inputs", *key)
+        population = self._once(
+            lambda: self._population(choices, inputs), "population", *key, choices.covariates
+        )
+        if population.inputs and isinstance(self.population, Mixture):
+            has_prior = choices.components > 1 or not self.constraints.flat
+            population = replace(population, components=choices.components, has_prior=has_prior)
+        noise = replace(self.correlations, channels=tuple(channels[n] for n in self.curve.outputs))
+        return Model(curve, inputs, noise, population, self.labels)
+
+    def _latent(
+        self, choices: Choices, channels: Mapping[str, Channel]
+    ) -> tuple[tuple[Channel, ...], LatentCurve]:
+        """Return the noisy inputs' channels in units of z, and the curve as a function of z."""
         inputs, scales, warps = [], [], []
         for name in self.noisy:
             prior = self.constraints.priors.get(channels[name].level or "")
@@ -104,8 +144,7 @@ class Statement:
             inputs.append(channel)
             scales.append(scale)
             warps.append(channel.warp)
-        outputs = tuple(channels[name] for name in self.curve.outputs)
-        curve = LatentCurve(
+        return tuple(inputs), LatentCurve(
             self.curve,
             tuple(
                 c.observed if c.name in self.noisy else c.from_working(c.observed)
@@ -114,13 +153,11 @@ class Statement:
             tuple(map(self.curve.inputs.index, self.noisy)),
             tuple(scales),
             tuple(channel.logarithmic for channel in inputs),
-            tuple(channel.logarithmic for channel in outputs),
+            tuple(channels[name].logarithmic for name in self.curve.outputs),
             self.fixed,
             self._tally,
             tuple(warps) if any(warps) else (),
         )
-        noise = replace(self.correlations, channels=outputs)
-        return Model(curve, tuple(inputs), noise, self._population(choices, inputs), self.labels)
 
     @cached_property
     def _tally(self) -> Tally:
@@ -136,7 +173,8 @@ class Statement:
                 factors[bar_name(name)] = log_bars(channel)
         return factors
 
-    def _population(self, choices: Choices, inputs: list[Channel]) -> Population:
+    def _population(self, choices: Choices, inputs: Sequence[Channel]) -> Population:
+        """Return the population, with one component if it is learned."""
         covered: dict[int, tuple[Array, Values]] = {
             i: (c.warp.origin, c.warp.step) if c.warp else (c.origin, c.unit)
             for i, c in enumerate(inputs)
@@ -147,8 +185,6 @@ class Statement:
         names = list(dict.fromkeys([*self.covariates, *sum(choices.covariates, ())]))
         shape = Population(
             tuple(covered),
-            components=choices.components,
-            has_prior=choices.components > 1 or not self.constraints.flat,
             exact=len(self.covariates),
             terms=tuple(tuple(map(names.index, term)) for term in choices.covariates),
             scales=tuple(

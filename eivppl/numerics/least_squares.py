@@ -6,16 +6,27 @@ changes the residuals (batch, points) by −δ·J.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import inf, isfinite
 
 import numpy as np
 
 from eivppl.numerics.arrays import Array, Indices, Mask
+from eivppl.numerics.compiled import dense, kernel
+from eivppl.numerics.qr import (
+    BLOCK,
+    SINGULAR,
+    Penalty,
+    add_ridge,
+    column_norm,
+    compressed,
+    dense_penalty,
+    factorise,
+    substitute,
+)
 
-# Directions that move the fit by less than this, relative to their parameters, are rounding noise.
-SINGULAR = 1e-13
-
-# The slopes and curvatures, each (batch, parameters), of a log prior on single parameters.
-type Penalty = tuple[Array, Array]
+# What is kept of each member of a batch between steps.
+COST, SLACK, FLOOR, DAMPING, FALL, LAST_FALL = range(6)
+MOST_DAMPING = 1e8
 
 
 @dataclass
@@ -40,21 +51,6 @@ class Solution:
     iterations: int
 
 
-def principal_axes(jacobian: Array, curvature: Array | None = None) -> Array:
-    """Return directions (batch, parameters, axes) that are orthonormal once columns are scaled.
-
-    Along them the normal equations are close to diagonal, and so are as accurate as a QR
-    factorisation, even where the parameters as written are almost perfectly correlated.
-    """
-    gram = jacobian @ jacobian.mT
-    if curvature is not None:
-        gram += curvature[..., None] * np.eye(gram.shape[-1])
-    norms = np.sqrt(gram.diagonal(axis1=-2, axis2=-1))[..., None]
-    scales = np.where((norms > 0) & (norms < np.inf), 1 / norms, 0.0)
-    scaled = gram * scales * scales.mT
-    return np.asarray(scales * np.linalg.eigh(np.where(np.isfinite(scaled), scaled, 0.0))[1])
-
-
 def normal_equations(
     jacobian: Array, residual: Array, axes: Array, penalty: Penalty | None
 ) -> tuple[Array, Array]:
@@ -65,36 +61,6 @@ def normal_equations(
         gram += (axes.mT * penalty[1][:, None]) @ axes
         pull += axes.mT @ penalty[0][..., None]
     return gram, pull
-
-
-def gauss_newton_step(
-    point: Linearisation, frozen: Mask | None = None, damping: Array | float = 0.0
-) -> tuple[Array, Array]:
-    """Return Marquardt's step, and the fall in cost that an undamped one would bring.
-
-    Parameters that are `frozen` stay where they are, and so do directions that change nothing.
-    """
-    jacobian, penalty = point.jacobian, point.penalty
-    if frozen is not None:
-        jacobian = jacobian * ~frozen[..., None]
-        penalty = penalty and (penalty[0] * ~frozen, penalty[1] * ~frozen)
-    axes = principal_axes(jacobian, penalty and penalty[1])
-    gram, pull = normal_equations(jacobian, point.residual, axes, penalty)
-    diagonal = np.einsum("...ii->...i", gram)
-    diagonal[...] = np.where(diagonal > SINGULAR**2, diagonal * (1 + 1e-13), 1.0)
-    fall = (pull[..., 0] ** 2 / diagonal).sum(axis=-1)
-    diagonal += np.asarray(damping)[..., None]
-    return (axes @ np.linalg.solve(gram, pull))[..., 0], fall
-
-
-def pressed(point: Linearisation, theta: Array, lower: Array, upper: Array) -> Mask | None:
-    """Return the parameters that sit on a bound and are pushed against it, if there are any."""
-    if not ((theta <= lower) | (theta >= upper)).any():
-        return None
-    push = (point.jacobian @ point.residual[..., None])[..., 0]
-    if point.penalty is not None:
-        push += point.penalty[0]
-    return np.asarray(((theta <= lower) & (push < 0)) | ((theta >= upper) & (push > 0)))
 
 
 def minimise(
@@ -110,78 +76,111 @@ def minimise(
     stops when the fall in cost that remains is under `tolerance` times its residual variance,
     that is, within √tolerance standard errors of its minimum.
     """
-    theta = np.clip(start, *box)
-    members = np.arange(len(theta))
-    point = _sound(evaluate(theta, members))
-    cost, converged = point.cost.copy(), np.zeros(len(theta), dtype=bool)
-    # The fit can be exact, and then residuals are as small as rounding leaves them.
-    reach = np.abs(theta) * np.sqrt(np.einsum("bpn,bpn->bp", point.jacobian, point.jacobian))
-    floor = 1e-18 * reach.min(axis=1) ** 2 + 1e-300
-    damping, last_fall = np.zeros(len(theta)), np.full(len(theta), np.inf)
+    batch, size = start.shape
+    bounds = np.array(box, dtype=float)
+    theta = dense(np.minimum(np.maximum(start, bounds[0]), bounds[1]), start.shape)
+    trial, members, moving = theta.copy(), np.arange(batch), batch
+    state, near = np.zeros((6, batch)), np.zeros(batch, dtype=bool)
+    triangles, slopes = np.empty((batch, size, size + 1)), np.empty((batch, size))
     iteration = 0
-    for iteration in range(1, iterations + 1):  # noqa: B007
-        here = theta[members]
-        step, fall = gauss_newton_step(point, pressed(point, here, *box), damping)
-        fall = (fall + point.slack) * point.residual.shape[1] / (point.cost + floor[members])
-        trial = np.clip(here + step, *box)
+    while moving:
+        point = evaluate(trial[:moving].copy(), members[:moving].copy())
+        shape = moving, size, point.residual.shape[1]
+        moving = _advance(
+            dense(point.cost, (moving,)),
+            dense(point.slack, (moving,)),
+            dense(point.residual[:, None], (moving, 1, shape[2])),
+            dense(point.jacobian, shape),
+            *dense_penalty(point.penalty, moving, size),
+            *(members, trial, theta, triangles, slopes, state, near),
+            *(bounds, float(tolerance), iteration == 0, iteration == iterations),
+        )
+        iteration += 1
+    return Solution(theta, state[COST], near, min(iteration, iterations))
+
+
+@kernel
+def _advance(
+    costs: Array,
+    slacks: Array,
+    residuals: Array,
+    jacobians: Array,
+    prior_slopes: Array,
+    curvatures: Array,
+    members: Indices,
+    trial: Array,
+    theta: Array,
+    triangles: Array,
+    slopes: Array,
+    state: Array,
+    near: Mask,
+    bounds: Array,
+    tolerance: float,
+    first: bool,
+    last: bool,
+) -> int:
+    """Accept or refuse each member's trial point, and put the next in its place.
+
+    The arguments up to `trial` are by member that still moves, and the next five by member of the
+    whole batch. Those that go on moving are brought to the front, and counted.
+    """
+    count, size, points = jacobians.shape
+    triangle, block = np.empty((size, size + 1)), np.empty((size + 1, BLOCK + size))
+    slope, step, moving = np.empty(size), np.empty((1, size)), 0
+    for at in range(count):
+        m, cost, reach = members[at], costs[at], inf
+        allowed = inf if first else state[COST, m] * (1 + 1e-6 if near[m] else 1.0)
+        better = cost < allowed and isfinite(cost)
+        if better:
+            factorise(triangle, jacobians[at], residuals[at], block)
+            for k in range(size):
+                norm = column_norm(triangle, k)
+                better, reach = better and isfinite(norm), min(reach, abs(trial[at, k]) * norm)
+        if better:
+            add_ridge(triangle, curvatures[at], block)
+            for k in range(size):
+                theta[m, k], slopes[m, k] = trial[at, k], prior_slopes[at, k]
+                for j in range(size + 1):
+                    triangles[m, k, j] = triangle[k, j]
+            state[COST, m], state[SLACK, m] = cost, slacks[at]
+            state[LAST_FALL, m] = inf if first else state[FALL, m]
+            state[DAMPING, m] /= 7
+            if first:
+                # The fit can be exact, and then residuals are as small as rounding leaves them.
+                state[FLOOR, m] = 1e-18 * reach**2 + 1e-300
+        elif first:
+            state[COST, m] = inf
+            continue
+        else:
+            state[LAST_FALL, m] = 0.0 if near[m] else inf
+            state[DAMPING, m] = state[DAMPING, m] * 5 if state[DAMPING, m] > 0 else 1e-3
+        if last:
+            continue
+
+        for k in range(size):
+            push = slopes[m, k]
+            for i in range(size):
+                push += triangles[m, i, k] * triangles[m, i, size]
+            # A parameter that is pushed against its bound sits this step out.
+            low, high = theta[m, k] <= bounds[0, k], theta[m, k] >= bounds[1, k]
+            free = 0.0 if (low and push < 0) or (high and push > 0) else 1.0
+            for i in range(size):
+                triangle[i, k] = triangles[m, i, k] * free
+            slope[k], triangle[k, size] = slopes[m, k] * free, triangles[m, k, size]
+        fall = substitute(step, triangle, slope, state[DAMPING, m], block) + state[SLACK, m]
+        state[FALL, m] = fall = fall * points / (state[COST, m] + state[FLOOR, m])
         # So near the minimum, rounding hides the gain; trust the step while the fall shrinks.
-        near = (fall < max(tolerance, 1e-5)) & np.isfinite(point.cost)
-        settled = near & ((fall < tolerance) | (fall >= last_fall))
-        converged[members] = near
-        if settled.any():
-            theta[members[settled]] = trial[settled]
-        moving = ~settled & (damping < 1e8) & np.isfinite(point.cost)
-        if not moving.all():
-            members, trial, damping = members[moving], trial[moving], damping[moving]
-            near, fall = near[moving], fall[moving]
-            point = _choose(point, moving)
-            if not len(members):
-                break
-        tried = _sound(evaluate(trial, members))
-        better = (tried.cost < point.cost) | (near & (tried.cost < point.cost * (1 + 1e-6)))
-        point = tried if better.all() else _merge(point, tried, better)
-        theta[members[better]], cost[members] = trial[better], point.cost
-        last_fall = np.where(better, fall, np.where(near, 0.0, np.inf))
-        damping = np.where(better, damping / 7, np.where(damping > 0, damping * 5, 1e-3))
-    return Solution(theta, cost, converged, iteration)
-
-
-def _sound(point: Linearisation) -> Linearisation:
-    """Give infinite cost, and harmless derivatives, to members where anything is not finite."""
-    check = point.cost + np.einsum("bpn,bpn->b", point.jacobian, point.jacobian)
-    broken = ~np.isfinite(check)
-    if broken.any():
-        point.cost = np.where(broken, np.inf, point.cost)
-        point.residual = np.where(broken[:, None], 0.0, point.residual)
-        point.jacobian = np.where(broken[:, None, None], 0.0, point.jacobian)
-    return point
-
-
-def _choose(point: Linearisation, chosen: Mask) -> Linearisation:
-    penalty = point.penalty and (point.penalty[0][chosen], point.penalty[1][chosen])
-    return Linearisation(
-        point.cost[chosen],
-        point.residual[chosen],
-        point.jacobian[chosen],
-        penalty,
-        np.broadcast_to(point.slack, chosen.shape)[chosen],
-    )
-
-
-def _merge(old: Linearisation, new: Linearisation, better: Mask) -> Linearisation:
-    def pick(before: Array, after: Array) -> Array:
-        return np.where(better.reshape(-1, *[1] * (after.ndim - 1)), after, before)
-
-    penalty = old.penalty
-    if penalty is not None and new.penalty is not None:
-        penalty = pick(penalty[0], new.penalty[0]), pick(penalty[1], new.penalty[1])
-    return Linearisation(
-        pick(old.cost, new.cost),
-        pick(old.residual, new.residual),
-        pick(old.jacobian, new.jacobian),
-        penalty,
-        np.where(better, new.slack, old.slack),
-    )
+        near[m] = fall < max(tolerance, 1e-5)
+        settled = near[m] and (fall < tolerance or fall >= state[LAST_FALL, m])
+        for k in range(size):
+            value, lower, upper = theta[m, k] + step[0, k], bounds[0, k], bounds[1, k]
+            trial[moving, k] = lower if value < lower else upper if value > upper else value
+            if settled:
+                theta[m, k] = trial[moving, k]
+        if not settled and state[DAMPING, m] < MOST_DAMPING:
+            members[moving] = m
+            moving += 1
+    return moving
 
 
 def standard_axes(jacobian: Array, curvature: Array | None = None) -> tuple[Array, Array]:
@@ -191,13 +190,11 @@ def standard_axes(jacobian: Array, curvature: Array | None = None) -> tuple[Arra
     An axis that is singular is left at unit length, so that the root is always invertible.
     """
     if curvature is not None:
-        jacobian = np.hstack([jacobian, np.diag(np.sqrt(curvature))])
-    norms = np.linalg.norm(jacobian, axis=1)
+        jacobian = np.concatenate([jacobian, np.diag(np.sqrt(curvature))], axis=1)
+    triangle = compressed(jacobian[None], np.ones(1)).T
+    norms = np.sqrt(np.vecdot(triangle, triangle, axis=0))
     norms[~(norms > 0)] = 1.0
-    square = np.zeros((len(jacobian), len(jacobian)))
-    triangle = np.linalg.qr((jacobian / norms[:, None]).T, mode="r")
-    square[: len(triangle)] = triangle
-    _, singular, directions = np.linalg.svd(square)
+    _, singular, directions = np.linalg.svd(triangle / norms)
     return directions.T / norms[:, None] / np.where(singular > SINGULAR, singular, 1.0), singular
 
 

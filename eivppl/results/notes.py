@@ -7,6 +7,7 @@ from scipy.special import chdtrc
 
 from eivppl.model.parameters.priors import Normal
 from eivppl.model.parameters.valley import Valley
+from eivppl.numerics.arrays import median, standard_deviation
 from eivppl.results.chosen import chosen
 from eivppl.results.estimate import Estimate
 
@@ -45,7 +46,7 @@ def choices(fit: Estimate) -> list[str]:
     if problem.population is None and len(problem.covariates) < len(problem.curve.inputs):
         notes.append("A flat population keeps most of the bias that input noise causes.")
     for i, position in enumerate(population.inputs if population.size else ()):
-        if np.median(np.square(population.gains[i])) > 0.9 * population.offsets[i].var():
+        if median(population.gains[i] ** 2) > 0.9 * standard_deviation(population.offsets[i]) ** 2:
             notes.append(
                 f"The noise on {model.inputs[position].name} is as large as its whole spread, so "
                 "the data say little about the curve's slope and the priors matter."

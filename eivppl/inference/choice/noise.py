@@ -14,7 +14,6 @@ from eivppl.model.problem import Problem
 
 # Least squares says where a fit is worth trying: in standard errors, and in robust sds.
 HINT_OF_GROWTH, HINT_OF_WILDNESS = 1.0, 3.0
-SUBSETS = 40
 # Heavy tails give a row two peaks, which takes too many nodes with more noisy inputs than this.
 MOST_INPUTS = 2
 
@@ -94,14 +93,8 @@ def no_wild_rows(current: Selection) -> Iterator[Proposal]:
 
 def _robust_fit(current: Selection) -> Expansion:
     """Return least squares, unless a fit to a few rows halves the median squared residual."""
-    search, theta = current.search, current.expansion.theta
+    expansion = current.expansion
     if not current.model.meaningful:
-        return current.expansion
-    fits = np.vstack([theta, search.subset_fits(theta, SUBSETS)])
-    squares = search.trial.linearise(fits).residual ** 2
-    # With this rank a fit gains nothing by passing through the rows that it was made from.
-    rank = min((squares.shape[1] + len(theta) + 1) // 2, squares.shape[1] - 1)
-    middle = np.nan_to_num(np.partition(squares, rank, axis=1)[:, rank], nan=np.inf)
-    if middle.min() > middle[0] / 2:
-        return current.expansion
-    return Expansion(current.expansion.model, fits[middle.argmin()])
+        return expansion
+    theta, share = current.search.least_median(expansion.theta)
+    return Expansion(expansion.model, theta) if share <= 0.5 else expansion

@@ -8,10 +8,11 @@ import numpy as np
 from eivppl.model.jumps import beside_jumps, blurred
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.parameters.priors import Prior
-from eivppl.model.parameters.valley import Valley
+from eivppl.model.parameters.valley import Rows, Valley
 from eivppl.model.rows import Model
-from eivppl.numerics.arrays import Array, finite_or
+from eivppl.numerics.arrays import Array, finite_or, median
 from eivppl.numerics.least_squares import standard_axes
+from eivppl.numerics.qr import compressed
 
 # The median of a squared standard normal, and the sds beyond which a row may be set aside as wild.
 MEDIAN_SQUARE, WILD = 0.455, 4.0
@@ -34,7 +35,8 @@ class Expansion:
             z[0] = beside_jumps(model.curve, theta)
         f, jacobian = model.curve.jacobian(z, theta)
         self.jacobian = finite_or(jacobian, 0.0)
-        self.carried = (finite_or(model.curve.slopes(z, theta)[1], 0.0) ** 2).sum(axis=1)
+        slopes = finite_or(model.curve.slopes(z, theta)[1], 0.0)
+        self.carried = np.einsum("jin,jin->jn", slopes, slopes)
         if model.curve.has_blurred_jumps:
             in_theta, variance = blurred(model.curve, theta)
             self.jacobian, self.carried = self.jacobian + in_theta, self.carried + variance
@@ -55,12 +57,14 @@ class Expansion:
         standard = np.zeros(self.residuals.shape)
         for j, channel in enumerate(self.model.outputs.channels):
             rows = self.usable[j] & (True if channel.side is None else channel.side == 0)
+            rows = slice(None) if rows.all() else rows
             residuals, carried = self.residuals[j, rows], self.carried[j, rows]
             if len(residuals):
-                typical = np.median(residuals**2) / MEDIAN_SQUARE + (1e-9 * self.spreads[j]) ** 2
-                stated = 0.1 * typical if channel.level else self.stated[j, rows]
+                squares, stated = residuals**2 / MEDIAN_SQUARE, self.stated[j, rows]
+                if channel.level:
+                    stated = 0.1 * (median(squares) + (1e-9 * self.spreads[j]) ** 2)
                 variances = carried + stated
-                variances += max(np.median(residuals**2 / MEDIAN_SQUARE - variances), 0.0)
+                variances += max(median(squares - variances), 0.0)
                 standard[j, rows] = residuals / np.sqrt(variances)
         return standard
 
@@ -71,11 +75,21 @@ class Expansion:
 
     def excess(self, output: int) -> tuple[float, float]:
         """Return the mean squared residual, and the part that input noise does not explain."""
-        usable = self.usable[output]
-        freedom = max(usable.sum() - self.jacobian.shape[1] / len(self.usable), 1)
-        squares = float(self.residuals[output] @ self.residuals[output]) / freedom
-        squares = max(squares, (1e-9 * self.spreads[output]) ** 2)
-        return squares, squares - float(self.carried[output] @ usable) / max(usable.sum(), 1)
+        return self._excesses[output]
+
+    @cached_property
+    def _excesses(self) -> list[tuple[float, float]]:
+        excesses = []
+        for j, (usable, residuals) in enumerate(zip(self.usable, self.residuals, strict=True)):
+            count = int(np.count_nonzero(usable))
+            freedom = max(count - len(self.theta) / len(self.usable), 1)
+            squares = max(float(residuals @ residuals) / freedom, (1e-9 * self.spreads[j]) ** 2)
+            excesses.append((squares, squares - float(self.carried[j] @ usable) / max(count, 1)))
+        return excesses
+
+    @cached_property
+    def _mean_stated(self) -> list[float]:
+        return list(self.stated.sum(axis=1) / self.model.rows)
 
     @cached_property
     def variances(self) -> Array:
@@ -96,7 +110,7 @@ class Expansion:
             pooled = channel.pooled_level if channel.level else 1.0
             if channel.level:
                 starts[channel.level] = pooled or np.sqrt(max(left, 0.15 * squares))
-            stated = float(np.mean(self.stated[j])) * (pooled or 0.0) ** 2
+            stated = self._mean_stated[j] * (pooled or 0.0) ** 2
             if channel.scatter:
                 starts[channel.scatter] = np.sqrt(max(left - stated, 0.1 * squares))
             if channel.growth:
@@ -107,9 +121,20 @@ class Expansion:
             starts |= {name: prior.typical for name, prior in channel.shape_priors.items()}
         return starts
 
-    def _weighted(self, variances: Array) -> Array:
-        weighted = self.jacobian * (self.usable / np.sqrt(variances))[:, None]
-        return np.asarray(weighted.transpose(1, 0, 2).reshape(weighted.shape[1], -1))
+    @cached_property
+    def _in_errors(self) -> Array:
+        """A square Jacobian with the information that the rows have about θ."""
+        least = np.vecdot(self.residuals, self.residuals)[:, None] / (4 * self.model.rows)
+        return compressed(self.jacobian, self.usable / np.sqrt(np.maximum(self.variances, least)))
+
+    @cached_property
+    def _in_spreads(self) -> Array:
+        """The same if each output's noise were as large as its spread."""
+        return compressed(self.jacobian, self.usable / self.spreads[:, None])
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return Rows(self.model, self.theta)
 
     def valley(self, priors: Mapping[str, Prior]) -> Valley:
         """Return the valley through θ, with θ's approximate covariance under these priors."""
@@ -117,9 +142,8 @@ class Expansion:
             abs(priors[name].derivatives(value)[1]) if name in priors else 0.0
             for name, value in zip(self.model.layout.parameters, self.theta, strict=True)
         ]
-        variances = np.maximum(self.variances, (self.residuals**2).mean(axis=1, keepdims=True) / 4)
-        root = standard_axes(self._weighted(variances), finite_or(np.array(curvature), 0.0))[0]
-        return Valley(self.model, self.theta, root)
+        root = standard_axes(self._in_errors, finite_or(np.array(curvature), 0.0))[0]
+        return Valley(self.model, self.theta, root, self._rows)
 
     def posterior(
         self, model: Model, priors: Mapping[str, Prior], bounds: Mapping[str, tuple[float, float]]
@@ -128,11 +152,11 @@ class Expansion:
 
     def reach(self) -> Array:
         """Return how far each parameter goes, the others following, as f moves by y's sd."""
-        spreads = self.spreads[:, None] ** 2 * self.model.rows
-        return np.asarray(np.linalg.norm(standard_axes(self._weighted(spreads))[0], axis=1))
+        root = standard_axes(self._in_spreads)[0]
+        return np.asarray(np.sqrt(np.vecdot(root, root) * self.model.rows))
 
     def unidentified(self, pinned: Collection[int]) -> list[str]:
-        return unidentified(self.model, self._weighted(self.spreads[:, None] ** 2), pinned)
+        return unidentified(self.model, self._in_spreads, pinned)
 
 
 def unidentified(model: Model, jacobian: Array, pinned: Collection[int]) -> list[str]:
@@ -146,8 +170,10 @@ def unidentified(model: Model, jacobian: Array, pinned: Collection[int]) -> list
         return []
     jacobian = jacobian[free] if pinned else jacobian
     root, singular = standard_axes(jacobian)
-    norms = np.linalg.norm(jacobian, axis=1)
     null = root[:, singular < 100 * model.curve.curve.derivative_error]
+    if not null.size:
+        return []
+    norms = np.linalg.norm(jacobian, axis=1)
     null = null * np.where(norms > 0, norms, 1)[:, None]
     involved = (np.abs(null) > 0.05 * np.linalg.norm(null, axis=0)).any(axis=1)
     return [model.names[i] for i, flag in zip(free, involved, strict=True) if flag]

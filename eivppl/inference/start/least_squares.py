@@ -1,17 +1,22 @@
 """Plain weighted least squares on a few rows: cheap enough to try thousands of start values."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from math import inf, isfinite, isinf, isnan
 
 import numpy as np
 
 from eivppl.curves.function import Function
 from eivppl.model.parameters.priors import Prior
 from eivppl.model.rows import Model
-from eivppl.numerics.arrays import Array, finite_or
-from eivppl.numerics.least_squares import Linearisation, Penalty, gauss_newton_step
+from eivppl.numerics.arrays import Array, Indices, finite_or, median, standard_deviation
+from eivppl.numerics.compiled import dense, kernel
+from eivppl.numerics.least_squares import Linearisation
+from eivppl.numerics.qr import Penalty, solve
 
-POINTS_PER_BATCH = 60_000
+POINTS_PER_BATCH = 15_000
+# A curve that is undefined on more than this share of the rows is no candidate.
+MOST_UNDEFINED = 0.7
 
 
 def prior_penalty(
@@ -46,19 +51,20 @@ class Trial:
         self.target, self.weight, self.misfit = np.empty((3, len(channels), 1, self.model.rows))
         # A row whose input is unusually noisy may lie past a pole, and must not decide the start.
         # It is drawn in toward the mean, as regression calibration would, and given less weight.
-        self.z, excess = np.zeros((2, len(model.inputs), 1, self.model.rows))
+        self.z, blur = np.zeros((len(model.inputs), 1, self.model.rows)), 0.0
         for i, noisy in enumerate(self.model.inputs):
-            share = np.square(noisy.unit / (noisy.origin.std() or np.inf))
-            excess[i] = np.maximum(share - np.median(share), 0.0)
-            pull = (noisy.origin.mean() - noisy.origin) * excess[i] / (1 + excess[i])
-            np.divide(pull, noisy.unit, out=self.z[i], where=excess[i] > 0)
-        blur = np.sqrt(excess.sum(axis=(0, 1)))
+            if np.ndim(noisy.unit):
+                share = np.square(noisy.unit / (standard_deviation(noisy.origin) or np.inf))
+                excess = np.maximum(share - median(share), 0.0)
+                pull = (noisy.origin.mean() - noisy.origin) * excess / (1 + excess)
+                np.divide(pull, noisy.unit, out=self.z[i], where=excess > 0)
+                blur = blur + excess
         for j, channel in enumerate(channels):
             spread = channel.spread
             # Stated noise is never trusted to be tiny, since input noise has been left out.
             stated = 0.0 if channel.level or channel.family.discrete else channel.sd
-            sd = np.hypot(stated, (0.3 if np.all(stated == 0) else 0.05) * spread)
-            sd = np.hypot(sd, blur * spread)
+            least = 0.05 if np.count_nonzero(stated) else 0.3
+            sd = np.hypot(stated, np.sqrt(least**2 + blur) * spread)
             sd = sd if channel.side is None else sd * np.where(channel.side, 3.0, 1.0)
             self.target[j] = channel.from_working(channel.rough_location()[0])
             self.misfit[j] = 3 * spread / sd
@@ -80,11 +86,17 @@ class Trial:
         f = self.curve.value(self.z if z is None else z, theta.T[..., None])
         return np.asarray((self.target - f) * self.weight)
 
+    def bounded_residuals(self, theta: Array) -> Array:
+        """Return the same, with a gross misfit where the curve is undefined."""
+        return finite_or(self.residuals(theta), self.misfit)
+
     def cost(self, theta: Array) -> Array:
-        residuals = self.residuals(theta)
-        residuals = np.where(np.isfinite(residuals), residuals, self.misfit)
-        cost = (residuals**2).sum(axis=(0, 2)) + prior_penalty(self.priors, theta)[0]
-        return np.asarray(np.nan_to_num(cost, nan=np.inf, posinf=np.inf))
+        cost, size = np.empty(len(theta)), max(POINTS_PER_BATCH // self.target.size, 1)
+        for start in range(0, len(theta), size):
+            residuals = self.bounded_residuals(theta[start : start + size])
+            cost[start : start + size] = np.vecdot(residuals, residuals).sum(axis=0)
+        cost += prior_penalty(self.priors, theta)[0]
+        return np.asarray(np.fmin(cost, np.inf))
 
     def deviance(self, cost: Array, least: float) -> Array:
         """Return twice the log-likelihood that a cost loses, with the noise's size unknown."""
@@ -104,8 +116,7 @@ class Trial:
     def _in_linear(self, theta: Array, linear: list[int]) -> tuple[Array, Array]:
         """Return f, and its derivatives in some linear parameters."""
         if not self.opaque:
-            f, jacobian = self.curve.jacobian(self.z, theta.T[..., None])
-            return f, jacobian[:, linear]
+            return self.curve.partials(self.z, theta.T[..., None], linear)
         step = np.abs(self.target).max() or 1.0
         points = np.tile(theta.T[:, None], (1, len(linear) + 1, 1))
         points[linear] = step * np.eye(len(linear), len(linear) + 1, 1)[..., None]
@@ -113,51 +124,55 @@ class Trial:
         columns = (values[:, 1:] - values[:, :1]) / step
         return values[:, 0] + (columns * theta.T[linear, :, None]).sum(axis=1), columns
 
-    def linearise(self, theta: Array, emphasis: Array | None = None) -> Linearisation:
-        """Linearise at θ (batch, parameters), with rows reweighted by `emphasis` if given."""
-        return self._weighted(theta, *self.curve.jacobian(self.z, theta.T[..., None]), emphasis)
+    def linearise(self, theta: Array) -> Linearisation:
+        """Linearise at θ (batch, parameters)."""
+        f, jacobian = self.curve.jacobian(self.z, theta.T[..., None])
+        return self._weighted(theta, f, jacobian, self.target, self.weight, self.misfit)
 
-    def _weighted(
-        self, theta: Array, f: Array, jacobian: Array, emphasis: Array | None = None
-    ) -> Linearisation:
-        weight = self.weight if emphasis is None else self.weight * emphasis
-        residual, jacobian = (self.target - f) * weight, jacobian * weight[:, None]
-        undefined = np.isnan(residual) | np.isinf(f)
-        if undefined.any():
-            residual = np.where(undefined, self.misfit * (weight > 0), residual)
-            jacobian = np.where(undefined[:, None], 0.0, jacobian)
-            residual[:, undefined.mean(axis=(0, 2)) > 0.7] = np.inf
-        residual = residual.transpose(1, 0, 2).reshape(len(theta), -1)
-        jacobian = finite_or(jacobian, 0.0).transpose(2, 1, 0, 3)
-        jacobian = jacobian.reshape(*jacobian.shape[:2], self.target.size)
+    def on_subsets(
+        self, rows: Indices, counted: Array
+    ) -> Callable[[Array, Indices], Linearisation]:
+        """Return least squares in which each member has its own `rows`, (batch, count).
+
+        Rows where `counted` is 0 only fill the array up.
+        """
+        data = np.array([self.target, self.weight, self.misfit])[:, :, 0, rows]
+        data[1] *= counted
+
+        def evaluate(theta: Array, members: Indices) -> Linearisation:
+            own = rows[members]
+            f, jacobian = self.curve.take(own).jacobian(self.z[:, 0, own], theta.T[..., None])
+            return self._weighted(theta, f, jacobian, *data.take(members, axis=2))
+
+        return evaluate
+
+    def _weighted(self, theta: Array, f: Array, jacobian: Array, *data: Array) -> Linearisation:
+        batch, (outputs, size, *_, rows) = len(theta), jacobian.shape
+        cost, residual = np.empty(batch), np.empty((batch, outputs * rows))
+        weighted = np.empty((batch, size, outputs * rows))
+        curve = dense(f, (outputs, batch, rows)), dense(jacobian, (outputs, size, batch, rows))
+        _weigh(cost, residual, weighted, *curve, *[dense(part, part.shape) for part in data])
+        if not self.priors:
+            return Linearisation(cost, residual, weighted)
         prior_cost, penalty = prior_penalty(self.priors, theta)
-        cost = np.einsum("bn,bn->b", residual, residual) + prior_cost
-        return Linearisation(cost, residual, jacobian, penalty)
+        return Linearisation(cost + prior_cost, residual, weighted, penalty)
 
     def solve_linear(self, theta: Array, linear: list[int]) -> tuple[Array, Array]:
         """Set the linear parameters of each candidate to their best. Return it and its cost."""
         theta, costs = theta.copy(), np.empty(len(theta))
         size = max(POINTS_PER_BATCH // self.target.size, 1)
+        data = self.target, self.weight, self.misfit
         for start in range(0, len(theta), size):
-            run = slice(start, start + size)
-            point = self._weighted(theta[run], *self._in_linear(theta[run], linear))
-            sound = np.isfinite(point.cost)
+            run = theta[start : start + size]
+            point = self._weighted(run, *self._in_linear(run, linear), *data)
+            cost, penalty = point.cost, point.penalty
             if linear:
-                jacobian = point.jacobian
-                sound &= np.isfinite(np.einsum("bpn,bpn->b", jacobian, jacobian))
-                jacobian[~sound], point.residual[~sound] = 0.0, 0.0
-                penalty = point.penalty and (
-                    point.penalty[0][:, linear],
-                    point.penalty[1][:, linear],
-                )
-                step = gauss_newton_step(
-                    Linearisation(point.cost, point.residual, jacobian, penalty)
-                )[0]
-                theta[run, linear] += step
-                left = point.residual - (step[:, None] @ jacobian)[:, 0]
-                point.cost = np.einsum("bn,bn->b", left, left)
-                point.cost += prior_penalty(self.priors, theta[run])[0]
-            costs[run] = np.where(sound & np.isfinite(point.cost), point.cost, np.inf)
+                penalty = penalty and (penalty[0][:, linear], penalty[1][:, linear])
+                step = solve(point.jacobian, point.residual[:, None], penalty)
+                left = point.residual - np.einsum("bp,bpn->bn", step[:, 0], point.jacobian)
+                run[:, linear] += finite_or(step[:, 0], 0.0)
+                cost = np.vecdot(left, left) + prior_penalty(self.priors, run)[0]
+            costs[start : start + size] = np.where(np.isfinite(cost + point.cost), cost, np.inf)
         return theta, costs
 
     def solve_within(
@@ -169,3 +184,37 @@ class Trial:
         if stray.any():
             solved[stray], cost[stray] = self.solve_linear(solved[stray].clip(*box), [])
         return solved, cost
+
+
+@kernel
+def _weigh(
+    costs: Array,
+    residuals: Array,
+    weighted: Array,
+    f: Array,
+    jacobian: Array,
+    target: Array,
+    weight: Array,
+    misfit: Array,
+) -> None:
+    """Fill in a batch's first three arguments. The last three are (outputs, batch or 1, rows)."""
+    outputs, size, batch, rows = jacobian.shape
+    live = np.empty(rows)
+    for member in range(batch):
+        own, cost, undefined = member % target.shape[1], 0.0, 0
+        for j in range(outputs):
+            residual = residuals[member, j * rows :]
+            for i in range(rows):
+                value, share, gross = f[j, member, i], weight[j, own, i], misfit[j, own, i]
+                miss = (target[j, own, i] - value) * share
+                lost = isnan(miss) | isinf(value)
+                residual[i] = (gross if share > 0 else 0.0) if lost else miss
+                live[i] = 0.0 if lost else share
+                cost += residual[i] * residual[i]
+                undefined += lost
+            for k in range(size):
+                column = weighted[member, k, j * rows :]
+                for i in range(rows):
+                    entry = jacobian[j, k, member, i] * live[i]
+                    column[i] = entry if isfinite(entry) else 0.0
+        costs[member] = inf if undefined > MOST_UNDEFINED * outputs * rows else cost

@@ -1,6 +1,6 @@
 """Finding start values: a global search on plain least squares."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import inf
 
 import numpy as np
@@ -13,7 +13,7 @@ from eivppl.inference.start.residuals import beyond, find_pattern, with_input_no
 from eivppl.inference.start.terms import Term, find_terms, relabelled
 from eivppl.model.parameters.priors import Normal, Prior
 from eivppl.model.problem import Problem
-from eivppl.numerics.arrays import Array, finite_or
+from eivppl.numerics.arrays import Array, Indices, finite_or
 from eivppl.numerics.least_squares import minimise
 
 POLISH_ROWS = 4000
@@ -23,6 +23,7 @@ MOST_RIVALS = 3
 TIED_DEVIANCE = 2.0
 # In fewer rows, a poor optimum can leave residuals that look like noise.
 TELLING_ROWS = 60
+SUBSETS = 40
 
 
 def theta_box(problem: Problem) -> tuple[Array, Array]:
@@ -54,6 +55,13 @@ def _differ(theta: Array) -> bool:
     return bool((np.abs(theta - theta[0]) > 1e-2 * np.abs(theta[0])).any())
 
 
+@lru_cache(maxsize=16)
+def _subsets(rows: int, size: int, count: int) -> tuple[Indices, Array]:
+    """Return random sets of `size` + 1 rows, and which of them count: in half, all but one."""
+    chosen = np.random.default_rng(0).random((count, rows)).argsort(axis=1)[:, : size + 1]
+    return chosen.copy(), 1.0 * (np.arange(chosen.shape[1]) < size + np.arange(count)[:, None] % 2)
+
+
 class Search:
     """The least-squares optima of a problem's curve. The same data always give the same ones."""
 
@@ -70,9 +78,7 @@ class Search:
         """Return the optima and, under heavy tails, a fit that outliers do not pull."""
         starts, model = list(self.optima()), self.problem.model
         if model.meaningful and any(c.family.heavy_tailed for c in model.outputs.channels):
-            fits = self.subset_fits(starts[0], 40)
-            spread = np.median(np.abs(self.trial.linearise(fits).residual), axis=1)
-            starts.append(fits[np.argmin(np.nan_to_num(spread, nan=np.inf))])
+            starts.append(self.least_median(starts[0])[0])
         return starts
 
     @np.errstate(all="ignore")
@@ -116,16 +122,21 @@ class Search:
     @np.errstate(all="ignore")
     def subset_fits(self, theta: Array, count: int) -> Array:
         """Refit from θ to random handfuls of rows, some of which will hold no outlier."""
-        rows = self.trial.model.rows
-        ranks = self.rng.random((count, rows)).argsort(axis=1)
-        emphasis = 1.0 * (ranks < len(theta) + np.arange(count)[:, None] % 2)
-        return minimise(
-            lambda trial, members: self.trial.linearise(trial, emphasis[members]),
-            np.tile(theta, (count, 1)),
-            self.box,
-            1e-2,
-            8 if self.others else 1,
-        ).theta
+        evaluate = self.trial.on_subsets(*_subsets(self.trial.model.rows, len(theta), count))
+        starts = theta[None].repeat(count, axis=0)
+        return minimise(evaluate, starts, self.box, 1e-2, 8 if self.others else 1).theta
+
+    @np.errstate(all="ignore")
+    def least_median(self, theta: Array) -> tuple[Array, float]:
+        """Return the subset fit of least median squared residual, and that as a share of θ's."""
+        fits = np.concatenate([theta[None], self.subset_fits(theta, SUBSETS)])
+        squares = np.square(self.trial.bounded_residuals(fits)).swapaxes(0, 1)
+        squares = squares.reshape(len(fits), -1)
+        # With this rank a fit gains nothing by passing through the rows that it was made from.
+        rank = min((squares.shape[1] + len(theta) + 1) // 2, squares.shape[1] - 1)
+        squares.partition(rank, axis=1)
+        best = 1 + squares[1:, rank].argmin()
+        return fits[best], float(squares[best, rank] / squares[0, rank])
 
     @cached_property
     def terms(self) -> list[Term]:

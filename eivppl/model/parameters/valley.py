@@ -15,18 +15,65 @@ from eivppl.model.jumps import jump_movers
 from eivppl.model.latent import LatentCurve
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array, finite_or
-from eivppl.numerics.least_squares import principal_axes
+from eivppl.numerics.qr import solve
 
 # A valley is followed if a straight step of two standard errors ends this many from it.
 MOST_STRAY = 0.5
 ROWS_PER_PARAMETER = 10
 
 
-class Valley:
-    """The valley through `theta`, whose covariance has about the square root `root`."""
+class Rows:
+    """The rows that a valley is followed on: a sample, and those of a feature too narrow for it."""
 
-    def __init__(self, model: Model, theta: Array, root: Array) -> None:
+    def __init__(self, model: Model, theta: Array) -> None:
+        self.model, self.theta = model, theta
+
+    @cached_property
+    def points(self) -> tuple[LatentCurve, Array]:
+        """The curve, in the outputs' own units, and z."""
+        model, population = self.model, self.model.population
+        # A very noisy reading may lie by a pole, so each is drawn in as the population would.
+        z = np.zeros((len(model.inputs), model.rows))
+        for i, offset, gain in zip(
+            population.inputs, population.offsets, population.gains, strict=True
+        ):
+            z[i] = offset * (-gain / (1 + gain**2))
+        rows = model.representative_rows(ROWS_PER_PARAMETER * len(self.theta))
+        if len(rows) < model.rows:
+            jacobian = finite_or(model.curve.jacobian(z, self.theta)[1], 0.0)
+            squares = np.einsum("jpn,jpn->pn", jacobian, jacobian)
+            ends = squares.sum(axis=1).tolist(), squares.max(axis=1).tolist()
+            for own, total, most in zip(squares, *ends, strict=True):
+                if total / model.rows * len(rows) < most / 2:
+                    rows = np.union1d(rows, own.argpartition(-ROWS_PER_PARAMETER)[-ROWS_PER_PARAMETER:])
+        curve = model.curve.take(rows)
+        if True in curve.log_outputs:
+            curve = replace(curve, log_outputs=(False,) * len(curve.log_outputs))
+        return curve, z[:, rows]
+
+    def tangent(self, theta: Array) -> tuple[Array, Array]:
+        """Return f (points,) and its Jacobian (parameters, points)."""
+        return self._own_tangent if theta is self.theta else self._tangent(theta)
+
+    @cached_property
+    def _own_tangent(self) -> tuple[Array, Array]:
+        return self._tangent(self.theta)
+
+    def _tangent(self, theta: Array) -> tuple[Array, Array]:
+        curve, z = self.points
+        f, jacobian = curve.jacobian(z, theta)
+        return f.ravel(), finite_or(jacobian.swapaxes(0, 1).reshape(len(theta), -1), 0.0)
+
+
+class Valley:
+    """The valley through `theta`, whose covariance has about the square root `root`.
+
+    Valleys of one model through one θ may share their `rows`.
+    """
+
+    def __init__(self, model: Model, theta: Array, root: Array, rows: Rows | None = None) -> None:
         self.model, self.theta, self.root = model, theta, root
+        self.rows = rows or Rows(model, theta)
         curve = model.curve
         linear = [i for i, at in enumerate(curve.free) if at in curve.curve.linear]
         self.linear = linear if len(linear) < len(curve.free) else []
@@ -34,7 +81,8 @@ class Valley:
     @cached_property
     def error_steps(self) -> Array:
         """For each parameter, a step of one standard error in which the rest follow it."""
-        return np.asarray(self.root / np.linalg.norm(self.root, axis=1)[:, None] @ self.root.T)
+        errors = np.sqrt(np.vecdot(self.root, self.root))
+        return np.asarray(self.root / errors[:, None] @ self.root.T)
 
     @cached_property
     def curved(self) -> bool:
@@ -42,8 +90,8 @@ class Valley:
         if not self.linear or jump_movers(self.model.curve, self.theta):
             return False
         steps = 2 * self.error_steps
-        bends = self._solved(self.theta, steps, self.linear)[0] - steps
-        return bool(np.linalg.norm(np.linalg.solve(self.root, bends.T), axis=0).max() > MOST_STRAY)
+        bends = np.linalg.solve(self.root, (self._solved(self.theta, steps, self.linear)[0] - steps).T)
+        return bool(np.vecdot(bends, bends, axis=0).max() > MOST_STRAY**2)
 
     def project(
         self, origin: Array, steps: Array, held: Collection[int] = ()
@@ -55,11 +103,15 @@ class Valley:
         linear = [i for i in self.linear if i not in held]
         if not (linear and self.curved):
             return steps, np.ones(len(steps))
-        return self._solved(origin[: len(self.theta)], steps, linear)
+        bent, derivative = self._solved(origin[: len(self.theta)], steps, linear)
+        return bent, np.linalg.det(derivative)
 
     def bend(self, origin: Array, step: Array, held: Collection[int] = ()) -> Array:
         """Project one step, unless that leads to where the curve is undefined."""
-        bent = self.project(origin, step[None], held)[0][0]
+        linear = [i for i in self.linear if i not in held]
+        if not (linear and self.curved):
+            return step
+        bent = self._solved(origin[: len(self.theta)], step[None], linear)[0][0]
         return bent if np.isfinite(bent).all() else step
 
     def tilts(self) -> Array:
@@ -68,50 +120,32 @@ class Valley:
         tilts = np.abs(up - down) / 2
         return np.where(np.abs(up + down) < 0.05 * tilts, tilts, 0.0)
 
-    @cached_property
-    def _points(self) -> tuple[LatentCurve, Array]:
-        """The curve and z at a sample of rows, and at those of a feature too narrow for it."""
-        model, population = self.model, self.model.population
-        # A very noisy reading may lie by a pole, so each is drawn in as the population would.
-        z = np.zeros((len(model.inputs), model.rows))
-        for i, offset, gain in zip(
-            population.inputs, population.offsets, population.gains, strict=True
-        ):
-            z[i] = -offset * gain / (1 + gain**2)
-        rows = model.representative_rows(ROWS_PER_PARAMETER * len(self.theta))
-        jacobian = model.curve.jacobian(z, self.theta)[1]
-        for squares in (finite_or(jacobian, 0.0) ** 2).sum(axis=0):
-            if len(rows) < model.rows and squares.mean() * len(rows) < squares.max() / 2:
-                rows = np.union1d(rows, np.argsort(squares)[-ROWS_PER_PARAMETER:])
-        curve = model.curve.take(rows)
-        return replace(curve, log_outputs=(False,) * len(curve.log_outputs)), z[:, rows]
-
     def _solved(self, theta: Array, steps: Array, linear: list[int]) -> tuple[Array, Array]:
-        (curve, z), count = self._points, len(theta)
-        f, jacobian = curve.jacobian(z, theta)
-        f, jacobian = f.ravel(), finite_or(jacobian.swapaxes(0, 1).reshape(count, -1), 0.0)
+        """Return the bent steps, and their derivatives in the straight ones' linear parts."""
+        (curve, z), (f, jacobian) = self.rows.points, self.rows.tangent(theta)
+        count, size, points = len(theta), len(linear), len(f)
         # Solving from zero, not from the straight step, keeps its precision when that is far off.
-        targets = theta + steps[:, :count]
-        straight, targets[:, linear] = targets[:, linear, None], 0.0
-        values, moved = curve.jacobian(z, targets.T[..., None])
+        ends = theta + steps[:, :count]
+        straight, ends[:, linear] = ends[:, None, linear], 0.0
+        values, moved = curve.partials(z, ends.T[..., None], linear)
         misses = f + steps[:, :count] @ jacobian - values.swapaxes(0, 1).reshape(len(steps), -1)
-        columns = moved[:, linear].transpose(2, 1, 0, 3).reshape(len(steps), len(linear), -1)
-        columns = finite_or(columns * np.isfinite(misses)[:, None], 0.0)
-        unmoved = jacobian[linear]
-        if (sds := curve.curve.prior_sds()) is not None:
+        columns = moved.transpose(2, 1, 0, 3).reshape(len(steps), size, -1)
+        sds = curve.curve.prior_sds()
+        # The moved columns are fitted to the misses, to the unmoved columns and to themselves.
+        targets = np.empty((len(steps), 1 + 2 * size, points + (0 if sds is None else size)))
+        targets[:, 0, :points] = finite_or(misses, 0.0)
+        targets[:, 1 : 1 + size, :points] = jacobian[linear]
+        targets[:, 1 + size :, :points] = finite_or(columns * np.isfinite(misses)[:, None], 0.0)
+        if sds is not None:
             # A curve's own prior keeps its nearly collinear weights near the straight step.
             noise = np.linalg.norm(self.root.T @ jacobian) / np.sqrt(count)
             ridge = np.diag(noise / sds[curve.free][linear])
-            misses, unmoved = (
-                np.hstack([misses, straight[..., 0] @ ridge]),
-                np.hstack([unmoved, ridge]),
-            )
-            columns = np.concatenate([columns, np.tile(ridge, (len(steps), 1, 1))], axis=2)
-        axes = principal_axes(columns)
-        solver = axes @ np.linalg.pinv((axes.mT @ columns).mT)
+            targets[:, :1, points:] = straight @ ridge
+            targets[:, 1:, points:] = np.concatenate([ridge, ridge])
+        solved = solve(targets[:, 1 + size :], targets)
         # What these rows cannot tell keeps its straight step.
-        unseen = np.eye(len(linear)) - solver @ columns.mT
+        unseen = np.eye(size) - solved[:, 1 + size :]
         unseen *= np.abs(unseen.trace(axis1=1, axis2=2))[:, None, None] > 0.5
-        bent, solved = steps.copy(), solver @ finite_or(misses, 0.0)[..., None] + unseen @ straight
-        bent[:, linear] = solved[..., 0] - theta[linear]
-        return bent, np.linalg.det(solver @ unmoved.T + unseen)
+        bent = steps.copy()
+        bent[:, linear] = (solved[:, :1] + straight @ unseen)[:, 0] - theta[linear]
+        return bent, solved[:, 1 : 1 + size] + unseen
