@@ -53,7 +53,13 @@ class Program:
     def _run(self, steps: list[Step], variables: list[Any]) -> Array:
         held = variables + self._constants
         for function, arguments, result, spent in steps:
-            held[result] = function(*[held[index] for index in arguments])
+            match arguments:
+                case (u, v):
+                    held[result] = function(held[u], held[v])
+                case (u,):
+                    held[result] = function(held[u])
+                case _:
+                    held[result] = function(*[held[index] for index in arguments])
             for index in spent:
                 held[index] = None  # Its memory is used again while it is still in the cache.
         block = np.empty((len(self._results), *common_shape(variables)))

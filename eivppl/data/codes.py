@@ -1,6 +1,7 @@
 """Numbers that stand for a missing value, such as −999."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,16 @@ def read_codes(missing: Any) -> Codes:
 
 def is_code(values: Array, codes: Codes) -> Mask:
     """Return where the values are one of the codes, as double or single precision holds it."""
-    with np.errstate(over="ignore"):
-        return np.isin(values, np.r_[codes, np.array(codes, dtype=np.float32)])
+    forms = _forms(codes)
+    if not len(forms):
+        return np.zeros(values.shape, dtype=bool)
+    return np.asarray(forms.take(forms.searchsorted(values), mode="clip") == values)
+
+
+@lru_cache(maxsize=16)
+@np.errstate(over="ignore")
+def _forms(codes: Codes) -> Array:
+    return np.sort(np.r_[codes, np.array(codes, dtype=np.float32)])
 
 
 def stray_codes(values: Array) -> Mask:
@@ -43,9 +52,10 @@ def stray_codes(values: Array) -> Mask:
 
     Far is more than twice their range away or, from −99 down, the only value below zero.
     """
-    coded = is_code(values, COMMON)
-    rest = values[~coded & ~np.isnan(values)]
-    if not (coded.any() and rest.size):
+    # If any code is stray, then so is the least or the greatest value.
+    ends = [extreme.reduce(values, None, initial=np.nan) for extreme in (np.fmin, np.fmax)]
+    coded = is_code(values, COMMON) if is_code(np.array(ends), COMMON).any() else None
+    if coded is None or not (rest := values[~coded & ~np.isnan(values)]).size:
         return np.zeros(values.shape, dtype=bool)
     low, high = rest.min(), rest.max()
     far = (np.maximum(low - values, values - high) > 2 * (high - low)) & (high > low)

@@ -4,13 +4,15 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from difflib import get_close_matches
+from functools import lru_cache
 
 
 def tidy(name: object) -> str:
     """Return a header without stray spaces, line breaks or invisible marks."""
-    return " ".join(re.sub("[\ufeff\u200b]", "", str(name)).split())
+    return " ".join(str(name).replace("\ufeff", "").replace("\u200b", "").split())
 
 
+@lru_cache(maxsize=4096)
 def folded(name: str) -> str:
     """Return what is left of a name when letter case, spaces and underscores do not count."""
     return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name).casefold())
@@ -19,11 +21,13 @@ def folded(name: str) -> str:
 def matching(name: str, names: Iterable[str]) -> list[str]:
     """Return the names that `name` could mean: itself, or else its other spellings."""
     names = list(names)
-    if tidy(name) in names:
-        return [tidy(name)]
-    return [other for other in names if folded(other) == folded(name)]
+    if (tidied := tidy(name)) in names:
+        return [tidied]
+    meant = folded(name)
+    return [other for other in names if folded(other) == meant]
 
 
+@lru_cache(maxsize=4096)
 def without_unit(name: str) -> str:
     """Return "Dose" for "Dose (mg/L)"."""
     return re.sub(r"\s*[(\[].*", "", name) or name

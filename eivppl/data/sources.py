@@ -211,7 +211,8 @@ class Sources:
         if codes:
             values = np.where(is_code(values, codes), np.nan, values)
         if self._screened and codes != () and header not in self._column_codes:
-            stray = stray_codes(values)
+            if not (stray := stray_codes(values)).any():
+                return values
             found = ", ".join(str(c).removesuffix(".0") for c in np.unique(values[stray]).tolist())
             self.refuse(
                 stray,

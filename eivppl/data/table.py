@@ -90,8 +90,9 @@ class Table:
         header, column = self._find(name)
         with self._cells_named(header):
             reading = column.numbers()
-            for index in np.flatnonzero(np.isinf(reading.values))[:1]:
-                raise BadCell(int(index), float(reading.values[index]), "which is not finite")
+            if (infinite := np.isinf(reading.values)).any():
+                index = int(infinite.argmax())
+                raise BadCell(index, float(reading.values[index]), "which is not finite")
         if reading.remark:
             self._notes[f"Column {header!r} {reading.remark}."] = None
         return reading

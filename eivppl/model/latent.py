@@ -1,15 +1,17 @@
 """The curve as the engines see it: a function of standardised offsets and free parameters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import is_
 
 import numpy as np
 
 from eivppl.curves.base import Curve
 from eivppl.model.population.scale import Warp
-from eivppl.numerics.arrays import Array, Values
+from eivppl.numerics.arrays import Array, Indices, Values
 from eivppl.numerics.gaussian import Vector
-from eivppl.numerics.rows import PerRow
+from eivppl.numerics.rows import PerRow, sorted_rows
 
 
 @dataclass
@@ -77,6 +79,17 @@ class LatentCurve(PerRow):
             return None
         bends = self.curve.bends(self.inputs(z), np.array(self.whole(theta)), pulls)
         return None if bends is None else bends[np.ix_(self.free, self.free)]
+
+    def order(self, outputs: Sequence[Array]) -> Indices:
+        """Return the rows in order of the inputs, and then of these measured outputs.
+
+        All the models that share this curve and those outputs share one sort.
+        """
+        known, order = self.__dict__.get("_sorted", ((), None))
+        if order is None or len(known) != len(outputs) or not all(map(is_, known, outputs)):
+            order = sorted_rows([*self.centres, *reversed(outputs)])
+            self.__dict__["_sorted"] = outputs, order
+        return np.asarray(order)
 
     def inputs(self, z: Vector) -> list[Array]:
         """Return all the true inputs, in the data's units."""

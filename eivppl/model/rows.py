@@ -18,7 +18,7 @@ from eivppl.model.population.mixture import Population
 from eivppl.model.terms import Terms
 from eivppl.numerics.arrays import Array, Indices, Mask, Values, total
 from eivppl.numerics.gaussian import Gaussian, GaussianSum, Vector, dot
-from eivppl.numerics.rows import PerRow, take_rows
+from eivppl.numerics.rows import PerRow, irregular_ranks, take_rows
 
 # For differences. Noise levels are logarithms and z is in sds, so one step suits them all.
 STEP = 1e-3
@@ -113,12 +113,6 @@ class Model(PerRow):
         taken.__dict__.update(labels=self.labels[rows], layout=self.layout)
         return taken
 
-    @cached_property
-    def _order(self) -> Indices:
-        keys = [channel.observed for channel in self.outputs.channels]
-        keys += reversed(self.curve.centres)
-        return np.lexsort(keys) if self.rows < 50_000 else np.argsort(keys[-1] + 1j * keys[0])
-
     def sample(self, count: int) -> "Model":
         """Return the model of up to `count` representative rows."""
         return self.take(self.representative_rows(count))
@@ -129,11 +123,10 @@ class Model(PerRow):
         They are irregularly spaced, so that they do not alias a periodic curve. Rows of a rare
         kind, such as the few where a covariate is not 0, are added: they alone may fix a parameter.
         """
-        order = self._order
+        order = self.curve.order([channel.observed for channel in self.outputs.channels])
         if self.rows <= count:
             return order
-        edges = np.linspace(0, self.rows, count + 1).astype(np.intp)
-        ranks = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+        ranks = irregular_ranks(self.rows, count)
         measured = [1.0 * c.present for c in self.outputs.channels if c.present is not None]
         for column in (*self.curve.centres[1:], *measured):
             if column[order[ranks]].std() < column.std() / 2:

@@ -118,7 +118,10 @@ class Statement:
         return replace(channel, wild=Wild(named("wild_odds"), *wild)) if wild else channel
 
     def model(self, choices: Choices) -> Model:
-        channels, key = self.channels(choices), (choices.noise_scale, choices.error_bars, choices.scale)
+        channels, key = (
+            self.channels(choices),
+            (choices.noise_scale, choices.error_bars, choices.scale),
+        )
         inputs, curve = self._once(lambda: self._latent(choices, channels), "inputs", *key)
         population = self._once(
             lambda: self._population(choices, inputs), "population", *key, choices.covariates

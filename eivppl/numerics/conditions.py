@@ -2,14 +2,19 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-_controller = cache(ThreadpoolController)
 _lock = threading.Lock()
+
+
+@cache
+def _libraries() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 @contextmanager
@@ -20,8 +25,16 @@ def engine_conditions() -> Iterator[None]:
     one another make a fit ten times slower.
     """
     # The limit is the whole process's, and only the thread that set it can lift it.
-    with ExitStack() as stack, np.errstate(all="ignore"):
-        if _lock.acquire(blocking=False):
-            stack.callback(_lock.release)
-            stack.enter_context(_controller().limit(limits=1, user_api="blas"))
-        yield
+    first, limited = _lock.acquire(blocking=False), []
+    try:
+        for library in _libraries() if first else ():
+            if (threads := library.num_threads or 1) > 1:
+                limited.append((library, threads))
+                library.set_num_threads(1)
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        for library, threads in limited:
+            library.set_num_threads(threads)
+        if first:
+            _lock.release()

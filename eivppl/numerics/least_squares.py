@@ -14,11 +14,9 @@ from eivppl.numerics.arrays import Array, Indices, Mask
 from eivppl.numerics.compiled import dense, kernel
 from eivppl.numerics.qr import (
     BLOCK,
-    SINGULAR,
     Penalty,
     add_ridge,
     column_norm,
-    compressed,
     dense_penalty,
     factorise,
     substitute,
@@ -181,21 +179,6 @@ def _advance(
             members[moving] = m
             moving += 1
     return moving
-
-
-def standard_axes(jacobian: Array, curvature: Array | None = None) -> tuple[Array, Array]:
-    """Return a square root of the covariance of one problem, and how well each axis is known.
-
-    The second is the singular values of the Jacobian once its columns are scaled to unit length.
-    An axis that is singular is left at unit length, so that the root is always invertible.
-    """
-    if curvature is not None:
-        jacobian = np.concatenate([jacobian, np.diag(np.sqrt(curvature))], axis=1)
-    triangle = compressed(jacobian[None], np.ones(1)).T
-    norms = np.sqrt(np.vecdot(triangle, triangle, axis=0))
-    norms[~(norms > 0)] = 1.0
-    _, singular, directions = np.linalg.svd(triangle / norms)
-    return directions.T / norms[:, None] / np.where(singular > SINGULAR, singular, 1.0), singular
 
 
 def stack_outputs(residuals: Sequence[Array], jacobians: Sequence[Array]) -> tuple[Array, Array]:

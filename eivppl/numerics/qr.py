@@ -16,6 +16,7 @@ SINGULAR = 1e-13
 # So many points of every column stay in the cache together.
 BLOCK = 128
 UNDERFLOW = 1e-305
+ROUNDING, MOST_SWEEPS = 1e-15, 40
 
 # The slopes and curvatures, each (batch, parameters), of a log prior on single parameters.
 type Penalty = tuple[Array, Array]
@@ -29,7 +30,7 @@ def compressed(jacobian: Array, weights: Array) -> Array:
     outputs, size, rows = jacobian.shape
     triangle = np.zeros((size, size))
     _compress(triangle, dense(jacobian, jacobian.shape), dense(weights, (outputs, rows)))
-    return triangle.T
+    return triangle.T.copy()
 
 
 def solve(columns: Array, targets: Array, penalty: Penalty | None = None) -> Array:
@@ -43,6 +44,21 @@ def solve(columns: Array, targets: Array, penalty: Penalty | None = None) -> Arr
     arrays = dense(columns, columns.shape), dense(targets, targets.shape)
     _solve_each(solved, *arrays, *dense_penalty(penalty, batch, size))
     return solved
+
+
+def standard_axes(jacobian: Array, curvature: Array | None = None) -> tuple[Array, Array]:
+    """Return a square root of the covariance of one problem, and how well each axis is known.
+
+    The second is the singular values of the Jacobian, (parameters, points), once each parameter's
+    part is scaled to unit length. A singular axis is left at unit length, so that the root is
+    always invertible. A prior's `curvature` adds to the information.
+    """
+    size = len(jacobian)
+    root, singular = np.empty((size, size)), np.empty(size)
+    ridge = dense(0.0 if curvature is None else curvature, (size,))
+    if not _standard_axes(root, singular, dense(jacobian, jacobian.shape), ridge):
+        raise np.linalg.LinAlgError("the Jacobian is not finite")
+    return root, singular
 
 
 def dense_penalty(penalty: Penalty | None, batch: int, size: int) -> Penalty:
@@ -177,3 +193,62 @@ def _solve_each(
         factorise(triangle, columns[member], targets[member], block)
         add_ridge(triangle, curvatures[member], block)
         substitute(solved[member], triangle, slopes[member], 0.0, block)
+
+
+@kernel
+def _standard_axes(root: Array, singular: Array, jacobian: Array, curvature: Array) -> bool:
+    size = len(root)
+    triangle, block = np.empty((size, size)), np.empty((size, BLOCK + size))
+    factorise(triangle, jacobian, jacobian, block)
+    add_ridge(triangle, curvature, block)
+    # Each row holds a column of the scaled triangle, and then the axis that gives that column.
+    turned, norms = np.empty((size, 2 * size)), np.empty(size)
+    for k in range(size):
+        norms[k] = column_norm(triangle, k) or 1.0
+        if not isfinite(norms[k]):
+            return False
+        for i in range(size):
+            turned[k, i], turned[k, size + i] = triangle[i, k] / norms[k], i == k
+    _orthogonalise(turned, singular)
+    for k in range(size):
+        place = 0
+        for other in range(size):
+            place += singular[other] > singular[k] or (singular[other] == singular[k] and other < k)
+        block[0, place] = sqrt(singular[k])
+        length = 1 / block[0, place] if block[0, place] > SINGULAR else 1.0
+        for i in range(size):
+            root[i, place] = turned[k, size + i] * length / norms[i]
+    for k in range(size):
+        singular[k] = block[0, k]
+    return True
+
+
+@kernel
+def _orthogonalise(rows: Array, squares: Array) -> None:
+    """Rotate pairs of rows until their first halves, of these `squares`, are orthogonal (Jacobi)."""
+    size = len(rows)
+    for _ in range(MOST_SWEEPS):
+        for k in range(size):
+            squares[k] = 0.0
+            for i in range(size):
+                squares[k] += rows[k, i] * rows[k, i]
+        done = True
+        for j in range(size):
+            for k in range(j + 1, size):
+                u, v, product = rows[j], rows[k], 0.0
+                for i in range(size):
+                    product += u[i] * v[i]
+                # What is shorter than rounding leaves has no direction worth turning.
+                least = max(squares[j], ROUNDING**2) * max(squares[k], ROUNDING**2)
+                if product**2 <= size * ROUNDING**2 * least:
+                    continue
+                done, cotangent = False, (squares[k] - squares[j]) / (2 * product)
+                tangent = copysign(1 / (abs(cotangent) + sqrt(1 + cotangent**2)), cotangent)
+                cosine = 1 / sqrt(1 + tangent**2)
+                sine = cosine * tangent
+                squares[j] -= tangent * product
+                squares[k] += tangent * product
+                for i in range(2 * size):
+                    u[i], v[i] = cosine * u[i] - sine * v[i], sine * u[i] + cosine * v[i]
+        if done:
+            return

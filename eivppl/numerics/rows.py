@@ -1,11 +1,13 @@
 """Selecting rows from the parts of a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 
-from eivppl.numerics.arrays import Indices
+from eivppl.numerics.arrays import Array, Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,3 +32,25 @@ def take_rows(value: Any, rows: Indices | slice) -> Any:
     if type(value) is tuple:
         return tuple([take_rows(item, rows) for item in value])
     return value.take(rows) if isinstance(value, PerRow) else value
+
+
+@lru_cache(maxsize=64)
+def irregular_ranks(rows: int, count: int) -> Indices:
+    """Return one position at random, but always the same, in each of `count` equal runs of rows."""
+    edges = np.linspace(0, rows, count + 1).astype(np.intp)
+    ranks = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+    ranks.setflags(write=False)
+    return ranks
+
+
+def sorted_rows(keys: Sequence[Array]) -> Indices:
+    """Return the rows in order of the first key, with ties in order of the next, and so on."""
+    order = keys[0].argsort()
+    values = keys[0][order]
+    tied = np.flatnonzero(values[1:] == values[:-1])
+    if len(tied):
+        among = np.zeros(len(order), dtype=bool)
+        among[tied] = among[tied + 1] = True
+        rows = np.sort(order[among])
+        order[among] = rows[np.lexsort([key[rows] for key in reversed(keys)])]
+    return order

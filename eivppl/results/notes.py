@@ -59,7 +59,7 @@ def _curved_valley(valley: Valley, names: Sequence[str]) -> list[str]:
     if not (names and valley.curved):
         return []
     steps = valley.error_steps
-    bends = np.abs(valley.project(valley.theta, steps)[0] - steps).max(axis=0)
+    bends = np.abs(valley.bent(valley.theta, steps) - steps).max(axis=0)
     return [
         f"{name} trades off against the others along a sharply curved valley, so use its interval "
         "and not its standard error. If an input is far from zero, subtract an origin from it."

@@ -10,7 +10,7 @@ from eivppl.inference.start.search import stated_priors
 from eivppl.model.noise.formula import SdFormula
 from eivppl.model.parameters.priors import GammaPrecision, HalfNormal, LogNormal, Normal, Prior
 from eivppl.model.problem import Problem
-from eivppl.model.rows import level_name
+from eivppl.model.rows import level_name, scatter_name
 
 # One prior sd of a parameter moves the curve by this many sds of y.
 THETA_PRIOR_WIDTH = 10.0
@@ -28,7 +28,7 @@ COEFFICIENT_WIDTH = 5.0
 
 def choose_priors(problem: Problem, expansion: Expansion) -> dict[str, Prior]:
     """Return a prior for θ and for every noise level that the problem could come to have."""
-    model = problem.model.with_scatter(problem.scatter)
+    model = problem.model
     # Even among flat priors a shape such as ν keeps its own, since the likelihood levels off in it.
     stated = {name: prior for c in model.channels for name, prior in c.shape_priors.items()}
     stated |= {model.names[i]: prior for i, prior in stated_priors(problem).items()}
@@ -38,13 +38,14 @@ def choose_priors(problem: Problem, expansion: Expansion) -> dict[str, Prior]:
         stated[level_name("growth_power", name, count)] = GROWTH_POWER
         stated[level_name("wild_odds", name, count)] = WILD_ODDS
     wide: dict[str, Prior] = {}
+    scatters = {output: scatter_name(output, count) for output in problem.scatter}
     for channel in model.outputs.channels:
-        names = channel.level, channel.scatter, level_name("growth", channel.name, count)
+        names = channel.level, scatters.get(channel.name), level_name("growth", channel.name, count)
         prior = HalfNormal(2 * max(channel.spread, channel.pooled_level or 0.0))
         wide |= {name: prior for name in names if name}
     if problem.constraints.flat:
         # A scatter that was not asked for may well be zero, where a flat prior on its log diverges.
-        unasked = [name for output, name in model.scattered.items() if not problem.scatter[output]]
+        unasked = [name for output, name in scatters.items() if not problem.scatter[output]]
         return {name: wide[name] for name in unasked} | stated
     priors = _theta_priors(expansion) if set(model.layout.parameters) - set(stated) else {}
     priors |= wide
@@ -82,7 +83,7 @@ def _theta_priors(expansion: Expansion) -> dict[str, Prior]:
     theta, reach, valley = expansion.theta, expansion.reach(), expansion.valley({})
     if valley.curved:
         steps = VALLEY_LENGTH * valley.error_steps
-        bent = np.abs(valley.project(theta, np.vstack([steps, -steps]))[0])
+        bent = np.abs(valley.bent(theta, np.concatenate([steps, -steps])))
         reach = np.fmax(reach, bent.max(axis=0, where=np.isfinite(bent), initial=0.0))
     priors: dict[str, Prior] = {}
     for name, value, extent in zip(expansion.model.layout.parameters, theta, reach, strict=True):

@@ -20,7 +20,7 @@ from eivppl.inference.start.search import Search, stated_priors
 from eivppl.model.parameters.priors import Prior
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
-from eivppl.numerics.least_squares import standard_axes
+from eivppl.numerics.qr import standard_axes
 
 # In sds of the output. The prior on them is half-Cauchy, here as a density in their logarithm.
 AMPLITUDES = np.geomspace(1e-7, 1e6, 240)

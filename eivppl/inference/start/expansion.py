@@ -11,8 +11,7 @@ from eivppl.model.parameters.priors import Prior
 from eivppl.model.parameters.valley import Rows, Valley
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array, finite_or, median
-from eivppl.numerics.least_squares import standard_axes
-from eivppl.numerics.qr import compressed
+from eivppl.numerics.qr import compressed, standard_axes
 
 # The median of a squared standard normal, and the sds beyond which a row may be set aside as wild.
 MEDIAN_SQUARE, WILD = 0.455, 4.0
@@ -140,7 +139,7 @@ class Expansion:
         """Return the valley through θ, with θ's approximate covariance under these priors."""
         curvature = [
             abs(priors[name].derivatives(value)[1]) if name in priors else 0.0
-            for name, value in zip(self.model.layout.parameters, self.theta, strict=True)
+            for name, value in zip(self.model.curve.parameters, self.theta, strict=True)
         ]
         root = standard_axes(self._in_errors, finite_or(np.array(curvature), 0.0))[0]
         return Valley(self.model, self.theta, root, self._rows)

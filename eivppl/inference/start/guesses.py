@@ -3,7 +3,7 @@
 import numpy as np
 
 from eivppl.inference.start.least_squares import Trial
-from eivppl.numerics.arrays import Array, finite_or
+from eivppl.numerics.arrays import Array, finite_or, standard_deviation
 
 MOST_FREQUENCIES = 3000
 
@@ -12,19 +12,20 @@ def guesses(trial: Trial, count: int, size: int, rng: np.random.Generator) -> Ar
     """Return guesses (count, size). Each is a pure number, a rate, a width, a place or a height."""
     inputs = np.array(trial.curve.inputs(trial.z[:, 0]))
     which = rng.integers(len(inputs), size=(count, size))
-    spread = np.where(inputs.std(axis=1) > 0, inputs.std(axis=1), 1.0)[which]
+    spread = np.array([standard_deviation(x) or 1.0 for x in inputs])[which]
     extent = np.maximum(np.abs(inputs).max(axis=1)[which], spread)
     place = inputs[which, rng.integers(inputs.shape[1], size=which.shape)]
-    height = rng.choice(trial.target.ravel(), which.shape)
+    height = trial.target.take(rng.integers(trial.target.size, size=which.shape))
     sign = np.where(rng.random(which.shape) < 0.7, 1.0, -1.0)
     factor = sign * 10 ** rng.uniform(-1.2, 1.2, which.shape)
+    magnitude = np.abs(factor)
+    number, rate = magnitude**0.6 * sign, factor / spread
     kinds = [
-        *(np.abs(factor) ** 0.6 * sign, np.abs(factor) ** 0.6 * sign),
-        *(factor / spread, factor / spread, factor / extent, factor / spread**2),
+        *(number, number, rate, rate, factor / extent, rate / spread),
         *(factor * spread, factor * extent, place, place),
-        *(height * np.abs(factor) ** 0.4 * sign, sign * np.abs(factor) ** 5),
+        *(height * magnitude**0.4 * sign, sign * magnitude**5),
     ]
-    return np.asarray(np.choose(rng.integers(len(kinds), size=which.shape), kinds))
+    return np.asarray(rng.integers(len(kinds), size=which.shape).choose(kinds))
 
 
 def frequencies(trial: Trial, rows: int, has_phase: bool) -> Array:

@@ -40,6 +40,7 @@ class Reseeding:
         self.rows: Indices = whole.model.representative_rows(WORKING_ROWS)
         self.linear = [i for i in range(len(box[0])) if all(i not in t.shape for t in terms)]
         self.lines = list(along_inputs(whole.model))
+        self._trials: dict[tuple[int, int], Trial] = {}
         self.rng = np.random.default_rng(0)
 
     def run(self, theta: Array) -> Array:
@@ -60,8 +61,15 @@ class Reseeding:
 
     def trial(self, more: int = 0) -> Trial:
         """Return the working rows, and with them a sample of `more`."""
-        rows = np.union1d(self.rows, self.whole.model.representative_rows(more or 1))
-        return Trial(self.whole.model.take(rows), len(rows), self.whole.priors)
+        # Rows are only ever added, so their number says whether they have changed.
+        if (key := (len(self.rows), more)) not in self._trials:
+            whole = self.whole
+            rows = np.union1d(self.rows, whole.model.representative_rows(more or 1))
+            complete = len(rows) == whole.model.rows
+            self._trials[key] = (
+                whole if complete else Trial(whole.model.take(rows), len(rows), whole.priors)
+            )
+        return self._trials[key]
 
     def _settled(self, starts: Array) -> Array:
         """Take a few steps from every start, and go on from the best two."""
@@ -149,6 +157,8 @@ class Reseeding:
         return np.asarray(solved[best[np.argsort(cost[best])[:FEATURES]]])
 
     def _add_rows(self, rows: Indices, run: slice) -> None:
+        if len(self.rows) == self.whole.model.rows:
+            return
         length = run.stop - run.start
         around = rows[max(run.start - length, 0) : run.stop + length]
         if np.isin(around, self.rows).sum() < ROWS_PER_BUMP // 2:

@@ -30,12 +30,13 @@ def along_inputs(model: Model) -> Iterator[tuple[int, int, Indices, Array]]:
     rows = model.representative_rows(model.rows)
     for index, x in enumerate(model.curve.inputs(np.zeros(len(model.inputs)))):
         order = rows[np.argsort(x[rows], kind="stable")] if index else rows
-        if not np.diff(x[order]).all():
-            order = order[np.lexsort([np.random.default_rng(0).random(len(x)), x[order]])]
+        values = x[order]
+        if (values[1:] == values[:-1]).any():
+            order = order[np.lexsort([np.random.default_rng(0).random(len(x)), values])]
         for output, channel in enumerate(model.outputs.channels):
             seen = order if channel.present is None else order[channel.present[order]]
             if len(seen) >= FEWEST_ROWS and x[seen[-1]] > x[seen[0]]:
-                yield output, index, seen, x[seen]
+                yield output, index, seen, values if seen is order else x[seen]
 
 
 def with_input_noise(residuals_at: Callable[[Array], Array], inputs: int) -> tuple[Array, Array]:
@@ -44,7 +45,7 @@ def with_input_noise(residuals_at: Callable[[Array], Array], inputs: int) -> tup
     `residuals_at` takes z, of shape (noisy inputs, points, 1). Chords serve in place of slopes,
     which miss turning points and jumps.
     """
-    z = np.hstack([np.zeros((inputs, 1)), np.eye(inputs), -np.eye(inputs)])
+    z = np.eye(inputs, 2 * inputs + 1, 1) - np.eye(inputs, 2 * inputs + 1, inputs + 1)
     residuals = residuals_at(2 * z[..., None])
     centre = residuals[:, 0]
     chords = finite_or(np.abs(residuals[:, 1:] - centre[:, None]), 0.0) / 2

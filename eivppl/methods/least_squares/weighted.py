@@ -19,13 +19,8 @@ from eivppl.model.problem import Problem
 from eivppl.model.rows import Conditional, Model
 from eivppl.model.terms import Terms
 from eivppl.numerics.arrays import Array, Indices, finite_or
-from eivppl.numerics.least_squares import (
-    Linearisation,
-    Solution,
-    minimise,
-    stack_outputs,
-    standard_axes,
-)
+from eivppl.numerics.least_squares import Linearisation, Solution, minimise, stack_outputs
+from eivppl.numerics.qr import standard_axes
 from eivppl.results.fit import Fit
 
 ITERATIONS = 500

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from eivppl.model.noise.varying import Local, VaryingInputLaw, VaryingLaw
 from eivppl.model.noise.wild import ContaminatedLaw, Wild
 from eivppl.model.parameters.priors import Prior
 from eivppl.model.population.scale import Warp
-from eivppl.numerics.arrays import Array, Values
+from eivppl.numerics.arrays import Array, Values, standard_deviation
 from eivppl.numerics.rows import PerRow
 
 
@@ -129,13 +129,13 @@ class Channel(PerRow):
         freedom = np.sum(self.replicates - 1)
         return float(np.sqrt(np.sum(self.within) / freedom)) if freedom else None
 
-    @property
+    @cached_property
     def spread(self) -> float:
         """The scale of the variable, on the scale of the curve. It is never zero."""
         values = self.rough_location()[0]
         values = values if self.present is None else values[self.present]
-        noise = 0.0 if self.level else float(np.mean(self.sd))
-        return max(float(values.std()), noise) or abs(float(values[0])) or 1.0
+        noise = 0.0 if self.level else float(np.add.reduce(self.sd, None)) / np.size(self.sd)
+        return max(standard_deviation(values), noise) or abs(float(values[0])) or 1.0
 
     def as_stated(self) -> "Channel":
         """Return an input's channel with any unknown sx held at the unit of z."""

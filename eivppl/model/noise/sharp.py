@@ -13,7 +13,7 @@ import numpy as np
 from eivppl.data.sources import Sources
 from eivppl.errors import InputError
 from eivppl.model.noise.readings import Reading
-from eivppl.numerics.arrays import Array, Values
+from eivppl.numerics.arrays import Array, Values, median, standard_deviation
 
 NEGLIGIBLE = 1e-3
 
@@ -46,7 +46,7 @@ def _working(reading: Reading) -> Array:
 
 def _spread(reading: Reading) -> float:
     values = _working(reading)
-    return float(values.std() or np.abs(values).max() or 1.0) if values.size else 1.0
+    return float(standard_deviation(values) or np.abs(values).max() or 1.0) if values.size else 1.0
 
 
 def _relative_noise(reading: Reading) -> Values:
@@ -55,9 +55,9 @@ def _relative_noise(reading: Reading) -> Values:
 
 
 def _check_range(reading: Reading) -> None:
-    if reading.sd is None or reading.berkson or not reading.seen.any():
+    if reading.sd is None or reading.berkson or not (values := _working(reading)).size:
         return
-    extent, sd = np.ptp(_working(reading)), np.nanmedian(reading.sd)
+    extent, sd = values.max() - values.min(), median(reading.sd[~np.isnan(reading.sd)])
     if 0 < extent < NEGLIGIBLE * sd:
         raise InputError(
             f"sx (the sd of {reading.name}) is over 1,000 times the whole range of {reading.name}, "

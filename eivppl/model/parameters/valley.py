@@ -45,7 +45,9 @@ class Rows:
             ends = squares.sum(axis=1).tolist(), squares.max(axis=1).tolist()
             for own, total, most in zip(squares, *ends, strict=True):
                 if total / model.rows * len(rows) < most / 2:
-                    rows = np.union1d(rows, own.argpartition(-ROWS_PER_PARAMETER)[-ROWS_PER_PARAMETER:])
+                    rows = np.union1d(
+                        rows, own.argpartition(-ROWS_PER_PARAMETER)[-ROWS_PER_PARAMETER:]
+                    )
         curve = model.curve.take(rows)
         if True in curve.log_outputs:
             curve = replace(curve, log_outputs=(False,) * len(curve.log_outputs))
@@ -90,28 +92,36 @@ class Valley:
         if not self.linear or jump_movers(self.model.curve, self.theta):
             return False
         steps = 2 * self.error_steps
-        bends = np.linalg.solve(self.root, (self._solved(self.theta, steps, self.linear)[0] - steps).T)
-        return bool(np.vecdot(bends, bends, axis=0).max() > MOST_STRAY**2)
+        bends = self._solved(self.theta, steps, self.linear)[0] - steps
+        strays = np.linalg.solve(self.root, bends.T)
+        return bool(np.vecdot(strays, strays, axis=0).max() > MOST_STRAY**2)
+
+    def _following(self, held: Collection[int]) -> list[int]:
+        linear = [i for i in self.linear if i not in held]
+        return linear if linear and self.curved else []
+
+    def bent(self, origin: Array, steps: Array, held: Collection[int] = ()) -> Array:
+        """Bend steps (count, size), so that each changes the curve as its linearisation promised.
+
+        The coordinates in `held` are left alone.
+        """
+        linear = self._following(held)
+        return self._solved(origin, steps, linear)[0] if linear else steps
 
     def project(
         self, origin: Array, steps: Array, held: Collection[int] = ()
     ) -> tuple[Array, Array]:
-        """Bend steps (count, size), so that each changes the curve as its linearisation promised.
-
-        Also returned is the determinant of that map. The coordinates in `held` are left alone.
-        """
-        linear = [i for i in self.linear if i not in held]
-        if not (linear and self.curved):
+        """Return the bent steps, and the determinant of that map."""
+        if not (linear := self._following(held)):
             return steps, np.ones(len(steps))
-        bent, derivative = self._solved(origin[: len(self.theta)], steps, linear)
+        bent, derivative = self._solved(origin, steps, linear)
         return bent, np.linalg.det(derivative)
 
     def bend(self, origin: Array, step: Array, held: Collection[int] = ()) -> Array:
-        """Project one step, unless that leads to where the curve is undefined."""
-        linear = [i for i in self.linear if i not in held]
-        if not (linear and self.curved):
+        """Bend one step, unless that leads to where the curve is undefined."""
+        if not (linear := self._following(held)):
             return step
-        bent = self._solved(origin[: len(self.theta)], step[None], linear)[0][0]
+        bent = self._solved(origin, step[None], linear)[0][0]
         return bent if np.isfinite(bent).all() else step
 
     def tilts(self) -> Array:
@@ -120,8 +130,9 @@ class Valley:
         tilts = np.abs(up - down) / 2
         return np.where(np.abs(up + down) < 0.05 * tilts, tilts, 0.0)
 
-    def _solved(self, theta: Array, steps: Array, linear: list[int]) -> tuple[Array, Array]:
+    def _solved(self, origin: Array, steps: Array, linear: list[int]) -> tuple[Array, Array]:
         """Return the bent steps, and their derivatives in the straight ones' linear parts."""
+        theta = origin if len(origin) == len(self.theta) else origin[: len(self.theta)]
         (curve, z), (f, jacobian) = self.rows.points, self.rows.tangent(theta)
         count, size, points = len(theta), len(linear), len(f)
         # Solving from zero, not from the straight step, keeps its precision when that is far off.
