@@ -1,6 +1,8 @@
 """The `eivppl` command. Each subcommand is a module whose `add_parser` sets `run`."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import re
@@ -14,6 +16,8 @@ from eivppl.errors import FitError, InputError
 
 SUBCOMMANDS = ("fit", "compare", "predict", "study", "sic")
 SIGNED_FLAGS = ("--derive", "--within", "--rho", "--missing")
+
+RARE_COLLECTION = 100_000
 
 FIT_FAILED = 1
 BAD_INPUT = 2
@@ -41,6 +45,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A pipe on Windows gets a code page that has no minus sign, let alone a user's names.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if argv is None:
+        # Searching the libraries' objects for garbage, as they are imported and again at exit,
+        # would take longer than a small fit.
+        gc.set_threshold(RARE_COLLECTION)
+        atexit.register(gc.freeze)
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         arguments = _parser().parse_args(_joined(words))

@@ -8,7 +8,6 @@ from eivppl.arguments import Progress
 from eivppl.inference.estimator import posterior_mode
 from eivppl.methods.base import Method
 from eivppl.methods.quadrature import Quadrature
-from eivppl.methods.sem import SEM
 from eivppl.model.problem import Problem
 from eivppl.results.fit import Fit
 
@@ -21,7 +20,11 @@ class Auto(Method):
     exactness = Quadrature.exactness
 
     def choose(self, problem: Problem) -> Method:
-        return Quadrature() if posterior_mode(problem).exact else SEM()
+        if posterior_mode(problem).exact:
+            return Quadrature()
+        from eivppl.methods.sem import SEM
+
+        return SEM()
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
         chosen = self.choose(problem)

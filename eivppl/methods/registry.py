@@ -1,36 +1,32 @@
 """Methods by name."""
 
 from dataclasses import fields
+from functools import cache
+from pkgutil import resolve_name
 from typing import Any
 
 from eivppl.errors import InputError
-from eivppl.methods.auto import Auto
 from eivppl.methods.base import Method
-from eivppl.methods.linearised import Linearised
-from eivppl.methods.naive import Naive
-from eivppl.methods.nuts import NUTS
-from eivppl.methods.odr import ODR
-from eivppl.methods.quadrature import Quadrature
-from eivppl.methods.regression_calibration import RegressionCalibration
-from eivppl.methods.sem import SEM
-from eivppl.methods.simex import SIMEX
-from eivppl.sem.samplers.accept_reject import AcceptReject
-from eivppl.sem.samplers.metropolis import Metropolis
-from eivppl.sem.samplers.one_step import OneStep
 
-SAMPLERS = {f"sem:{kind.name}": kind for kind in (OneStep, Metropolis, AcceptReject)}
-METHODS: dict[str, type[Method]] = {
-    "auto": Auto,
-    "naive": Naive,
-    "odr": ODR,
-    "quadrature": Quadrature,
-    "nuts": NUTS,
-    **dict.fromkeys(["sem", *SAMPLERS], SEM),
-    "linearised": Linearised,
-    "simex": SIMEX,
-    "regression-calibration": RegressionCalibration,
+# Each is imported when it is asked for, which keeps a plain fit quick to start.
+SAMPLERS = {
+    "sem:one-step": "one_step:OneStep",
+    "sem:metropolis": "metropolis:Metropolis",
+    "sem:accept-reject": "accept_reject:AcceptReject",
+}
+METHODS = {
+    "auto": "auto:Auto",
+    "naive": "naive:Naive",
+    "odr": "odr:ODR",
+    "quadrature": "quadrature:Quadrature",
+    "nuts": "nuts:NUTS",
+    **dict.fromkeys(["sem", *SAMPLERS], "sem:SEM"),
+    "linearised": "linearised:Linearised",
+    "simex": "simex:SIMEX",
+    "regression-calibration": "regression_calibration:RegressionCalibration",
 }
 METHOD_NAMES = tuple(METHODS)
+_imported = cache(resolve_name)
 
 
 def make_method(name: str | Method, **settings: Any) -> Method:
@@ -42,9 +38,10 @@ def make_method(name: str | Method, **settings: Any) -> Method:
     if not isinstance(name, str) or name.lower() not in METHODS:
         raise InputError(f"there is no method {name!r}; choose from {', '.join(METHODS)}")
     name = name.lower()
-    kind = METHODS[name]
+    kind: type[Method] = _imported(f"eivppl.methods.{METHODS[name]}")
     allowed = [field.name for field in fields(kind)]
-    sampler = SAMPLERS.get("sem:one-step" if name == "sem" and "sampler" not in settings else name)
+    place = SAMPLERS.get("sem:one-step" if name == "sem" and "sampler" not in settings else name)
+    sampler = _imported(f"eivppl.sem.samplers.{place}") if place else None
     own = [field.name for field in fields(sampler)] if sampler else []
     for key in settings:
         if key not in (*allowed, *own):

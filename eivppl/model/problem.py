@@ -145,6 +145,7 @@ class Problem:
         self.units: Units = assemble.find_units(self.sources, inputs, outputs, group)
         self.readings = {reading.name: reading for reading in (*inputs, *outputs)}
         self.noisy_inputs = tuple(reading.name for reading in inputs if not reading.exact)
+        self._noisy_outputs = tuple(reading.name for reading in outputs if not reading.exact)
         self.adapts = read_adapt(adapt)
         self.statement = self._state()
         self.channels, self.covariates = self.statement.stated, self.statement.covariates
@@ -208,9 +209,8 @@ class Problem:
 
     def _channel(self, reading: Reading) -> Channel:
         is_input = reading.name in self.curve.inputs
-        peers = self.curve.inputs if is_input else self.curve.outputs
-        noisy_peers = sum(not self.readings[name].exact for name in peers)
-        suffix = f"_{reading.name}" if noisy_peers > 1 else ""
+        peers = self.noisy_inputs if is_input else self._noisy_outputs
+        suffix = f"_{reading.name}" if len(peers) > 1 else ""
         if is_input:
             return reduce_reading(self.sources, reading, self.units, NORMAL, f"sx{suffix}")
         channel = reduce_reading(self.sources, reading, self.units, self.response, f"sy{suffix}")

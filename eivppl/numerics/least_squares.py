@@ -165,7 +165,7 @@ def _advance(
             for i in range(size):
                 triangle[i, k] = triangles[m, i, k] * free
             slope[k], triangle[k, size] = slopes[m, k] * free, triangles[m, k, size]
-        fall = substitute(step, triangle, slope, state[DAMPING, m], block) + state[SLACK, m]
+        fall = substitute(step, triangle, slope, state[DAMPING, m], block)[0] + state[SLACK, m]
         state[FALL, m] = fall = fall * points / (state[COST, m] + state[FLOOR, m])
         # So near the minimum, rounding hides the gain; trust the step while the fall shrinks.
         near[m] = fall < max(tolerance, 1e-5)

@@ -8,7 +8,7 @@ from math import copysign, isfinite, sqrt
 
 import numpy as np
 
-from eivppl.numerics.arrays import Array
+from eivppl.numerics.arrays import Array, Mask
 from eivppl.numerics.compiled import dense, kernel
 
 # Directions that move the fit by less than this, relative to their parameters, are rounding noise.
@@ -33,17 +33,17 @@ def compressed(jacobian: Array, weights: Array) -> Array:
     return triangle.T.copy()
 
 
-def solve(columns: Array, targets: Array, penalty: Penalty | None = None) -> Array:
-    """Return the coefficients (batch, targets, parameters) that fit each target best.
+def solve(columns: Array, targets: Array, penalty: Penalty | None = None) -> tuple[Array, Mask]:
+    """Return the best coefficients (batch, targets, parameters), and whether they are unique.
 
     `columns` is (batch, parameters, points) and `targets` is (batch, targets, points). Where the
     columns leave a choice, the coefficients are the least. A penalty pulls on the first target's.
     """
     batch, size, _ = columns.shape
-    solved = np.empty((batch, targets.shape[1], size))
+    solved, unique = np.empty((batch, targets.shape[1], size)), np.empty(batch, dtype=bool)
     arrays = dense(columns, columns.shape), dense(targets, targets.shape)
-    _solve_each(solved, *arrays, *dense_penalty(penalty, batch, size))
-    return solved
+    _solve_each(solved, unique, *arrays, *dense_penalty(penalty, batch, size))
+    return solved, unique
 
 
 def standard_axes(jacobian: Array, curvature: Array | None = None) -> tuple[Array, Array]:
@@ -140,10 +140,13 @@ def column_norm(triangle: Array, k: int) -> float:
 
 
 @kernel
-def substitute(solved: Array, triangle: Array, slope: Array, damping: float, block: Array) -> float:
+def substitute(
+    solved: Array, triangle: Array, slope: Array, damping: float, block: Array
+) -> tuple[float, bool]:
     """Fill in the coefficients (targets, parameters), under Marquardt's damping.
 
-    The triangle is used up. Returned is what the first target's squares would fall by undamped.
+    The triangle is used up. Returned is what the first target's squares would fall by undamped,
+    and whether the coefficients are then unique.
     """
     size, width = triangle.shape
     scales, pull = np.empty(size), np.empty(size)
@@ -152,7 +155,7 @@ def substitute(solved: Array, triangle: Array, slope: Array, damping: float, blo
         scales[k] = 1 / norm if norm > 0 and isfinite(norm) else 0.0
         for i in range(k + 1):
             triangle[i, k] *= scales[k]
-    fall = 0.0
+    fall, unique = 0.0, True
     for k in range(size):
         pull[k] = 0.0
         if abs(triangle[k, k]) > SINGULAR:
@@ -168,7 +171,7 @@ def substitute(solved: Array, triangle: Array, slope: Array, damping: float, blo
             for j in range(width):
                 block[j, 0], triangle[k, j] = triangle[k, j] if j > k else 0.0, 0.0
             _reflect(triangle, block, np.intp(1))
-            damping = max(damping, SINGULAR**2)
+            damping, unique = max(damping, SINGULAR**2), False
     if damping > 0:
         pull.fill(damping)
         add_ridge(triangle, pull, block)
@@ -180,19 +183,19 @@ def substitute(solved: Array, triangle: Array, slope: Array, damping: float, blo
             solved[target, k] = left / triangle[k, k]
         for k in range(size):
             solved[target, k] *= scales[k]
-    return fall
+    return fall, unique
 
 
 @kernel
 def _solve_each(
-    solved: Array, columns: Array, targets: Array, slopes: Array, curvatures: Array
+    solved: Array, unique: Mask, columns: Array, targets: Array, slopes: Array, curvatures: Array
 ) -> None:
     batch, count, size = solved.shape
     triangle, block = np.empty((size, size + count)), np.empty((size + count, BLOCK + size))
     for member in range(batch):
         factorise(triangle, columns[member], targets[member], block)
         add_ridge(triangle, curvatures[member], block)
-        substitute(solved[member], triangle, slopes[member], 0.0, block)
+        unique[member] = substitute(solved[member], triangle, slopes[member], 0.0, block)[1]
 
 
 @kernel
@@ -225,7 +228,7 @@ def _standard_axes(root: Array, singular: Array, jacobian: Array, curvature: Arr
 
 @kernel
 def _orthogonalise(rows: Array, squares: Array) -> None:
-    """Rotate pairs of rows until their first halves, of these `squares`, are orthogonal (Jacobi)."""
+    """Rotate pairs of rows until their first halves, with these `squares`, are orthogonal."""
     size = len(rows)
     for _ in range(MOST_SWEEPS):
         for k in range(size):

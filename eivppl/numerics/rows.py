@@ -45,6 +45,8 @@ def irregular_ranks(rows: int, count: int) -> Indices:
 
 def sorted_rows(keys: Sequence[Array]) -> Indices:
     """Return the rows in order of the first key, with ties in order of the next, and so on."""
+    if (keys[0][1:] > keys[0][:-1]).all():
+        return np.arange(len(keys[0]))
     order = keys[0].argsort()
     values = keys[0][order]
     tied = np.flatnonzero(values[1:] == values[:-1])

@@ -15,7 +15,7 @@ def test_solutions_and_axes_are_lapacks(size, points):
     rng = np.random.default_rng(size)
     units = 10 ** rng.uniform(-60, 60, size)
     columns, targets = rng.normal(size=(2, size, points)), rng.normal(size=(2, 3, points))
-    solved = solve(columns * units[:, None], targets) * units
+    solved = solve(columns * units[:, None], targets)[0] * units
     for own, design, wanted in zip(solved, columns, targets, strict=True):
         np.testing.assert_allclose(own, np.linalg.lstsq(design.T, wanted.T)[0].T, atol=1e-11)
     root, singular = standard_axes(columns[0] * units[:, None])
@@ -28,7 +28,7 @@ def test_solutions_and_axes_are_lapacks(size, points):
 def test_a_line_in_unix_time_keeps_its_digits():
     x = 1.7e9 + np.arange(200.0)
     columns = np.array([np.ones(200), x])
-    assert solve(columns[None], (3 + 2 * (x - 1.7e9))[None, None])[0, 0, 1] == pytest.approx(2)
+    assert solve(columns[None], (3 + 2 * (x - 1.7e9))[None, None])[0][0, 0, 1] == pytest.approx(2)
     error = np.linalg.norm(standard_axes(columns)[0][1])
     assert error == pytest.approx(1 / np.sqrt(200 * x.var()))
 
@@ -38,7 +38,7 @@ def test_columns_that_leave_a_choice_give_the_least_solution():
     u, v, w, target = rng.normal(size=(4, 30))
     columns = np.array([u, u, 0 * u, v, u - v, w])
     columns /= np.maximum(np.linalg.norm(columns, axis=1, keepdims=True), 1e-300)
-    solved = solve(columns[None], target[None, None])[0, 0]
+    solved = solve(columns[None], target[None, None])[0][0, 0]
     np.testing.assert_allclose(solved, np.linalg.pinv(columns.T, 1e-12) @ target, atol=1e-9)
     root, singular = standard_axes(columns)
     assert (singular < 1e-14).sum() == 3
@@ -52,7 +52,7 @@ def test_a_penalty_and_weights_add_to_the_normal_equations():
     square, gram = compressed(jacobian, weights), columns @ columns.T
     np.testing.assert_allclose(square @ square.T, gram, atol=1e-11)
     target, slope, curvature = rng.normal(size=400), rng.normal(size=3), np.array([50.0, 0, 3])
-    solved = solve(columns[None], target[None, None], (slope[None], curvature[None]))
+    solved = solve(columns[None], target[None, None], (slope[None], curvature[None]))[0]
     wanted = np.linalg.solve(gram + np.diag(curvature), columns @ target + slope)
     np.testing.assert_allclose(solved[0, 0], wanted)
 

@@ -48,23 +48,29 @@ class Expansion:
             if channel.present is not None:
                 self.usable[j] &= channel.present
         if wild := [j for j, channel in enumerate(channels) if channel.wild]:
-            self.usable[wild] &= np.abs(self.outlying()[wild]) < WILD
+            self.usable[wild] &= np.abs([self._standardised(j) for j in wild]) < WILD
         self.residuals[~self.usable] = 0.0
 
     def outlying(self) -> Array:
         """Return the residuals in sds that a few wild rows have no part in."""
-        standard = np.zeros(self.residuals.shape)
-        for j, channel in enumerate(self.model.outputs.channels):
-            rows = self.usable[j] & (True if channel.side is None else channel.side == 0)
-            rows = slice(None) if rows.all() else rows
-            residuals, carried = self.residuals[j, rows], self.carried[j, rows]
-            if len(residuals):
-                squares, stated = residuals**2 / MEDIAN_SQUARE, self.stated[j, rows]
-                if channel.level:
-                    stated = 0.1 * (median(squares) + (1e-9 * self.spreads[j]) ** 2)
-                variances = carried + stated
-                variances += max(median(squares - variances), 0.0)
-                standard[j, rows] = residuals / np.sqrt(variances)
+        return self._outlying
+
+    @cached_property
+    def _outlying(self) -> Array:
+        return np.array([self._standardised(j) for j in range(len(self.residuals))])
+
+    def _standardised(self, j: int) -> Array:
+        channel, standard = self.model.outputs.channels[j], np.zeros(self.model.rows)
+        used = self.usable[j] if channel.side is None else self.usable[j] & (channel.side == 0)
+        rows = slice(None) if used.all() else used
+        residuals, stated = self.residuals[j, rows], self.stated[j, rows]
+        if len(residuals):
+            squares = residuals**2 / MEDIAN_SQUARE
+            if channel.level:
+                stated = 0.1 * (median(squares) + (1e-9 * self.spreads[j]) ** 2)
+            variances = self.carried[j, rows] + stated
+            variances += max(median(squares - variances), 0.0)
+            standard[rows] = residuals / np.sqrt(variances)
         return standard
 
     def noise_scale(self) -> float:

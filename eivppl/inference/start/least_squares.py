@@ -84,19 +84,52 @@ class Trial:
     def residuals(self, theta: Array, z: Array | None = None) -> Array:
         """Return the weighted residuals (outputs, batch, rows) at θ (batch, parameters)."""
         f = self.curve.value(self.z if z is None else z, theta.T[..., None])
-        return np.asarray((self.target - f) * self.weight)
+        residuals: Array = self.target - f
+        residuals *= self.weight
+        return residuals
 
     def bounded_residuals(self, theta: Array) -> Array:
         """Return the same, with a gross misfit where the curve is undefined."""
         return finite_or(self.residuals(theta), self.misfit)
 
+    def squares(self, theta: Array) -> Array:
+        """Return each output's sum of squares, (outputs, batch)."""
+        squares = np.empty((len(self.target), len(theta)))
+        for run in self._batches(len(theta)):
+            residuals = self.bounded_residuals(theta[run])
+            squares[:, run] = np.vecdot(residuals, residuals)
+        return squares
+
     def cost(self, theta: Array) -> Array:
-        cost, size = np.empty(len(theta)), max(POINTS_PER_BATCH // self.target.size, 1)
-        for start in range(0, len(theta), size):
-            residuals = self.bounded_residuals(theta[start : start + size])
-            cost[start : start + size] = np.vecdot(residuals, residuals).sum(axis=0)
-        cost += prior_penalty(self.priors, theta)[0]
+        cost = self.squares(theta).sum(axis=0) + prior_penalty(self.priors, theta)[0]
         return np.asarray(np.fmin(cost, np.inf))
+
+    def _batches(self, count: int) -> list[slice]:
+        size = max(POINTS_PER_BATCH // self.target.size, 1)
+        return [slice(start, start + size) for start in range(0, count, size)]
+
+    def best(self, theta: Array, cost: Array, count: int) -> Array:
+        """Return the best few candidates, given their costs.
+
+        Where outputs share no parameter, each group of them picks its own part of θ.
+        """
+        ranked = theta[np.argsort(cost)]
+        if len(self.target) == 1 or len(theta) <= count:
+            return np.asarray(ranked[:count])
+        jacobian = self.curve.jacobian(self.z, ranked[:count].T[..., None])[1]
+        uses = (jacobian != 0).any(axis=(2, 3))
+        # A parameter that shows in no output here might belong to any.
+        uses[:, ~uses.any(axis=0)] = True
+        while not np.array_equal(linked := uses @ uses.T @ uses, uses):
+            uses = linked
+        if uses.all():
+            return np.asarray(ranked[:count])
+        squares = self.squares(ranked)
+        costs = np.array([squares[outputs].sum(axis=0) for outputs in uses.T]).T
+        for i, prior in self.priors.items():
+            group = uses[uses[:, i].argmax()]
+            costs[:, group] += np.reshape(prior_penalty({i: prior}, ranked)[0], (-1, 1))
+        return np.take_along_axis(ranked, costs.argsort(axis=0, kind="stable")[:count], axis=0)
 
     def deviance(self, cost: Array, least: float) -> Array:
         """Return twice the log-likelihood that a cost loses, with the noise's size unknown."""
@@ -160,19 +193,18 @@ class Trial:
     def solve_linear(self, theta: Array, linear: list[int]) -> tuple[Array, Array]:
         """Set the linear parameters of each candidate to their best. Return it and its cost."""
         theta, costs = theta.copy(), np.empty(len(theta))
-        size = max(POINTS_PER_BATCH // self.target.size, 1)
         data = self.target, self.weight, self.misfit
-        for start in range(0, len(theta), size):
-            run = theta[start : start + size]
+        for batch in self._batches(len(theta)):
+            run = theta[batch]
             point = self._weighted(run, *self._in_linear(run, linear), *data)
             cost, penalty = point.cost, point.penalty
             if linear:
                 penalty = penalty and (penalty[0][:, linear], penalty[1][:, linear])
-                step = solve(point.jacobian, point.residual[:, None], penalty)
-                left = point.residual - np.einsum("bp,bpn->bn", step[:, 0], point.jacobian)
-                run[:, linear] += finite_or(step[:, 0], 0.0)
+                step = solve(point.jacobian, point.residual[:, None], penalty)[0][:, 0]
+                left = point.residual - np.einsum("bp,bpn->bn", step, point.jacobian)
+                run[:, linear] += finite_or(step, 0.0)
                 cost = np.vecdot(left, left) + prior_penalty(self.priors, run)[0]
-            costs[start : start + size] = np.where(np.isfinite(cost + point.cost), cost, np.inf)
+            costs[batch] = np.where(np.isfinite(cost + point.cost), cost, np.inf)
         return theta, costs
 
     def solve_within(

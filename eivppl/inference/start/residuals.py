@@ -47,10 +47,11 @@ def with_input_noise(residuals_at: Callable[[Array], Array], inputs: int) -> tup
     """
     z = np.eye(inputs, 2 * inputs + 1, 1) - np.eye(inputs, 2 * inputs + 1, inputs + 1)
     residuals = residuals_at(2 * z[..., None])
-    centre = residuals[:, 0]
-    chords = finite_or(np.abs(residuals[:, 1:] - centre[:, None]), 0.0) / 2
-    carried = np.maximum(chords[:, :inputs], chords[:, inputs:])
-    return finite_or(centre, 0.0), np.sqrt((carried**2).sum(axis=1))
+    centre, variance = residuals[:, 0], np.zeros(residuals[:, 0].shape)
+    for i in range(1, inputs + 1):
+        up, down = (finite_or(np.abs(residuals[:, k] - centre), 0.0) for k in (i, i + inputs))
+        variance += np.maximum(up, down, out=up) ** 2
+    return finite_or(centre, 0.0).copy(), np.sqrt(variance) / 2
 
 
 def beyond(residuals: Array, allowance: Array) -> Array:

@@ -165,9 +165,10 @@ class Search:
         """Go on to more rows, which may settle what a few leave open."""
         if self.problem.rows < 2 * self.trial.model.rows:
             return rivals
-        trial = self._whole
-        if trial.model.rows > POLISH_ROWS:
+        if self.problem.rows > POLISH_ROWS:
             trial = Trial(self.problem.model, POLISH_ROWS, self.trial.priors)
+        else:
+            trial = self._whole
         solution = minimise(lambda t, _: trial.linearise(t), rivals, self.box, 1e-2, 60)
         return self._rivals(solution.theta, solution.cost, trial)
 
@@ -242,8 +243,7 @@ class Search:
 
     def _descend(self, theta: Array, keep: int, iterations: int) -> tuple[Array, Array]:
         """Solve from the best few candidates, and from the user's own start."""
-        solved, cost = self.trial.solve_within(theta, self.linear, self.box)
-        starts = solved[np.argsort(cost)[:keep]]
+        starts = self.trial.best(*self.trial.solve_within(theta, self.linear, self.box), keep)
         if not np.isnan(self.given).all():
             starts = np.vstack([theta[:1], starts])
         solution = minimise(

@@ -20,6 +20,8 @@ from eivppl.numerics.qr import solve
 # A valley is followed if a straight step of two standard errors ends this many from it.
 MOST_STRAY = 0.5
 ROWS_PER_PARAMETER = 10
+# Of more steps than this, only those that stray most from the tangent are tested for a bend.
+MOST_STEPS = 8
 
 
 class Rows:
@@ -91,10 +93,20 @@ class Valley:
         # Projection keeps to the curve's linearisation, which cannot see a jump move.
         if not self.linear or jump_movers(self.model.curve, self.theta):
             return False
-        steps = 2 * self.error_steps
+        steps = self._least_straight(2 * self.error_steps)
         bends = self._solved(self.theta, steps, self.linear)[0] - steps
         strays = np.linalg.solve(self.root, bends.T)
         return bool(np.vecdot(strays, strays, axis=0).max() > MOST_STRAY**2)
+
+    def _least_straight(self, steps: Array) -> Array:
+        if len(steps) <= MOST_STEPS:
+            return steps
+        (curve, z), (f, jacobian) = self.rows.points, self.rows.tangent(self.theta)
+        values = curve.value(z, (self.theta + steps).T[..., None]).swapaxes(0, 1)
+        misses = values - (f + steps @ jacobian).reshape(values.shape)
+        errors = np.square(self.root.T @ jacobian).reshape(-1, *values.shape[1:]).sum(axis=(0, 2))
+        sizes = finite_or(np.square(finite_or(misses, 0.0)).sum(axis=2) / errors, 0.0)
+        return np.asarray(steps[sizes.sum(axis=1).argsort()[-MOST_STEPS:]])
 
     def _following(self, held: Collection[int]) -> list[int]:
         linear = [i for i in self.linear if i not in held]
@@ -114,7 +126,7 @@ class Valley:
         """Return the bent steps, and the determinant of that map."""
         if not (linear := self._following(held)):
             return steps, np.ones(len(steps))
-        bent, derivative = self._solved(origin, steps, linear)
+        bent, derivative = self._solved(origin, steps, linear, differentiate=True)
         return bent, np.linalg.det(derivative)
 
     def bend(self, origin: Array, step: Array, held: Collection[int] = ()) -> Array:
@@ -130,33 +142,35 @@ class Valley:
         tilts = np.abs(up - down) / 2
         return np.where(np.abs(up + down) < 0.05 * tilts, tilts, 0.0)
 
-    def _solved(self, origin: Array, steps: Array, linear: list[int]) -> tuple[Array, Array]:
-        """Return the bent steps, and their derivatives in the straight ones' linear parts."""
+    def _solved(
+        self, origin: Array, steps: Array, linear: list[int], differentiate: bool = False
+    ) -> tuple[Array, Array]:
+        """Return the bent steps and, if asked, their derivatives in the steps' linear parts."""
         theta = origin if len(origin) == len(self.theta) else origin[: len(self.theta)]
         (curve, z), (f, jacobian) = self.rows.points, self.rows.tangent(theta)
-        count, size, points = len(theta), len(linear), len(f)
+        count, size = len(theta), len(linear)
         # Solving from zero, not from the straight step, keeps its precision when that is far off.
         ends = theta + steps[:, :count]
         straight, ends[:, linear] = ends[:, None, linear], 0.0
         values, moved = curve.partials(z, ends.T[..., None], linear)
         misses = f + steps[:, :count] @ jacobian - values.swapaxes(0, 1).reshape(len(steps), -1)
         columns = moved.transpose(2, 1, 0, 3).reshape(len(steps), size, -1)
-        sds = curve.curve.prior_sds()
-        # The moved columns are fitted to the misses, to the unmoved columns and to themselves.
-        targets = np.empty((len(steps), 1 + 2 * size, points + (0 if sds is None else size)))
-        targets[:, 0, :points] = finite_or(misses, 0.0)
-        targets[:, 1 : 1 + size, :points] = jacobian[linear]
-        targets[:, 1 + size :, :points] = finite_or(columns * np.isfinite(misses)[:, None], 0.0)
-        if sds is not None:
+        columns = finite_or(columns * np.isfinite(misses)[:, None], 0.0)
+        targets, unmoved = finite_or(misses, 0.0)[:, None], jacobian[linear]
+        if (sds := curve.curve.prior_sds()) is not None:
             # A curve's own prior keeps its nearly collinear weights near the straight step.
             noise = np.linalg.norm(self.root.T @ jacobian) / np.sqrt(count)
             ridge = np.diag(noise / sds[curve.free][linear])
-            targets[:, :1, points:] = straight @ ridge
-            targets[:, 1:, points:] = np.concatenate([ridge, ridge])
-        solved = solve(targets[:, 1 + size :], targets)
-        # What these rows cannot tell keeps its straight step.
-        unseen = np.eye(size) - solved[:, 1 + size :]
-        unseen *= np.abs(unseen.trace(axis1=1, axis2=2))[:, None, None] > 0.5
+            targets, unmoved = np.dstack([targets, straight @ ridge]), np.hstack([unmoved, ridge])
+            columns = np.dstack([columns, np.tile(ridge, (len(steps), 1, 1))])
+        if differentiate:
+            targets = np.hstack([targets, np.broadcast_to(unmoved, columns.shape)])
+        solved, unique = solve(columns, targets)
+        if not unique.all():
+            # What these rows cannot tell keeps its straight step.
+            unseen = np.eye(size) - solve(columns[~unique], columns[~unique])[0]
+            solved[~unique, :1] += straight[~unique] @ unseen
+            solved[~unique, 1:] += unseen if differentiate else 0.0
         bent = steps.copy()
-        bent[:, linear] = (solved[:, :1] + straight @ unseen)[:, 0] - theta[linear]
-        return bent, solved[:, 1 : 1 + size] + unseen
+        bent[:, linear] = solved[:, 0] - theta[linear]
+        return bent, solved[:, 1:]
