@@ -67,9 +67,10 @@ def loaded(*names): return [name for name in names if name in sys.modules]
 try:
     main(["--help"])
 except SystemExit:
-    assert not loaded("numpy"), "numpy"
+    assert not loaded("numpy", "numba"), "numpy"
 assert main(["fit", {str(DECAY)!r}, {FORMULA!r}, "--sx", "0.05", "--json"]) == 0
-sys.exit(", ".join(loaded("arviz", "pymc", "matplotlib", "xarray", "pandas", "jinja2")) or 0)
+heavy = "arviz", "pymc", "matplotlib", "xarray", "pandas", "jinja2", "eivppl.sem"
+sys.exit(", ".join(loaded(*heavy)) or 0)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -124,3 +124,23 @@ def test_the_flip_flop_of_theophylline_is_named(bounds):
     fit = ev.fit("y ~ 4.02*ka/V/(ka - ke)*(exp(-ke*t) - exp(-ka*t))", data, sx=0, bounds=bounds)
     assert has(fit, "second solution") == (bounds is None)
     assert has(fit, "ka = 1.777, V = 0.3693") or fit.estimates["ka"] == pytest.approx(1.777, 1e-3)
+
+
+def test_outputs_that_share_no_parameter_are_searched_apart(monkeypatch):
+    rng, rates = np.random.default_rng(0), np.geomspace(0.3, 6, 12)
+    x = rng.uniform(0, 2, 100)
+    data = {f"y{j}": 2 * np.exp(-b * x) + rng.normal(0, 0.05, 100) for j, b in enumerate(rates)}
+    curve = "; ".join(f"y{j} ~ a{j}*exp(-b{j}*x)" for j in range(len(rates)))
+    monkeypatch.delattr(Reseeding, "run")
+    found = Search(ev.Problem(curve, data | {"x": x}, sx=0, sy=0.05)).optima()[0]
+    each = [curve_fit(lambda x, a, b: a * np.exp(-b * x), x, y)[0] for y in data.values()]
+    np.testing.assert_allclose(found, np.ravel(each), rtol=2e-3)
+
+
+def test_the_least_median_fit_ignores_a_third_of_the_rows():
+    rng, x = np.random.default_rng(0), np.linspace(0, 2, 90)
+    y = 2 * np.exp(-1.5 * x) + rng.normal(0, 0.01, 90) + 3 * (np.arange(90) % 3 == 0)
+    search = Search(ev.Problem("y ~ a*exp(-b*x)", {"x": x, "y": y}, sx=0, sy=0.01))
+    theta, share = search.least_median(search.optima()[0])
+    assert share < 0.01
+    assert np.abs(theta[0] * np.exp(-theta[1] * x) - 2 * np.exp(-1.5 * x)).max() < 5 * 0.01
