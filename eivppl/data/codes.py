@@ -44,7 +44,7 @@ def is_code(values: Array, codes: Codes) -> Mask:
 @lru_cache(maxsize=16)
 @np.errstate(over="ignore")
 def _forms(codes: Codes) -> Array:
-    return np.sort(np.r_[codes, np.array(codes, dtype=np.float32)])
+    return np.sort(np.concatenate([codes, np.array(codes, dtype=np.float32)]))
 
 
 def stray_codes(values: Array) -> Mask:

@@ -90,8 +90,17 @@ def minimise(
             dense(point.residual[:, None], (moving, 1, shape[2])),
             dense(point.jacobian, shape),
             *dense_penalty(point.penalty, moving, size),
-            *(members, trial, theta, triangles, slopes, state, near),
-            *(bounds, float(tolerance), iteration == 0, iteration == iterations),
+            members,
+            trial,
+            theta,
+            triangles,
+            slopes,
+            state,
+            near,
+            bounds,
+            float(tolerance),
+            iteration == 0,
+            iteration == iterations,
         )
         iteration += 1
     return Solution(theta, state[COST], near, min(iteration, iterations))

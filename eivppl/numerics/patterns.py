@@ -160,15 +160,15 @@ def _rank_ratio(scores: Array) -> tuple[float, float]:
         if not abs(score) <= CLIP:
             return nan, nan
         counts[int((score + CLIP) / width)] += 1
-    below, between = 0.0, 0
+    below, between = 0.0, 0.0
     for grade, count in enumerate(counts):
-        between += rows // 4 < below + count <= 3 * rows // 4
+        between += width if rows // 4 < below + count <= 3 * rows // 4 else 0.0
         counts[grade], below = below + (count - rows) / 2, below + count
     steps, squares, last = 0.0, 0.0, counts[int((scores[0] + CLIP) / width)]
     for score in scores:
         rank = counts[int((score + CLIP) / width)]
         steps, squares, last = steps + (rank - last) ** 2, squares + rank**2, rank
-    return steps / squares, between * width
+    return steps / squares, between
 
 
 def _drift(scores: Array) -> float:

@@ -170,7 +170,8 @@ def substitute(
             # and the faintest ridge then picks the least of the equal solutions.
             for j in range(width):
                 block[j, 0], triangle[k, j] = triangle[k, j] if j > k else 0.0, 0.0
-            _reflect(triangle, block, np.intp(1))
+            # A literal 1 would have Numba compile the reflection a second time.
+            _reflect(triangle, block, min(size, 1))
             damping, unique = max(damping, SINGULAR**2), False
     if damping > 0:
         pull.fill(damping)

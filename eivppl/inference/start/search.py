@@ -52,7 +52,7 @@ def given_start(problem: Problem) -> Array:
 
 def _differ(theta: Array) -> bool:
     """Say whether some θ (count, parameters) are more than one optimum reached several times."""
-    return bool((np.abs(theta - theta[0]) > 1e-2 * np.abs(theta[0])).any())
+    return bool((np.abs(theta - theta[:1]) > 1e-2 * np.abs(theta[:1])).any())
 
 
 @lru_cache(maxsize=16)
@@ -194,8 +194,9 @@ class Search:
 
     def _named(self, rivals: Array, near: Array) -> Array:
         """Give the optima their plainest labels, and record what else fits as well as the best."""
-        if _differ(ties := np.vstack([rivals, near])):
-            self.problem.once("ties", lambda _: ties)
+        # The two may come from different rows, so that even one optimum differs between them.
+        if _differ(rivals) or _differ(near):
+            self.problem.once("ties", lambda _: np.vstack([rivals, near]))
         if len(self.others) < 2 or self.trial.priors or not np.isnan(self.given).all():
             return rivals
         return np.array([relabelled(self._whole, t, self.terms, self.box) for t in rivals])

@@ -83,10 +83,13 @@ class Valley:
         self.linear = linear if len(linear) < len(curve.free) else []
 
     @cached_property
+    def _errors(self) -> Array:
+        return np.asarray(np.sqrt(np.vecdot(self.root, self.root)))
+
+    @cached_property
     def error_steps(self) -> Array:
         """For each parameter, a step of one standard error in which the rest follow it."""
-        errors = np.sqrt(np.vecdot(self.root, self.root))
-        return np.asarray(self.root / errors[:, None] @ self.root.T)
+        return np.asarray(self.root / self._errors[:, None] @ self.root.T)
 
     @cached_property
     def curved(self) -> bool:
@@ -95,8 +98,8 @@ class Valley:
             return False
         steps = self._least_straight(2 * self.error_steps)
         bends = self._solved(self.theta, steps, self.linear)[0] - steps
-        strays = np.linalg.solve(self.root, bends.T)
-        return bool(np.vecdot(strays, strays, axis=0).max() > MOST_STRAY**2)
+        strays = solve((self.root.T / self._errors)[None], (bends / self._errors)[None])[0]
+        return bool(np.vecdot(strays, strays).max() > MOST_STRAY**2)
 
     def _least_straight(self, steps: Array) -> Array:
         if len(steps) <= MOST_STEPS:
