@@ -13,6 +13,7 @@ from eivppl.inference.estimator import posterior_mode
 from eivppl.inference.marginal import cubature, linear
 from eivppl.inference.marginal.likelihood import Likelihood
 from eivppl.inference.marginal.posterior import Marginal
+from eivppl.numerics import threads
 
 ROWS = 75
 RNG = np.random.default_rng(14)
@@ -45,6 +46,7 @@ CASES = {
     "fixed": (LINE, {"sx": 0.3, "population": ev.FixedPopulation([1, 3], [0.5, 1], [1, 2])}),
     "berkson": (PLANE, {"sx": {"x": ev.Berkson(0.3), "u": 0.4}, **TWO}),
     "held": (LINE, {"sx": 0.3, "fixed": {"a": 3}, **TWO}),
+    "an output without parameters": (LINE + "; x2 ~ X", {"sx": 0.3, **TWO}),
     "bent in theta": ("y ~ b*(X - a) + w^c*X + exp(d*w)", {"sx": {"x": 0.3, "w": 0}, **TWO}),
     "plane": (PLANE + " + d*w", {"sx": BOTH | {"w": 0}, "sy": "sy", **TWO}),
     "outputs": (PLANE + "; v ~ d - exp(g)*b*X", {"sx": BOTH, "sy": {"v": 0.2}, **TWO}),
@@ -162,6 +164,17 @@ def test_blocks_add_up_to_the_whole(monkeypatch):
     np.testing.assert_allclose(
         parts.derivatives.information, whole.derivatives.information, atol=1e-9
     )
+
+
+def test_blocks_give_the_same_answer_in_threads(monkeypatch):
+    mode, here = near_mode("plane")
+    monkeypatch.setattr(linear, "block_rows", lambda model: 8)
+    monkeypatch.setattr(threads, "cores", lambda: 1)
+    alone = mode.marginal().at(here)
+    monkeypatch.setattr(threads, "cores", lambda: 2)
+    shared = mode.marginal().at(here)
+    assert shared.value == alone.value
+    np.testing.assert_array_equal(shared.derivatives.information, alone.derivatives.information)
 
 
 def test_a_distant_origin_costs_no_accuracy():

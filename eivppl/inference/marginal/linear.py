@@ -18,6 +18,7 @@ from eivppl.model.louis import THETA_STEP, Derivatives
 from eivppl.model.rows import Conditional, Model
 from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, finite_or, total
 from eivppl.numerics.compiled import dense
+from eivppl.numerics.gaussian import Vector
 from eivppl.numerics.linear_gaussian import condition, score_moments
 from eivppl.numerics.mixture import into_shares
 
@@ -234,7 +235,8 @@ class LinearRows:
 def _regressors(model: Model) -> Array:
     """Return the forms of 1, the population's covariates and its standardised inputs."""
     population = model.population
-    constants = (1.0, *population.covariates, *population.offsets) if population.inputs else ()
+    constants: Vector = (1.0, *population.covariates, *population.offsets)
+    constants = constants if population.inputs else ()
     forms = np.zeros((len(constants), len(model.inputs) + 1, model.rows))
     for r, constant in enumerate(constants):
         forms[r, -1] = constant
