@@ -1,7 +1,7 @@
 """What every engine may ask of a curve."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -110,6 +110,10 @@ class Curve(ABC):
     def affine(self, inputs: tuple[int, ...], parameters: tuple[int, ...]) -> Affine | None:
         """Return the coefficients of f and of ∂f/∂`parameters`, if f is affine in these inputs."""
         return None
+
+    def parts(self) -> Sequence[tuple["Curve", tuple[int, ...], Container[int]]]:
+        """Return curves for some of the outputs, each with those and the parameters they use."""
+        return ()
 
     def lenient(self) -> "Curve":
         """Return the same curve, but NaN wherever it would raise."""

@@ -2,8 +2,9 @@
 
 import ast
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Container, Sequence
+from copy import copy
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,19 @@ class Formula(Curve):
     def affine(self, inputs: tuple[int, ...], parameters: tuple[int, ...]) -> Affine | None:
         return _affine(self._compiled, inputs, tuple(len(self.inputs) + i for i in parameters))
 
+    def parts(self) -> Sequence[tuple[Curve, tuple[int, ...], Container[int]]]:
+        return self._parts if len(self.results) > 1 else ()
+
+    @cached_property
+    def _parts(self) -> list[tuple[Curve, tuple[int, ...], Container[int]]]:
+        parts: list[tuple[Curve, tuple[int, ...], Container[int]]] = []
+        for uses, outputs, compiled in self._compiled.parts:
+            part = object.__new__(Formula)
+            part.__dict__.update(self.__dict__, _compiled=compiled, results=compiled.results)
+            part.outputs = tuple(self.outputs[j] for j in outputs)
+            parts.append((part, outputs, {node - len(self.inputs) for node in uses}))
+        return parts
+
     def _derivatives(self, variables: list[Any], wrt: tuple[int, ...]) -> tuple[Array, Array]:
         program = self._compiled.derivatives(wrt)
         block, count = program(variables), len(self.results)
@@ -120,7 +134,24 @@ class _Compiled:
         self.periodic = not on_inputs.isdisjoint({"sin", "cos", "tan"})
         self.may_jump = not on_inputs.isdisjoint({"less", "less_equal", "sign"})
         self.value = Program(graph, self.results)
+        self._parameters = frozenset(range(len(inputs), len(names)))
         self._programs: dict[tuple[int, ...], Program] = {}
+
+    @cached_property
+    def parts(self) -> list[tuple[frozenset[int], tuple[int, ...], "_Compiled"]]:
+        """The results in groups, by the parameters' nodes that they need."""
+        groups: dict[frozenset[int], list[int]] = {}
+        for j, result in enumerate(self.results):
+            groups.setdefault(
+                self._parameters.intersection(self.graph.needed([result])), []
+            ).append(j)
+        parts = []
+        for uses, outputs in groups.items():
+            part = copy(self)
+            part.results, part._programs = [self.results[j] for j in outputs], {}
+            part.value = Program(self.graph, part.results)
+            parts.append((uses, tuple(outputs), part))
+        return parts
 
     def derivatives(self, wrt: tuple[int, ...]) -> Program:
         """Return the program for the values, followed by each one's derivatives."""

@@ -83,6 +83,10 @@ class Mode:
         """A square root of the coordinates' covariance."""
         return Quadratic(self.posterior, self.point).root
 
+    @cached_property
+    def root_along_directions(self) -> Array:
+        return np.asarray(np.linalg.solve(self.posterior.directions, self.root))
+
     def likelihood(self) -> Likelihood:
         return Likelihood(self.model, self.effort)
 

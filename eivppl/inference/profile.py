@@ -15,7 +15,12 @@ from eivppl.numerics.arrays import Array
 
 # A last step is taken on trust if its likely error is under this, in standard errors.
 TRUSTED = 0.02
+# Up to this gain from refitting the other coordinates, the mode's information says what it is.
+SMALL_GAIN = 0.05
 MOST_STEPS = 40
+
+# A way to a level's top, if there is one; its height and slope; and the doubt in that height.
+type Top = tuple[Callable[[], Array] | None, float, float, float]
 
 
 @dataclass(frozen=True)
@@ -105,12 +110,13 @@ def profile_limit(
         return centre, False
     tangent, held = root @ (normal @ root) / error**2, np.flatnonzero(normal).tolist()
     inside, outside, distance, reached = 0.0, np.inf, float(depth * error), centre
-    for _ in range(MOST_STEPS):
+    for attempt in range(MOST_STEPS):
         distance = min(distance, *(stop for stop in stops if stop > inside))
         level = Level(function, centre + side * distance, posterior, root)
         step = posterior.valley.bend(origin, tangent * (level.target - reached), held)
         start = level.toward(origin, step)
-        locate, value, slope, doubt = _on_profile(marginal, level, start, origin)
+        near = None if attempt else _by_the_mode(mode, marginal, level, start)
+        locate, value, slope, doubt = near or _on_profile(marginal, level, start, origin)
         height = np.sqrt(2 * max(mode.point.value - value, 0.0))
         if height < depth:
             if distance == max(stops):
@@ -144,10 +150,22 @@ def profile_limit(
     return centre + side * (inside + outside) / 2, outside < np.inf
 
 
-def _on_profile(
-    marginal: Marginal, level: Level, start: Array, origin: Array
-) -> tuple[Callable[[], Array] | None, float, float, float]:
-    """Return a way to a level's top, if there is one, its height and slope, and the gain unseen."""
+def _by_the_mode(mode: Mode, marginal: Marginal, level: Level, start: Array) -> Top | None:
+    """Return a level's top from one gradient, where the profile differs little from Wald's."""
+    if np.isnan(start).any():
+        return None
+    value, gradient = marginal.gradient(start)
+    pull, normal = gradient @ mode.root_along_directions, level.normal(start) @ mode.root
+    slope = float(pull @ normal / (normal @ normal))
+    pull -= slope * normal
+    if not (gain := 0.5 * float(pull @ pull)) < SMALL_GAIN or not np.isfinite(value):
+        return None
+    held = np.flatnonzero(level.normal(start)).tolist()
+    locate = partial(advance, marginal.posterior, start, mode.root @ pull, held, level)
+    return locate, value + gain, slope, 2 * gain
+
+
+def _on_profile(marginal: Marginal, level: Level, start: Array, origin: Array) -> Top:
     posterior, lost = marginal.posterior, (None, -np.inf, np.nan, np.nan)
     if np.isnan(start).any():
         return lost

@@ -1,6 +1,6 @@
 """The joint density of a row and its true inputs, put together from the model's parts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
@@ -301,6 +301,22 @@ class Conditional:
             if not self.model.inputs[i].gaussian
         )
 
+    def _beyond_envelope(self, z: Vector) -> Iterator[tuple[int, Array, Values]]:
+        """Yield each input that has an `envelope_excess`, with the score and weight of that."""
+        for i, law in enumerate(self.input_laws):
+            if not self.model.inputs[i].gaussian:
+                least = law.least_precision
+                yield i, law.score(z[i]) + least * z[i], law.weight(z[i]) - least
+
+    def along(self, z: Vector, axis: Vector) -> tuple[Array, Values]:
+        """Return the score and weight, along an axis, of all of the density but its envelope."""
+        terms = self.terms(z, in_z=True)
+        slopes = [dot(axis, own) for own in zip(*terms.in_z, strict=True)]
+        pull, precision = terms.pull(slopes), dot(terms.weights, [slope**2 for slope in slopes])
+        for i, score, weight in self._beyond_envelope(z):
+            pull, precision = pull + score * axis[i], precision + weight * axis[i] ** 2
+        return pull, precision
+
     def linearise(self, z: Vector, base: Gaussian) -> tuple[Gaussian, Array, list[Values]]:
         """Take one Gauss-Newton step from z on `base` times the rest of the density.
 
@@ -314,10 +330,8 @@ class Conditional:
         ]
         standard = base.whiten([m - value for m, value in zip(base.mean, z, strict=True)])
         pull = [dot(row, standard) + terms.pull(terms.in_z[i]) for i, row in enumerate(base.root)]
-        for i, law in enumerate(self.input_laws):
-            if not self.model.inputs[i].gaussian:
-                pull[i] = pull[i] + law.score(z[i]) + law.least_precision * z[i]
-                precision[i][i] = precision[i][i] + law.weight(z[i]) - law.least_precision
+        for i, score, weight in self._beyond_envelope(z):
+            pull[i], precision[i][i] = pull[i] + score, precision[i][i] + weight
         step = Gaussian.centred(precision, pull)
         mean = tuple(value + move for value, move in zip(z, step.mean, strict=True))
         density = terms.log_density + self.envelope_excess(z)

@@ -65,15 +65,10 @@ class Terms:
         return [law.wildness(location) for law, location in self._pairs]
 
     @cached_property
-    def of_curve(self) -> Array:
-        """The curve's derivatives in θ, of shape (outputs, parameters, *points)."""
-        assert self.jacobian is not None
-        return finite_or(self.jacobian, 0.0)
-
-    @cached_property
     def in_theta(self) -> Vector:
         """The locations' derivatives in θ, each of shape (parameters, *points)."""
-        return self.outputs.propagate(self.of_curve)
+        assert self.jacobian is not None
+        return self.outputs.propagate(finite_or(self.jacobian, 0.0))
 
     @cached_property
     def in_z(self) -> list[Vector]:

@@ -256,6 +256,7 @@ def score_moments(
     z: Array,
     scores: Indices,
     size: int,
+    informed: bool,
 ) -> tuple[Array, Array, Array]:
     """Return the moments of scores that are each a residual times a form.
 
@@ -286,7 +287,7 @@ def score_moments(
         The mean of each r², in the order of the forms.
     sums : array, (2, size, size)
         Over the rows, the means of score scoreᵀ, and of the part of minus the Hessian that has no
-        second derivatives of locations or of log sds.
+        second derivatives of locations or of log sds. They are left out unless `informed`.
     """
     components, inputs, _, rows = z.shape
     count, factors, links = len(scores), scores[-1, 0] + 1 if len(scores) else 0, 0
@@ -296,7 +297,10 @@ def score_moments(
     first_gain = first_regressor + len(regressors)
 
     means, squares = np.zeros((size, rows)), np.zeros((factors, rows))
-    own, units = np.zeros((components, 2, count + 1, count + 1)), np.ones((components, count + 1))
+    own, units = (
+        np.zeros((components * informed, 2, count + 1, count + 1)),
+        np.ones((components, count + 1)),
+    )
     white, root = np.zeros((first_gain + len(gains), inputs + 1, TILE)), np.empty(TILE)
     slabs, inverse_sds = np.zeros((count + 1, SLABS * TILE)), np.ones(len(white))
     chosen = np.empty(count + 1, np.intp)
@@ -342,12 +346,13 @@ def score_moments(
                     means[place, begin + i] += slabs[t, i] * root[i] * unit
             for i in range(TILE):
                 slabs[count, i] = root[i]
-            _add_spread(own[k, 0], slabs, white, root, scores, chosen)
-            _add_designs(own[k, 1], slabs, white, root, scores, chosen)
+            if informed:
+                _add_spread(own[k, 0], slabs, white, root, scores, chosen)
+                _add_designs(own[k, 1], slabs, white, root, scores, chosen)
 
-    sums, places = np.zeros((2, size, size)), np.empty(count + 1, np.intp)
+    sums, places = np.zeros((2, size * informed, size)), np.empty(count + 1, np.intp)
     in_log_sd = np.zeros(count + 1, np.bool_)
-    for k in range(components):
+    for k in range(len(own)):
         places[count] = size - components + k
         for t in range(count):
             places[t] = scores[t, 2] + k * scores[t, 3]

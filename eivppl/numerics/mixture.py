@@ -115,6 +115,7 @@ def score_moments(
     residuals: Array,
     mass: Array,
     others: Array,
+    informed: bool,
 ) -> tuple[Array, Array]:
     """Return the sums over nodes that Fisher's and Louis' identities need of the mixture.
 
@@ -126,7 +127,8 @@ def score_moments(
     scores : array of shape (size, columns)
         Σ mass × score.
     information : array of shape (size, others + size)
-        −Σ mass × (Hessian + score scoreᵀ). In it the components have no cross terms.
+        −Σ mass × (Hessian + score scoreᵀ). In it the components have no cross terms. It is
+        left out unless `informed`.
     """
     (nodes, columns), components = mass.shape, len(shares)
     variables, exact, named, size = len(v), len(covariates), len(others), len(parameters)
@@ -138,8 +140,8 @@ def score_moments(
         weights[k] = exp(weights[k])
 
     # A component's scores, then 1, against the other scores, its own, and 1.
-    moments = np.zeros((components, own_size + 1, named + own_size + 1))
-    design = np.zeros((components, width, width))
+    moments = np.zeros((components * informed, own_size + 1, named + own_size + 1))
+    design = np.zeros((components * informed, width, width))
     scores, counts = np.zeros((size, columns)), np.zeros((components, columns))
     run = min(max(RUN // columns, 1), nodes)
     for start in range(0, nodes, run):
@@ -174,8 +176,9 @@ def score_moments(
                     score[c] = residual[c] * residual[c] - 1
                     product[c] = score[c] * part[c]
                 at += 1
-            _add(np.dot(left, right.T).ravel(), moments[k].ravel())
-            if width > 1:
+            if informed:
+                _add(np.dot(left, right.T).ravel(), moments[k].ravel())
+            if informed and width > 1:
                 for j in range(width):
                     _multiply(regressors[j], part, weighted[j])
                 _add(np.dot(weighted, regressors.T).ravel(), design[k].ravel())
@@ -185,8 +188,12 @@ def score_moments(
                 for a in range(own_size):
                     _add(left[a, here], scores[k * own_size + a])
 
-    information = np.zeros((size, named + size))
-    for k in range(components):
+    for r in range(components - 1):
+        for k in range(components):
+            for c in range(columns):
+                scores[ratios + r, c] += ((r == k) - weights[r]) * counts[k, c]
+    information = np.zeros((size * informed, named + size))
+    for k in range(len(moments)):
         first, own, held = k * own_size, moments[k], moments[k, -1, -1]
         design[k, 0, 0] = held
         for a in range(own_size):
@@ -207,8 +214,6 @@ def score_moments(
             at = last + 1
         for r in range(components - 1):
             toward = (r == k) - weights[r]
-            for c in range(columns):
-                scores[ratios + r, c] += toward * counts[k, c]
             for b in range(named):
                 information[ratios + r, b] -= toward * own[-1, b]
             for a in range(own_size):

@@ -14,7 +14,8 @@ from eivppl.numerics.compiled import kernel
 @kernel
 def add_output(
     jacobian: Array,
-    basis: Array,
+    directions: Array,
+    rotation: Array,
     derivatives: tuple[Array, Array, Array],
     mass: Array,
     scores: Array,
@@ -23,24 +24,27 @@ def add_output(
 ) -> Array:
     """Add one output, given its law's score, weight and curvature, all flat.
 
-    Returns mass × weight × the slopes along the basis, of shape (parameters, points).
+    The Jacobian is taken along the `directions`, and sums are then rotated on to the basis.
+    Returned are mass × weight × the slopes along those directions, (directions, points).
     """
-    (score, weight, bend), count, flat = derivatives, len(basis), mass.ravel()
-    slopes = np.dot(basis.T, jacobian)
-    weighted = np.empty((2 * count, len(flat)))
-    for a in range(count):
-        own, slope, first, second = scores[a].ravel(), slopes[a], weighted[a], weighted[count + a]
-        for n in range(len(flat)):
-            own[n] += slope[n] * score[n]
+    (score, weight, bend), (own, count), flat = derivatives, rotation.shape, mass.ravel()
+    slopes, weighted = np.dot(directions.T, jacobian), np.empty((2 * own, len(flat)))
+    for a in range(own):
+        slope, first, second = slopes[a], weighted[a], weighted[own + a]
         for n in range(len(flat)):
             first[n] = slope[n] * flat[n] * weight[n]
             second[n] = slope[n] * flat[n] * bend[n]
-    sums = np.dot(weighted, slopes.T)
+        for b in range(count):
+            share, summed = rotation[a, b], scores[b].ravel()
+            for n in range(len(flat) if share else 0):
+                summed[n] += share * slope[n] * score[n]
+    sums = np.dot(np.dot(weighted, slopes.T), rotation)
+    expected, observed = np.dot(rotation.T, sums[:own]), np.dot(rotation.T, sums[own:])
     for a in range(count):
         for b in range(count):
-            fisher[a, b] += sums[a, b]
-            curvature[a, b] += sums[count + a, b]
-    return weighted[:count]
+            fisher[a, b] += expected[a, b]
+            curvature[a, b] += observed[a, b]
+    return weighted[:own]
 
 
 @kernel
@@ -74,14 +78,17 @@ def add_tilts(
     mass: Array,
     curvature: Array,
 ) -> None:
-    """Add the cross terms of levels and parameters, from one output's pulls (shifts, points)."""
+    """Add the cross terms of levels and parameters, from one output's pulls (shifts, points).
+
+    `basis` has the rows of the parameters in the Jacobian.
+    """
     flat, count = mass.ravel(), len(levels)
     for i in range(count):
         for a in range(len(basis)):
             total, slope = 0.0, jacobian[a]
             for n in range(len(flat)):
                 total += flat[n] * (pulls[count + i, n] - pulls[i, n]) * slope[n]
-            for b in range(len(basis)):
+            for b in range(basis.shape[1]):
                 tilt = total * stencil[i, count, i] * basis[a, b]
                 curvature[levels[i], b] += tilt
                 curvature[b, levels[i]] += tilt

@@ -12,11 +12,14 @@ from eivppl.model.laws.base import NoiseLaw
 from eivppl.model.noise.channel import Channel
 from eivppl.model.noise.wild import Wild
 from eivppl.model.problem import Problem
-from eivppl.numerics.arrays import LOG_ROOT_2PI, Array
+from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, finite_or
 
 # Least squares says where a fit is worth trying: in standard errors, and in robust sds.
 HINT_OF_GROWTH, HINT_OF_WILDNESS = 1.0, 3.0
-HINT_OF_ODDS = 0.5
+# The same from the exact likelihood, in standard errors; and as a mean ratio of densities.
+HINT_AT_THE_MODE, HINT_OF_ODDS = 0.7, 0.5
+# In the log of a noise level: a step that the error of coarse integrals cannot swamp.
+STEP = 0.05
 # Heavy tails give a row two peaks, which takes too many nodes with more noisy inputs than this.
 MOST_INPUTS = 2
 
@@ -63,8 +66,26 @@ def growth(current: Selection) -> Iterator[Proposal]:
         signal = (signal - np.average(signal, weights=variances**-2)) / variances
         score = signal @ (residuals**2 / variances - 1)
         if span and score > HINT_OF_GROWTH * np.sqrt(2 * signal @ signal):
+            # Input noise biases least squares, which many rows would take for a sign of growth.
+            if _score_for_growth(current, j, least) < HINT_AT_THE_MODE:
+                continue
             grown = {**choices.growth, channel.name: (least, span)}
             yield Proposal(replace(choices, growth=grown), 4)
+
+
+def _score_for_growth(current: Selection, output: int, least: float) -> float:
+    """Return that score again, in standard errors, from each row's likelihood at the mode."""
+    fit, channel = current.fit, current.model.outputs.channels[output]
+    model, likelihood, coordinates = fit.model, fit.marginal.likelihood, fit.point.coordinates
+    step = STEP * (
+        np.arange(model.size) == model.layout.index[channel.scatter or channel.level or ""]
+    )
+    above, below = (likelihood.by_row(coordinates + way, fine=False) for way in (step, -step))
+    rows = np.searchsorted(current.model.labels, model.labels)
+    signal = ((channel.observed - current.expansion.residuals[output])[rows] - least) ** 2
+    scores = finite_or(above - below, 0.0) * current.expansion.usable[output, rows]
+    terms = scores * (signal - np.average(signal, weights=scores**2 + 1e-300))
+    return float(terms.sum() / np.linalg.norm(terms))
 
 
 def wild_rows(current: Selection) -> Iterator[Proposal]:

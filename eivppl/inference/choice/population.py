@@ -13,6 +13,7 @@ from eivppl.model.choices import Term, bar_name
 from eivppl.model.population.mixture import term_column
 from eivppl.model.population.start import most_components
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.rows import sorted_rows
 
 # Inputs span decades if the farthest is this many times as far from an end or from the middle as
 # the nearest quarter are.
@@ -36,7 +37,9 @@ def scale(current: Selection) -> Iterator[Proposal]:
 def _scale(x: Array, sd: Array) -> tuple[float, float] | None:
     """Return the centre and knee at which the readings look most normal (Johnson's SU family)."""
     positive = (x > -4 * sd).all()
-    order = np.lexsort((sd, x))[np.linspace(0, len(x) - 1, min(len(x), 300)).astype(np.intp)]
+    # Quantiles, since the farthest of many readings says little of the rest.
+    count = min(len(x), 300)
+    order = sorted_rows([x, sd])[(2 * np.arange(count) + 1) * len(x) // (2 * count)]
     x, sd = x[order], sd[order]
     at = np.linspace(0, len(x) - 1, 9).round().astype(np.intp)
     gaps = np.abs(x - x[at, None])

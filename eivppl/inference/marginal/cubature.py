@@ -56,10 +56,10 @@ def _normal_points(dimensions: int, order: int) -> tuple[Array, Array]:
 
 def _on_line(gaussian: Gaussian, origin: Array, axis: Array) -> tuple[Values, Values]:
     """Return the mean and sd of s, for a Gaussian restricted to the line origin + s × axis."""
-    offset = gaussian.whiten([m - start for m, start in zip(gaussian.mean, origin, strict=True)])
     heading = gaussian.whiten(axis)
     precision = dot(heading, heading)
-    return dot(heading, offset) / precision, precision**-0.5
+    offset = [m - start for m, start in zip(gaussian.mean, origin, strict=True)]
+    return dot([dot(row, heading) for row in gaussian.root], offset) / precision, precision**-0.5
 
 
 def _lines(conditional: Conditional, base: Gaussian, order: int) -> tuple[Array, Array, Array]:
@@ -103,7 +103,12 @@ def _hermite_columns(
     reach = 3 * _on_line(base, origins, axis)[1]
     sd: Values = 1.0
     for _ in range(across // 3):
-        shift, sd = _on_line(conditional.linearise(origins, base)[0], origins, axis)
+        (mean, sd), (pull, precision) = (
+            _on_line(base, origins, axis),
+            conditional.along(origins, axis),
+        )
+        precision = precision + sd**-2
+        shift, sd = (pull + mean / sd**2) / precision, precision**-0.5
         origins = origins + np.clip(finite_or(shift, 0.0), -reach, reach) * axis
     sd = finite_or(sd + np.zeros(origins.shape[1:]), 1.0)
     points, point_weights = _normal_points(1, across)

@@ -12,7 +12,14 @@ from dataclasses import replace
 import numpy as np
 
 from eivppl.model.jumps import Jumps
-from eivppl.model.louis import THETA_STEP, Derivatives, louis, weighted_sums
+from eivppl.model.louis import (
+    THETA_STEP,
+    Derivatives,
+    Twists,
+    fisher_gradient,
+    louis,
+    weighted_sums,
+)
 from eivppl.model.rows import Conditional
 from eivppl.model.rule import Rule
 from eivppl.numerics.arrays import Array, finite_or
@@ -23,7 +30,7 @@ LEAST_MARGIN = 1e-4
 
 def louis_across_jumps(
     conditional: Conditional, rule: Rule, basis: Array, curved: bool
-) -> tuple[Derivatives, Array]:
+) -> tuple[Derivatives, Twists]:
     """Return `louis` for a block of rows, with the terms of any jumps added."""
     model, spread = conditional.model, rule.spread(conditional)
     if not model.curve.has_blurred_jumps:
@@ -55,6 +62,12 @@ def louis_across_jumps(
     mixed = means @ gains[rule.row]
     outer = gains.T @ gains
     return smooth + Derivatives(gains.sum(axis=0), outer + mixed + mixed.T - second, outer), twist
+
+
+def gradient_across_jumps(conditional: Conditional, rule: Rule, basis: Array) -> Array:
+    if conditional.model.curve.has_blurred_jumps:
+        return louis_across_jumps(conditional, rule, basis, False)[0].gradient
+    return fisher_gradient(rule.spread(conditional), rule, basis)
 
 
 def _clear_of(rule: Rule, row: Array, places: Array, margin: Array) -> Rule:

@@ -8,12 +8,12 @@ from operator import add
 import numpy as np
 
 from eivppl.inference.marginal import cubature, linear
-from eivppl.inference.marginal.jumps import louis_across_jumps
+from eivppl.inference.marginal.jumps import gradient_across_jumps, louis_across_jumps
 from eivppl.inference.marginal.rule import exact_inputs_rule, one_input_rule
-from eivppl.model.louis import Derivatives
+from eivppl.model.louis import Derivatives, Twists
 from eivppl.model.rows import Conditional, Model
 from eivppl.model.rule import Rule
-from eivppl.numerics.arrays import Array
+from eivppl.numerics.arrays import Array, total
 from eivppl.numerics.lines import ORDER, Guide
 from eivppl.numerics.threads import each_block
 
@@ -29,7 +29,7 @@ class Sums:
 
     log_likelihood: float
     derivatives: Derivatives
-    twist: Array
+    twist: Twists
     error: float
 
     def __add__(self, other: "Sums") -> "Sums":
@@ -175,13 +175,35 @@ class Likelihood:
         self.memory = {} if fine else guides
         return sums
 
+    def gradient(self, coordinates: Array, basis: Array) -> tuple[float, Array]:
+        """Return the log-likelihood and its gradient, on coarse integrals."""
+
+        def exact(rows: linear.LinearRows) -> tuple[float, Array]:
+            return rows.log_likelihood.sum(), rows.gradient(basis)
+
+        def summed(block: int) -> tuple[float, Array]:
+            conditional, rule = self._integrated(block, coordinates, False)
+            value = (rule.log_integral + conditional.log_remainder).sum()
+            return value, gradient_across_jumps(conditional, rule, basis)
+
+        parts = (
+            self._each_linear(exact, coordinates, True)
+            if self.closed_form
+            else self._each_block(summed)
+        )
+        return float(sum(value for value, _ in parts)), total(own for _, own in parts)
+
     @np.errstate(all="ignore")
     def by_row(self, coordinates: Array, fine: bool = True) -> Array:
         """Return each row's log-likelihood, log p(x, y), with every normalising constant."""
         if self.closed_form:
             return np.hstack(self._each_linear(lambda rows: rows.log_likelihood, coordinates))
-        blocks = self.blocks(coordinates, fine)
-        return np.concatenate([rule.log_integral + block.log_remainder for block, rule in blocks])
+
+        def values(block: int) -> Array:
+            conditional, rule = self._integrated(block, coordinates, fine)
+            return np.asarray(rule.log_integral + conditional.log_remainder)
+
+        return np.concatenate(self._each_block(values))
 
     def moments(self, coordinates: Array) -> Array:
         """Return the conditional mean and sd of z, of shape (2, noisy inputs, rows)."""

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from eivppl.model.levels import Factor, shifted
-from eivppl.model.louis import THETA_STEP, Derivatives
+from eivppl.model.louis import THETA_STEP, Derivatives, Twist, Twists
+from eivppl.model.output_groups import local_basis
 from eivppl.model.rows import Conditional, Model
 from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, finite_or, total
 from eivppl.numerics.compiled import dense
@@ -89,6 +90,20 @@ def _gains(levels: list[_LevelFactor], rows: int) -> Array:
     return gains
 
 
+class _Scores(NamedTuple):
+    """What `score_moments` gives, with the map from its places to the coordinates.
+
+    `levels` pairs each channel that has any with its mean squared residuals, and `slopes` are the
+    forms of ∂f/∂θ.
+    """
+
+    means: Array
+    sums: Array
+    gather: Array
+    levels: list[tuple[_LevelFactor, Array]]
+    slopes: Array
+
+
 class LinearRows:
     """A block's rows at fixed coordinates, (size,) or (size, draws, 1), with z integrated out.
 
@@ -149,8 +164,7 @@ class LinearRows:
         squares += (z[:, :, -1] - mean) ** 2
         return mean, np.sqrt(np.einsum("kn,kin->in", shares, squares))
 
-    def louis(self, basis: Array, curved: bool) -> tuple[Derivatives, Array]:
-        """Return the derivatives and the twist, as `model.louis.louis` does from nodes."""
+    def _scores(self, basis: Array, informed: bool) -> "_Scores":
         model, layout, population = self.model, self.model.layout, self.model.population
         levels, parts = list(_level_factors(self.conditional)), population.components
         plan = _plan(
@@ -161,7 +175,7 @@ class LinearRows:
         )
         turn, along = _local_bases(basis.tobytes(), len(basis), self._uses)
         forms, count = self._forms(levels, turn), len(turn)
-        means, squares, (second, complete) = score_moments(
+        means, squares, sums = score_moments(
             forms,
             self._regressors,
             _gains(levels, model.rows),
@@ -170,26 +184,40 @@ class LinearRows:
             self._z[0],
             plan.scores,
             len(plan.gather),
+            informed,
         )
-
         gather = plan.gather.copy()
         gather[:count, layout.theta] = along
         if population.is_learned_mixture:
             # The score in a log ratio is an indicator less its weight, and indicators sum to 1.
+            gather[-parts:, 1 - parts :] -= np.exp(self._log_weights[0, :-1])
+        own = list(zip(levels, squares[plan.level_factors], strict=True))
+        return _Scores(means, sums, gather, own, forms[len(forms) - count :])
+
+    def gradient(self, basis: Array) -> Array:
+        scores = self._scores(basis, informed=False)
+        return np.asarray(scores.means.sum(axis=1) @ scores.gather)
+
+    def louis(self, basis: Array, curved: bool) -> tuple[Derivatives, Twists]:
+        """Return the derivatives and the twist, as `model.louis.louis` does from nodes."""
+        model, layout, parts = self.model, self.model.layout, self.model.population.components
+        means, (second, complete), gather, levels, slopes = self._scores(basis, informed=True)
+        count, along = len(slopes), gather[: len(slopes), layout.theta]
+        if model.population.is_learned_mixture:
             weights = np.exp(self._log_weights[0])
-            gather[-parts:, 1 - parts :] -= weights[:-1]
             complete.ravel()[:: len(complete) + 1][-parts:] = model.rows * weights
         outer = means @ means.T
         information = gather.T @ (complete - second + outer) @ gather
-        for own, f in zip(levels, plan.level_factors, strict=True):
+        for own, squares in levels:
             at = own.factor.levels
-            information[at[:, None], at] += own.curvature(squares[f])
+            information[at[:, None], at] += own.curvature(squares)
         metric = np.diag(np.maximum((outer @ gather * gather).sum(axis=0), 0.1 * model.rows))
         metric[layout.theta, layout.theta] = along.T @ complete[:count, :count] @ along
-        twist = np.zeros((len(basis),) * 3)
+        twists: Twists = ()
         if curved and not model.curve.is_linear:
-            information[layout.theta, layout.theta] -= self._bends(basis, forms[-count:], twist)
-        return Derivatives(means.sum(axis=1) @ gather, information, metric), twist
+            twists = (Twist(np.zeros((len(basis),) * 3), np.eye(len(basis))),)
+            information[layout.theta, layout.theta] -= self._bends(basis, slopes, twists[0].sums)
+        return Derivatives(means.sum(axis=1) @ gather, information, metric), twists
 
     def _forms(self, levels: list[_LevelFactor], turn: Array) -> Array:
         """Return the residuals of the outputs and of the inputs with levels, and then ∂f/∂θ."""
@@ -257,16 +285,12 @@ def _runs(uses: Uses) -> list[slice]:
 
 @lru_cache(maxsize=8)
 def _local_bases(basis: bytes, count: int, uses: Uses) -> tuple[Array, Array]:
-    """Factor the basis, so that each output has only as many directions as it has parameters.
-
-    The first matrix takes derivatives to those directions, in which they are as well conditioned
-    as along the basis. The second is orthonormal for each output, and takes sums on to the basis.
-    """
+    """Return every output's `local_basis`: the transposed directions, and the rotations."""
     size, directions = sum(map(len, uses)), np.frombuffer(basis).reshape(count, count)
     turn, along = np.zeros((size, size)), np.zeros((size, count))
     for own, run in zip(uses, _runs(uses), strict=True):
-        orthonormal, turn[run, run] = np.linalg.qr(directions[list(own)].T)
-        along[run] = orthonormal.T
+        own_directions, along[run] = local_basis(directions[list(own)])
+        turn[run, run] = own_directions.T
     return turn, along
 
 

@@ -61,12 +61,18 @@ class Marginal:
         `fine` makes the integrals good enough to report. Without `curved` the information leaves
         out the curve's second derivatives, as in Gauss-Newton.
         """
-        log_prior, derivatives, _ = prior_terms(self.posterior, coordinates)
+        log_prior, derivatives = prior_terms(self.posterior, coordinates)
         basis, least = self.posterior.basis, worth - log_prior
         sums = self.likelihood.sums(coordinates, basis, fine, curved, least)
         if sums is None or not isfinite(sums.derivatives.information.sum() + log_prior):
             return Point(coordinates, -np.inf, -np.inf, derivatives)
         derivatives, value = derivatives + sums.derivatives, sums.log_likelihood
-        if curved and sums.twist.any():
-            derivatives = untwisted(derivatives, sums.twist)
+        derivatives = untwisted(derivatives, sums.twist)
         return Point(coordinates, value + log_prior, value, derivatives, sums.error)
+
+    @np.errstate(all="ignore")
+    def gradient(self, coordinates: Array) -> tuple[float, Array]:
+        """Return the log posterior and its gradient, which cost far less than the information."""
+        log_prior, slopes, _ = self.posterior.prior_terms(coordinates)
+        value, gradient = self.likelihood.gradient(coordinates, self.posterior.basis)
+        return value + log_prior, gradient + slopes

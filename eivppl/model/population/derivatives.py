@@ -52,9 +52,12 @@ def score_moments(
     parameters: Array,
     parts: Sequence[Array],
     mass: Array,
-    others: Array,
+    others: Array | None,
 ) -> tuple[Array, Array]:
-    """Return `mixture.score_moments` at standardised inputs, given the shares and residuals."""
+    """Return `mixture.score_moments` at standardised inputs, given the shares and residuals.
+
+    Without `others`, only the scores are summed.
+    """
     return mixture.score_moments(
         stacked(v, mass.shape),
         stacked(population.covariates, mass.shape[1:]),
@@ -62,7 +65,8 @@ def score_moments(
         parts[0],
         parts[1],
         mass,
-        others,
+        np.empty((0, *mass.shape)) if others is None else others,
+        others is not None,
     )
 
 
