@@ -51,6 +51,8 @@ class Curve(ABC):
         The relative error of f itself, if that is far above double precision's.
     thread_safe : bool
         Whether several threads may evaluate f at once, which cannot be assumed of a user's code.
+    costly : bool
+        Whether every θ takes a call of its own to a user's code, so that few should be tried.
     """
 
     label: str
@@ -64,6 +66,7 @@ class Curve(ABC):
     derivative_error: float = 1e-15
     noise: float = 0.0
     thread_safe: bool = True
+    costly: bool = False
 
     @abstractmethod
     def value(self, x: Arrays, theta: Arrays) -> Array:

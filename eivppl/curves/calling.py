@@ -1,16 +1,21 @@
 """Three ways to evaluate a user's function, from one call for everything to one per point."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 import numpy as np
 
+from eivppl.curves.memory import Memory
 from eivppl.curves.program import common_shape
 from eivppl.curves.signature import Call, function_name
 from eivppl.errors import InputError
-from eivppl.numerics.arrays import Array
+from eivppl.numerics.arrays import Array, Indices
 from eivppl.wording import shortened
+
+type Evaluator = Callable[..., Array]
 
 # The math module's wording, before and since Python 3.14.
 _DOMAIN_ERROR = re.compile(r"math domain error|expected a .*(input|number)")
@@ -30,6 +35,9 @@ class Caller:
     outputs: int
     needs_arrays: bool = False  # Whether a single point must come as arrays of length one.
     outputs_last: bool = False  # Whether it returns (rows, outputs), as column_stack does.
+    ordered: bool = False  # Whether to pass only distinct points, with the first input rising.
+    end: float | None = None  # An input to put last, so that a solver always takes the same steps.
+    memory: Memory = field(default_factory=Memory, init=False, compare=False)
 
     def broadcast(self, values: list[Any], lenient: bool = False) -> Array:
         """Call once, with arrays of parameters."""
@@ -44,35 +52,79 @@ class Caller:
     def grouped(self, values: list[Any], lenient: bool = False) -> Array:
         """Call once for each distinct θ, with vectors of inputs and plain numbers as parameters."""
         shape = common_shape(values)
-        x = [np.broadcast_to(value, shape).astype(float).ravel() for value in values[: self.inputs]]
-        result = np.empty((self.outputs, x[0].size))
-        for theta, places in _groups(values[self.inputs :], shape):
-            part = self.attempt([*(column[places] for column in x), *theta], places.shape)
-            if part is None:
-                part = self.pointwise([*(column[places] for column in x), *theta], lenient)
-            result[:, places] = part
+        x = np.empty((self.inputs, *shape))
+        for index in range(self.inputs):
+            x[index] = values[index]
+        x = x.reshape(self.inputs, -1)
+        result = np.empty((self.outputs, x.shape[1]))
+        for theta, places in groups(values[self.inputs :], shape):
+            own, back = _distinct(x[:, places]) if self.ordered else (x[:, places], slice(None))
+            key = theta.tobytes(), own.tobytes()
+            if (part := self.memory.get(key)) is None:
+                if (part := self._together(own, theta)) is None:
+                    part = self._from_the_ends(own, theta, lenient)
+                else:
+                    self.memory.put(key, part.copy(), own.size + part.size)
+            result[:, places] = part[:, back]
         return result.reshape(self.outputs, *shape)
 
     def pointwise(self, values: list[Any], lenient: bool = False) -> Array:
         """Call once for each point. If `lenient`, any exception means that f is undefined there."""
         shape = common_shape(values)
-        columns = [np.broadcast_to(value, shape).astype(float).ravel() for value in values]
+        points = np.empty((*shape, len(values)))
+        for index, value in enumerate(values):
+            points[..., index] = value
+        points = points.reshape(-1, len(values))
+        keys = points.view(f"V{points.itemsize * len(values)}").ravel().tolist()
+        columns = list(points.T)
         if self.needs_arrays:
             columns[: self.inputs] = [column[:, None] for column in columns[: self.inputs]]
-        result = np.full((len(columns[0]), self.outputs), np.nan)
-        for index, point in enumerate(zip(*columns, strict=True)):
-            try:
-                returned = self.call(point)
-            except Exception as error:
-                is_undefined = isinstance(error, ArithmeticError) or (
-                    isinstance(error, ValueError) and _DOMAIN_ERROR.match(str(error))
-                )
-                if lenient or is_undefined:
-                    continue
-                raise self._raised(error, point) from error
-            is_plain = self.outputs == 1 and isinstance(returned, float)
-            result[index] = returned if is_plain else self._single(returned)
+        result = np.full((len(points), self.outputs), np.nan)
+        for index, (key, *point) in enumerate(zip(keys, *columns, strict=True)):
+            if (returned := self.memory.get(key)) is None:
+                try:
+                    returned = self.call(point)
+                except Exception as error:
+                    is_undefined = isinstance(error, ArithmeticError) or (
+                        isinstance(error, ValueError) and _DOMAIN_ERROR.match(str(error))
+                    )
+                    if lenient or is_undefined:
+                        continue
+                    raise self._raised(error, point) from error
+                if not (self.outputs == 1 and isinstance(returned, float)):
+                    returned = self._single(returned)
+                self.memory.put(key, returned, self.outputs)
+            result[index] = returned
         return result.T.reshape(self.outputs, *shape)
+
+    def together(self, x: Array, theta: Array) -> Array | None:
+        """Return f at inputs (inputs, points) and one θ as `grouped` would, unless that fails."""
+        own, back = _distinct(x) if self.ordered else (x, slice(None))
+        result = self._together(own, theta)
+        return None if result is None else result[:, back]
+
+    def _together(self, x: Array, theta: Array) -> Array | None:
+        count = x.shape[1]
+        if self.end is not None and (inside := int(np.searchsorted(x[0], self.end))):
+            ended = self.attempt([np.append(x[0, :inside], self.end), *theta], (inside + 1,))
+            if ended is not None and inside == count:
+                return ended[:, :-1]
+            result = self.attempt([*x.copy(), *theta], (count,))
+            if ended is None or result is None:
+                return result
+            return np.hstack([ended[:, :-1], result[:, inside:]])
+        return self.attempt([*x.copy(), *theta], (count,))
+
+    def _from_the_ends(self, x: Array, theta: Array, lenient: bool) -> Array:
+        """Pass over the points at either end where f is undefined, and try the rest together."""
+        result, left = np.full((self.outputs, x.shape[1]), np.nan), np.argsort(x[0], kind="stable")
+        for _ in range(2):
+            while len(left) and np.isnan(self.pointwise([*x[:, left[0]], *theta], lenient)).all():
+                left = left[1:]
+            left = left[::-1]
+        part = self._together(x[:, left], theta) if 0 < len(left) < x.shape[1] else None
+        result[:, left] = self.pointwise([*x[:, left], *theta], lenient) if part is None else part
+        return result
 
     def attempt(self, values: list[Any], shape: tuple[int, ...]) -> Array | None:
         """Return the result of one call, or None if it fails or is not one value per point."""
@@ -109,7 +161,7 @@ class Caller:
             )
         return result
 
-    def _raised(self, error: Exception, point: tuple[Any, ...]) -> InputError:
+    def _raised(self, error: Exception, point: list[Any]) -> InputError:
         place = ", ".join(
             f"{name}={np.ravel(value)[0]:.6g}"
             for name, value in zip(self.names, point, strict=True)
@@ -138,16 +190,27 @@ def _real(returned: Any) -> Array:
     return array.astype(float, copy=False)
 
 
-def _groups(theta: list[Any], shape: tuple[int, ...]) -> list[tuple[Array, Array]]:
+def _distinct(x: Array) -> tuple[Array, Indices]:
+    """Return the distinct columns of x in rising order, and where each column is among them."""
+    order = np.lexsort(x[::-1])
+    x, back = x[:, order], np.empty(len(order), dtype=np.intp)
+    is_new = np.concatenate([[True], (x[:, 1:] != x[:, :-1]).any(axis=0)])
+    back[order] = np.cumsum(is_new) - 1
+    return x[:, is_new], back
+
+
+def groups(theta: list[Any], shape: tuple[int, ...]) -> list[tuple[Array, Array]]:
     """Return each distinct θ with the flat indices of the points that have it."""
     if 0 in shape:
         return []
+    if not any(map(np.ndim, theta)):
+        return [(np.array(theta, dtype=float), np.arange(prod(shape)))]
     compact = np.array(np.broadcast_arrays(*theta), dtype=float)
     table = compact.reshape(len(theta), -1)
     # Equal values come in runs, so that only the first of each run needs sorting.
     is_new = np.r_[True, (table[:, 1:] != table[:, :-1]).any(axis=0)]
     if not is_new[1:].any():
-        return [(table[:, 0], np.arange(np.prod(shape, dtype=int)))]
+        return [(table[:, 0], np.arange(prod(shape)))]
     distinct, of_run = np.unique(table[:, is_new].T, axis=0, return_inverse=True)
     labels = of_run.ravel()[np.cumsum(is_new) - 1].reshape(compact.shape[1:])
     labels = np.broadcast_to(labels, shape).ravel()

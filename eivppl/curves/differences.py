@@ -24,6 +24,8 @@ _SMOOTH = 1e-4
 _UNRESOLVED = 2e-2
 # Wiggles this small beside f are rounding inside the function, as when a phase joins a large angle.
 _FAINT = 1e-11
+# Two points are enough over a step this short, if the quadratic term is `_SMOOTH` too.
+_SHORT_STEP = 2e-5
 
 
 class _Stencil:
@@ -103,6 +105,48 @@ def derivative(
         search.refine(other, stencil, near_edge[np.isfinite(first.slope)])
         best.take(np.arange(centre.size), other, other.error() < best.error())
     return best.slope.reshape(centre.shape)
+
+
+def frugal_derivative(
+    function: Callable[[list[Any]], Array], values: list[Any], index: int, centre: Array
+) -> Array:
+    """Return what `derivative` does, from two calls in place of four wherever they are enough.
+
+    A central difference errs by about the square of the quadratic term's share. Points along the
+    last axis get one step, which is corrected once, so that one θ still means one call.
+    """
+    at, shape = np.asarray(values[index], dtype=float), centre.shape
+    defined = np.isfinite(centre := np.atleast_1d(centre))
+
+    def typical(sizes: Array) -> Array:
+        total = np.sum(sizes, axis=-1, keepdims=True, where=(finite := np.isfinite(sizes)))
+        return np.asarray(total / finite.sum(axis=-1, keepdims=True))
+
+    step = _SHORT_STEP * np.where(at == 0, 1.0, np.abs(at))
+    for is_last in (False, True):
+        step = (at + step) - at
+        above, below = (
+            function([*values[:index], at + side * step, *values[index + 1 :]]) for side in (1, -1)
+        )
+        first, second = np.atleast_1d((above - below) / 2, np.abs((above + below) / 2 - centre))
+        slope, size = first / step, np.fmax(np.abs(first), typical(np.abs(first)))
+        too_long, too_short = second / (_SMOOTH * size), _EPSILON * np.abs(centre) / _TOLERANCE / size
+        failed = defined & ~((too_long <= 1) & (too_short <= 1) & (at != 0))
+        if is_last or not failed.any():
+            break
+        long, short = (
+            np.max(excess, axis=-1, keepdims=True, where=defined, initial=0)
+            for excess in (too_long, too_short)
+        )
+        factor = np.where(long > 1, 0.5 / long, np.where(short > 1, 2 * short, 1.0))
+        factor = np.where((long * short < 0.25) & (factor > 0), factor, 1.0)
+        if (factor == 1).all():
+            break
+        step = step * factor
+    if failed.any():
+        rest = [np.broadcast_to(value, centre.shape)[failed] for value in values]
+        slope[failed] = derivative(function, rest, index, centre[failed])
+    return np.asarray(slope.reshape(shape))
 
 
 def affine_derivative(

@@ -1,6 +1,6 @@
 """A curve given as any Python function."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Any
 
@@ -8,9 +8,11 @@ import numpy as np
 
 from eivppl.curves.base import Arrays, Curve
 from eivppl.curves.calling import Caller
-from eivppl.curves.differences import affine_derivative, derivative
+from eivppl.curves.differences import affine_derivative, derivative, frugal_derivative
+from eivppl.curves.grid import Grid
 from eivppl.curves.probing import (
-    choose_evaluator,
+    choose_calling,
+    few_trials,
     has_jumps,
     linear_parameters,
     relative_noise,
@@ -60,16 +62,24 @@ class Function(Curve):
         self._spreads = [float(np.ptp(column) or abs(column[0]) or 1) for column in self.sample]
         caller = Caller(self.call, names, len(inputs), len(outputs))
         with np.errstate(all="ignore"), ignoring_warnings():
-            self._evaluate = choose_evaluator(caller, self.sample, self.trials)
-            self.linear = linear_parameters(self._evaluate, self.sample, self.trials)
+            calling = choose_calling(caller, self.sample, self.trials)
+            self._evaluate, self.pointwise = calling.evaluate, calling.pointwise
+            self.costly = calling.by_theta
+            trials = few_trials(self.trials) if self.costly else self.trials
+            self.linear = linear_parameters(self._evaluate, self.sample, trials, self.costly)
             noise = relative_noise(self._evaluate, self.sample, self.trials)
             self.noise = noise if noise > _NOTICEABLE_NOISE else 0.0
             # A function that rounds its result is all steps, and they mean nothing.
             self.may_jump = not self.noise and has_jumps(self._evaluate, self.sample, self.trials)
         self.derivative_error = 1e-14 if len(self.linear) == len(parameters) else 1e-9
+        # A jump's place changes f at no node, so a grid could not tell if it had missed one.
+        has_grid = calling.by_point and len(inputs) == 1 and not self.may_jump
+        self._grid = Grid(self._evaluate, self.sample[0], trials) if has_grid else None
 
     def value(self, x: Arrays, theta: Arrays) -> Array:
-        return self._evaluate([*x, *theta], self._is_lenient)
+        if self._grid is None:
+            return self._evaluate([*x, *theta], self._is_lenient)
+        return self._with_derivatives([*x, *theta], ())[0]
 
     def lenient(self) -> "Function":
         other = copy(self)
@@ -77,16 +87,21 @@ class Function(Curve):
         return other
 
     def jacobian(self, x: Arrays, theta: Arrays) -> tuple[Array, Array]:
-        value = self.value(x, theta)
-        return value, self._derivatives([*x, *theta], value, range(len(x), len(x) + len(theta)))
+        return self._with_derivatives([*x, *theta], tuple(range(len(x), len(x) + len(theta))))
 
     def slopes(self, x: Arrays, theta: Arrays, wrt: tuple[int, ...]) -> tuple[Array, Array]:
-        value = self.value(x, theta)
-        return value, self._derivatives([*x, *theta], value, wrt)
+        return self._with_derivatives([*x, *theta], tuple(wrt))
 
-    def _derivatives(self, variables: list[Any], value: Array, wrt: Iterable[int]) -> Array:
+    def _with_derivatives(self, variables: list[Any], wrt: tuple[int, ...]) -> tuple[Array, Array]:
+        if self._grid is not None:
+            with np.errstate(all="ignore"):
+                if self._grid.applies(variables):
+                    return self._grid(variables, self._is_lenient, wrt, self._derivatives)
+        value = self._evaluate(variables, self._is_lenient)
+        return value, self._derivatives(variables, value, wrt)
+
+    def _derivatives(self, variables: list[Any], value: Array, wrt: tuple[int, ...]) -> Array:
         """Return the derivatives of f, which is `value`, in some of its inputs and parameters."""
-        wrt = tuple(wrt)
         result = np.empty((len(value), len(wrt), *value.shape[1:]))
         with np.errstate(all="ignore"):
             for output in range(len(value) if value.size else 0):
@@ -113,6 +128,8 @@ class Function(Curve):
             exact = affine_derivative(function, variables, index, centre)
             if exact is not None:
                 return exact
+        if self.costly and not self.noise:
+            return frugal_derivative(function, variables, index, centre)
         return derivative(function, variables, index, centre, noise=self.noise)
 
 

@@ -1,20 +1,31 @@
 """Learning by experiment how a user's function may be called, and where it is linear."""
 
-from collections.abc import Callable
-from dataclasses import replace
+import sys
+from dataclasses import dataclass, replace
 from math import comb
 from typing import Any
 
 import numpy as np
 
-from eivppl.curves.calling import Caller
+from eivppl.curves.calling import Caller, Evaluator
 from eivppl.curves.signature import function_name
 from eivppl.errors import InputError
 from eivppl.numerics.adaptive import Panels
 from eivppl.numerics.arrays import Array, Indices
 from eivppl.numerics.jumps import locate
 
-type Evaluator = Callable[..., Array]
+# A costly function is compared with its single points at this many trials that show something.
+TELLING_TRIALS = 3
+
+
+@dataclass(frozen=True)
+class Calling:
+    """How to evaluate a function, and whether each θ, and each point too, adds to the cost."""
+
+    evaluate: Evaluator
+    pointwise: Evaluator
+    by_theta: bool
+    by_point: bool
 
 
 def trial_parameters(x: Array, count: int) -> Array:
@@ -30,6 +41,11 @@ def trial_parameters(x: Array, count: int) -> Array:
     # Each parameter in turn is a place among the data.
     located = np.where(np.eye(count), np.median(x[0]), rng.uniform(0.5, 1.5, count) * spread)
     return np.hstack([trials, located])
+
+
+def few_trials(theta: Array) -> Array:
+    """Return one or two of each kind of `trial_parameters`, and all those among the data."""
+    return theta[:, [0, 3, 4, 7, 12, 19, 22, *range(25, theta.shape[1])]]
 
 
 def beyond(x: Array) -> Array:
@@ -48,64 +64,161 @@ def agree(first: Array | None, second: Array) -> bool:
     return bool(np.where(defined, close, ~np.isfinite(first)).all())
 
 
-def choose_evaluator(caller: Caller, x: Array, theta: Array) -> Evaluator:
+def choose_calling(caller: Caller, x: Array, theta: Array) -> Calling:
     """Return the quickest way of calling that gives the same answers as one call per point."""
     caller = _working(caller, x, theta)
-    rows, wide = x.shape[1], beyond(x)
-    truth = caller.pointwise([*wide, *theta[:, :, None]], lenient=True)
     few = np.resize(x.T, (caller.outputs + 1, len(x))).T  # Not square, so its axes are told apart.
     turned = replace(caller, outputs_last=True)
-    if caller.outputs > 1 and any(
-        turned.attempt([*few.copy(), *trial], few.shape[1:]) is not None for trial in theta.T
-    ):
-        caller = turned
-    takes_vectors = False
-    for trial, expected in zip(theta.T, truth.transpose(1, 0, 2), strict=True):
-        inside = caller.attempt([*x.copy(), *trial], (rows,))
+    if caller.outputs > 1:
+        few[0] += np.ptp(x[0]) * 1e-6 * np.arange(few.shape[1])
+        few = few[:, np.argsort(few[0])]
+        for trial in theta.T:
+            if turned.attempt([*few.copy(), *trial], few.shape[1:]) is not None:
+                caller = turned
+                break
+            if caller.attempt([*few.copy(), *trial], few.shape[1:]) is not None:
+                break
+    vectorised = _vectorised(caller, x, theta)
+    if vectorised is None:
+        return Calling(caller.pointwise, caller.pointwise, True, True)
+    if _loops(vectorised, x, theta):
+        return Calling(replace(vectorised, ordered=True).grouped, caller.pointwise, True, True)
+    if not vectorised.ordered and _broadcasts(caller, x, theta):
+        return Calling(caller.broadcast, caller.pointwise, False, False)
+    return Calling(vectorised.grouped, caller.pointwise, True, False)
+
+
+def _vectorised(caller: Caller, x: Array, theta: Array) -> Caller | None:
+    """Return a caller that passes vectors of inputs, if they give the values of single points."""
+    rows, wide = x.shape[1], beyond(x)
+    ordered, telling = replace(caller, ordered=True), 0
+    chosen: Caller | None = None
+    # The trials of either sign come early, since a function may branch on them.
+    for trial in theta[:, np.r_[0, 3, 25, 4:25, 1, 2, 26 : theta.shape[1]]].T:
+        inside = (chosen or caller).together(x, trial)
+        takes_any_order = inside is not None and not (chosen or caller).ordered
+        if inside is None and not (chosen or caller).ordered:
+            if (inside := ordered.together(x, trial)) is not None:
+                chosen = ordered
         if inside is None:
             continue
-        if not agree(inside, expected[:, :rows]):
-            _check_independent(caller, inside, expected[:, :rows])
-            return caller.pointwise
-        outside = caller.attempt([*wide.copy(), *trial], wide.shape[1:])
-        if outside is not None and not agree(outside, expected):
-            return caller.pointwise
-        takes_vectors = True
-    if not takes_vectors:
-        return caller.pointwise
+        chosen = chosen or caller
+        alone = caller.pointwise([*wide, *trial], lenient=True)
+        if not _within(inside, alone[:, :rows], 1e-12):
+            if not _within(inside, alone[:, :rows], 1e-2):
+                if takes_any_order:
+                    _check_independent(caller, inside, alone[:, :rows])
+                return None
+            ended = chosen if chosen.end is not None else _ended(ordered, x, trial)
+            if ended is None and not _within(inside, alone[:, :rows], 1e-6):
+                return None
+            chosen = ended or chosen
+        outside = chosen.together(wide, trial)
+        if outside is not None and not _within(outside, alone, 1e-6 if chosen.end is None else 1e-2):
+            return None
+        telling += bool(np.isfinite(inside).all() and np.ptp(inside, axis=1).any())
+        if telling == TELLING_TRIALS:
+            break
+    return chosen
 
-    shape = truth.shape[1:]
+
+def _within(first: Array, second: Array, share: float) -> bool:
+    """Return whether results differ by at most a share of the largest, and are undefined alike."""
+    defined = np.isfinite(second)
+    scale = np.where(defined, np.abs(second), 0).max(axis=-1, keepdims=True)
+    return bool(np.where(defined, np.abs(first - second) <= share * scale, ~np.isfinite(first)).all())
+
+
+def _ended(ordered: Caller, x: Array, theta: Array) -> Caller | None:
+    """Return a caller with a fixed last input, if that makes each value independent of the rest.
+
+    A solver's steps, and so its small errors, depend on where it is told to stop.
+    """
+    if len(x) > 1:
+        return None
+    ended, first = replace(ordered, end=x.max() + np.ptp(x) / 2), x[0] <= np.median(x)
+    whole, part = ended.together(x, theta), ended.together(x[:, first], theta)
+    last = ended.together(x[:, ~first], theta) if not first.all() else None
+    if whole is None or part is None or last is None:
+        return None
+    alike = _within(part, whole[:, first], 1e-12) and _within(last, whole[:, ~first], 1e-12)
+    return ended if alike else None
+
+
+def _loops(caller: Caller, x: Array, theta: Array) -> bool:
+    """Return whether a function that takes vectors goes through their points one by one.
+
+    Its work is counted in Python's calls which, unlike time, are the same in every run.
+    """
+    if sys.getprofile() is not None:
+        return False
+    low, span = x.min(axis=1)[:, None], np.ptp(x, axis=1)[:, None]
+
+    def work(points: int, trial: Array) -> int | None:
+        events: list[None] = []
+        inputs = low + span * np.arange(1, points + 1) / points
+        sys.setprofile(lambda *_: events.append(None))
+        try:
+            result = caller.attempt([*inputs, *trial], (points,))
+        finally:
+            sys.setprofile(None)
+        return None if result is None else len(events)
+
+    for trial in theta.T:
+        if (little := work(5, trial)) and (much := work(31, trial)):
+            return much > 2 * little
+    return False
+
+
+def _broadcasts(caller: Caller, x: Array, theta: Array) -> bool:
+    """Return whether arrays of parameters give the values of single points, at every trial."""
+    wide = beyond(x)
+    shape = theta.shape[1], wide.shape[1]
     grid = np.array(np.broadcast_arrays(*wide, *theta[:, :, None]))
-    layouts: list[tuple[list[Any], Array]] = [
-        ([*grid[: len(x)].copy(), *theta[:, :, None].copy()], truth),
-        ([*grid.reshape(len(grid), -1).copy()], truth.reshape(len(truth), -1)),
-        ([*grid[: len(x)].reshape(len(x), 1, *shape).copy(), *theta[:, :, None]], truth[:, None]),
+    layouts: list[list[Any]] = [
+        [*grid[: len(x)].copy(), *theta[:, :, None].copy()],
+        [*grid.reshape(len(grid), -1).copy()],
+        [*grid[: len(x)].reshape(len(x), 1, *shape).copy(), *theta[:, :, None].copy()],
     ]
-    for values, expected in layouts:
-        if not agree(caller.attempt(values, expected.shape[1:]), expected):
-            return caller.grouped
-    return caller.broadcast
+    results = []
+    for values in layouts:
+        if (result := caller.attempt(values, values[0].shape)) is None:
+            return False
+        results.append(result.reshape(-1, *shape))
+    truth = caller.pointwise([*wide, *theta[:, :, None]], lenient=True)
+    return all(agree(result, truth) for result in results)
 
 
-def linear_parameters(evaluate: Evaluator, x: Array, theta: Array) -> tuple[int, ...]:
-    """Return parameters in which the function is jointly affine at every trial."""
+def linear_parameters(
+    evaluate: Evaluator, x: Array, theta: Array, costly: bool = False
+) -> tuple[int, ...]:
+    """Return parameters in which the function is jointly affine at every trial.
+
+    A `costly` function is first tried at one, which is enough to rule most parameters out.
+    """
 
     def at(trials: Array) -> Array:
         return evaluate([*x, *trials[:, :, None]], True)
 
-    start, other = at(theta), np.roll(theta, 1, axis=1)
-    linear: list[int] = []
-    for index in range(len(theta)):
+    def is_affine(theta: Array, other: Array, indices: list[int]) -> bool:
         step = np.zeros_like(theta)
-        step[[*linear, index]] = (other - theta)[[*linear, index]]
-        alone = np.where(np.arange(len(theta))[:, None] == index, other, theta)
-        middle, end = at(theta + 0.37 * step), at(theta + step)
+        step[indices] = (other - theta)[indices]
+        start, middle, end = at(theta), at(theta + 0.37 * step), at(theta + step)
         size = np.abs([start, middle, end]).max(axis=(0, 3))[..., None]
         bends = np.abs(middle - start - 0.37 * (end - start)) > 1e-11 * size + 1e-300
+        if bends.any() or (np.isfinite(start) != np.isfinite(end)).any():
+            return False
         # A parameter that made no difference at any trial has shown nothing.
-        moves = np.abs(at(alone) - start) > 1e-3 * size + 1e-300
-        has_holes = np.isfinite(start) != np.isfinite(end)
-        if moves.any() and not bends.any() and not has_holes.any():
+        step[indices[:-1]] = 0.0
+        return theta.shape[1] == 1 or bool(
+            (np.abs(at(theta + step) - start) > 1e-3 * size + 1e-300).any()
+        )
+
+    other = np.roll(theta, 1, axis=1)
+    stages = [slice(1, 2)] * costly + [slice(None)]
+    linear: list[int] = []
+    for index in range(len(theta)):
+        if all(is_affine(theta[:, some], other[:, some], [*linear, index]) for some in stages):
             linear.append(index)
     return tuple(linear)
 
@@ -117,6 +230,9 @@ def relative_noise(evaluate: Evaluator, x: Array, theta: Array) -> float:
     longer lines in θ (Moré and Wild's idea), of which the smoothest is believed.
     """
     order, spacings = 6, np.array([1e-2, 1e-4, 1e-6, 1e-11])
+    barely = evaluate([*x[:, :3], *(theta[:, :3, None] * [1, 1 + spacings[-1]])[..., None]], True)
+    if (np.abs(np.diff(barely, axis=2)) > 0).mean(axis=(2, 3)).min() > 0.5:
+        return 0.0
     lines = 1 + spacings[:, None] * np.arange(order + 2)
     values = evaluate([*x[:, :3], *(theta[:, :3, None, None] * lines)[..., None]], True)
     squares = np.mean(np.diff(values, order, axis=3) ** 2, axis=(3, 4)) / comb(2 * order, order)

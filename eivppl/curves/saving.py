@@ -101,4 +101,4 @@ def rebuild_curve(description: Mapping[str, Any], function: Any = None) -> Curve
 
 def _values_at(curve: Function, theta: Array) -> Array:
     with np.errstate(all="ignore"):
-        return curve.lenient().value(curve.sample, theta[:, :, None])
+        return curve.pointwise([*curve.sample, *theta[:, :, None]], True)
