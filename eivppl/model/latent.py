@@ -1,6 +1,5 @@
 """The curve as the engines see it: a function of standardised offsets and free parameters."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -72,11 +71,11 @@ class LatentCurve(PerRow):
         """Whether f has no second derivatives in the free parameters."""
         return set(self.free) <= set(self.curve.linear) and True not in self.log_outputs
 
-    def bends(self, z: Vector, theta: Array, pulls: Callable[[], Array]) -> Array | None:
+    def bends(self, z: Vector, theta: Array, pulls: Array) -> Array | None:
         """Return Σ pulls × ∂²f/∂θ² at one θ, if the curve has a formula for it."""
         if type(self.curve).bends is Curve.bends or True in self.log_outputs or theta.ndim > 1:
             return None
-        bends = self.curve.bends(self.inputs(z), np.array(self.whole(theta)), pulls())
+        bends = self.curve.bends(self.inputs(z), np.array(self.whole(theta)), pulls)
         return None if bends is None else bends[np.ix_(self.free, self.free)]
 
     def inputs(self, z: Vector) -> list[Array]:
@@ -103,6 +102,12 @@ class LatentCurve(PerRow):
         """Return f and ∂f/∂θ, the latter of shape (outputs, free parameters, *shape)."""
         f, jacobian = self.curve.jacobian(self.inputs(z), self.whole(theta))
         return self._finish(f), self._chained(f, jacobian[:, self.free] if self.fixed else jacobian)
+
+    def partials(self, z: Vector, theta: Vector, wrt: list[int]) -> tuple[Array, Array]:
+        """Return the same for some of the free parameters."""
+        places = [self.free[i] for i in wrt]
+        f, partials = self.curve.partials(self.inputs(z), self.whole(theta), places)
+        return self._finish(f), self._chained(f, partials)
 
     def slopes(self, z: Vector, theta: Vector) -> tuple[Array, Array]:
         """Return f and ∂f/∂z, the latter of shape (outputs, noisy inputs, *shape)."""
