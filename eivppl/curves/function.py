@@ -87,7 +87,10 @@ class Function(Curve):
         return other
 
     def jacobian(self, x: Arrays, theta: Arrays) -> tuple[Array, Array]:
-        return self._with_derivatives([*x, *theta], tuple(range(len(x), len(x) + len(theta))))
+        return self.partials(x, theta, range(len(theta)))
+
+    def partials(self, x: Arrays, theta: Arrays, wrt: Sequence[int]) -> tuple[Array, Array]:
+        return self._with_derivatives([*x, *theta], tuple(len(x) + index for index in wrt))
 
     def slopes(self, x: Arrays, theta: Arrays, wrt: tuple[int, ...]) -> tuple[Array, Array]:
         return self._with_derivatives([*x, *theta], tuple(wrt))

@@ -15,7 +15,9 @@ from eivppl.numerics.arrays import Array, Indices
 from eivppl.numerics.jumps import locate
 
 # A costly function is compared with its single points at this many trials that show something.
-TELLING_TRIALS = 3
+TELLING_TRIALS = 2
+# Shares of a function's size, by which its value at a point may vary with the other points.
+ROUNDING, SOLVER_ERROR = 1e-12, 1e-2
 
 
 @dataclass(frozen=True)
@@ -90,36 +92,42 @@ def choose_calling(caller: Caller, x: Array, theta: Array) -> Calling:
 
 def _vectorised(caller: Caller, x: Array, theta: Array) -> Caller | None:
     """Return a caller that passes vectors of inputs, if they give the values of single points."""
-    rows, wide = x.shape[1], beyond(x)
     ordered, telling = replace(caller, ordered=True), 0
     chosen: Caller | None = None
-    # The trials of either sign come early, since a function may branch on them.
-    for trial in theta[:, np.r_[0, 3, 25, 4:25, 1, 2, 26 : theta.shape[1]]].T:
-        inside = (chosen or caller).together(x, trial)
-        takes_any_order = inside is not None and not (chosen or caller).ordered
-        if inside is None and not (chosen or caller).ordered:
-            if (inside := ordered.together(x, trial)) is not None:
-                chosen = ordered
-        if inside is None:
-            continue
-        chosen = chosen or caller
-        alone = caller.pointwise([*wide, *trial], lenient=True)
-        if not _within(inside, alone[:, :rows], 1e-12):
-            if not _within(inside, alone[:, :rows], 1e-2):
-                if takes_any_order:
-                    _check_independent(caller, inside, alone[:, :rows])
-                return None
-            ended = chosen if chosen.end is not None else _ended(ordered, x, trial)
-            if ended is None and not _within(inside, alone[:, :rows], 1e-6):
-                return None
-            chosen = ended or chosen
-        outside = chosen.together(wide, trial)
-        if outside is not None and not _within(outside, alone, 1e-6 if chosen.end is None else 1e-2):
-            return None
-        telling += bool(np.isfinite(inside).all() and np.ptp(inside, axis=1).any())
+    for trial in theta.T:
         if telling == TELLING_TRIALS:
             break
-    return chosen
+        way = chosen or caller
+        if (inside := way.together(x, trial)) is None and not way.ordered:
+            inside = (way := ordered).together(x, trial)
+        if inside is None:
+            continue
+        alone = caller.pointwise([*x, *trial], lenient=True)
+        if not _within(inside, alone, SOLVER_ERROR):
+            if not way.ordered:
+                _check_independent(caller, inside, alone)
+            return None
+        if way.end is None and not _within(inside, alone, ROUNDING):
+            way = _ended(ordered, x, trial) or way
+        if not _is_faithful(way, beyond(x), trial, x.shape[1]):
+            return None
+        chosen, telling = way, telling + bool(np.isfinite(inside).all() and np.ptp(inside) > 0)
+    # A branch on the whole vector, as in `if any(x < c)`, shows only where θ sets it off.
+    ends = x[:, [x[0].argmin(), x[0].argmax()]]
+    if chosen and all(_is_faithful(chosen, ends, trial, 2) for trial in few_trials(theta).T):
+        return chosen
+    return None
+
+
+def _is_faithful(caller: Caller, x: Array, theta: Array, rows: int) -> bool:
+    """Return whether a vector fails or gives the values of its points, the first `rows` of data."""
+    if (together := caller.together(x, theta)) is None:
+        return True
+    if caller.end is None:
+        return _within(together, caller.pointwise([*x, *theta], lenient=True), 1e-6)
+    # Before its start a solver extrapolates, where for a single point it would run backward.
+    alone = caller.pointwise([*x[:, :rows], *theta], lenient=True)
+    return _within(together[:, :rows], alone, SOLVER_ERROR)
 
 
 def _within(first: Array, second: Array, share: float) -> bool:
@@ -141,7 +149,7 @@ def _ended(ordered: Caller, x: Array, theta: Array) -> Caller | None:
     last = ended.together(x[:, ~first], theta) if not first.all() else None
     if whole is None or part is None or last is None:
         return None
-    alike = _within(part, whole[:, first], 1e-12) and _within(last, whole[:, ~first], 1e-12)
+    alike = _within(part, whole[:, first], ROUNDING) and _within(last, whole[:, ~first], ROUNDING)
     return ended if alike else None
 
 

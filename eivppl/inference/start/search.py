@@ -24,6 +24,9 @@ TIED_DEVIANCE = 2.0
 # In fewer rows, a poor optimum can leave residuals that look like noise.
 TELLING_ROWS = 60
 SUBSETS = 40
+# For a costly curve: the subsets that go beyond a first step, and the share of the usual guesses
+# that a start from the user must beat.
+PURSUED_SUBSETS, GUESSES_BESIDE_START = 3, 1 / 8
 
 
 def theta_box(problem: Problem) -> tuple[Array, Array]:
@@ -122,21 +125,31 @@ class Search:
     @np.errstate(all="ignore")
     def subset_fits(self, theta: Array, count: int) -> Array:
         """Refit from θ to random handfuls of rows, some of which will hold no outlier."""
-        evaluate = self.trial.on_subsets(*_subsets(self.trial.model.rows, len(theta), count))
+        rows, counted = _subsets(self.trial.model.rows, len(theta), count)
         starts = theta[None].repeat(count, axis=0)
+        if self.problem.curve.costly:
+            # The first step takes only the Jacobian at θ, which all the subsets share.
+            starts = minimise(self.trial.on_subsets(rows, counted), starts, self.box, inf, 1).theta
+            best = np.argsort(self._median_squares(starts), kind="stable")[:PURSUED_SUBSETS]
+            starts, rows, counted = starts[best], rows[best], counted[best]
+        evaluate = self.trial.on_subsets(rows, counted)
         return minimise(evaluate, starts, self.box, 1e-2, 8 if self.others else 1).theta
 
     @np.errstate(all="ignore")
     def least_median(self, theta: Array) -> tuple[Array, float]:
         """Return the subset fit of least median squared residual, and that as a share of θ's."""
         fits = np.concatenate([theta[None], self.subset_fits(theta, SUBSETS)])
+        squares = self._median_squares(fits)
+        best = 1 + squares[1:].argmin()
+        return fits[best], float(squares[best] / squares[0])
+
+    def _median_squares(self, fits: Array) -> Array:
         squares = np.square(self.trial.bounded_residuals(fits)).swapaxes(0, 1)
         squares = squares.reshape(len(fits), -1)
         # With this rank a fit gains nothing by passing through the rows that it was made from.
-        rank = min((squares.shape[1] + len(theta) + 1) // 2, squares.shape[1] - 1)
+        rank = min((squares.shape[1] + fits.shape[1] + 1) // 2, squares.shape[1] - 1)
         squares.partition(rank, axis=1)
-        best = 1 + squares[1:, rank].argmin()
-        return fits[best], float(squares[best, rank] / squares[0, rank])
+        return squares[:, rank]
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -156,6 +169,10 @@ class Search:
 
     def _first_descents(self) -> tuple[Array, Array]:
         count, keep = min(48 * len(self.others) ** 2, 1000), 3 + 3 * len(self.others)
+        if self.problem.curve.costly and not np.isnan(self.given).any():
+            found = self._descend(self._candidates(int(count * GUESSES_BESIDE_START), False), 1, 20)
+            if self._convincing(*found):
+                return found
         if len(self.others) > 3 and len(self.terms) > 1 and self.problem.rows >= TELLING_ROWS:
             # Guesses seldom get several terms right at once, so any rough start will do.
             return self._descend(self._candidates(count // 4, False), 4, 10)
