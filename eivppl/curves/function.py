@@ -97,9 +97,7 @@ class Function(Curve):
 
     def _with_derivatives(self, variables: list[Any], wrt: tuple[int, ...]) -> tuple[Array, Array]:
         if self._grid is not None:
-            with np.errstate(all="ignore"):
-                if self._grid.applies(variables):
-                    return self._grid(variables, self._is_lenient, wrt, self._derivatives)
+            return self._grid(variables, self._is_lenient, wrt, self._derivatives)
         value = self._evaluate(variables, self._is_lenient)
         return value, self._derivatives(variables, value, wrt)
 

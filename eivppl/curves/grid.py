@@ -69,10 +69,7 @@ class Grid:
                     return None
         return tolerance
 
-    def applies(self, variables: list[Any]) -> bool:
-        """Return whether there may be enough points to each θ, and the function allows a grid."""
-        return repays(np.size(variables[0])) and self.tolerance is not None
-
+    @np.errstate(all="ignore")
     def __call__(
         self, variables: list[Any], lenient: bool, wrt: tuple[int, ...], differences: Differences
     ) -> tuple[Array, Array]:
@@ -80,7 +77,7 @@ class Grid:
         shape = common_shape(variables)
         x = np.broadcast_to(variables[0], shape).ravel()
         left, parts = np.ones(len(x), dtype=bool), []
-        for theta, places in groups(variables[1:], shape):
+        for theta, places in groups(variables[1:], shape) if repays(np.size(variables[0])) else ():
             if not repays(len(places := places[np.isfinite(x[places])])):
                 continue
             distinct, back = np.unique(x[places], return_inverse=True)
@@ -91,11 +88,12 @@ class Grid:
         if not parts:
             value = self.evaluate(variables, lenient)
             return value, differences(variables, value, wrt)
-        result = np.empty((*parts[0][1].shape[:2], len(x)))
+        result = np.full((*parts[0][1].shape[:2], len(x)), np.nan)
         if left.any():
-            rest = [np.broadcast_to(variable, shape).ravel()[left] for variable in variables]
-            result[:, 0, left] = value = self.evaluate(rest, lenient)
-            result[:, 1:, left] = differences(rest, value, wrt)
+            flat = np.array([np.broadcast_to(variable, shape).ravel() for variable in variables])
+            result[:, 0, left] = self.evaluate([*flat[:, left]], lenient)
+            left[left] = np.isfinite(result[:, 0, left]).any(axis=0)
+            result[:, 1:, left] = differences([*flat[:, left]], result[:, 0, left], wrt)
         for places, found in parts:
             result[..., places] = found
         result = result.reshape(*result.shape[:2], *shape)
@@ -105,7 +103,8 @@ class Grid:
         self, x: Array, theta: Array, wrt: tuple[int, ...], differences: Differences
     ) -> Array | None:
         """Return f and its derivatives as (outputs, 1 + wrt, points), NaN where a check fails."""
-        assert self.tolerance is not None
+        if not repays(len(x)) or self.tolerance is None:
+            return None
         if not (pieces := self._pieces(x, theta, self.tolerance)):
             return None
         nodes = np.concatenate([piece.panel.nodes for piece in pieces])
@@ -115,14 +114,13 @@ class Grid:
         result = np.full((len(values), 1 + len(wrt), len(x)), np.nan)
         if wrt == (0,):
             for piece in pieces:
-                panel, run = piece.panel, piece.run
-                slope = panel.differentiated(piece.series)
-                # Differentiating magnifies the error by about the square of the degree.
-                error = np.maximum(tail(piece.series), 1e-16 * np.abs(piece.values).max(axis=1))
-                allowed = DIFFERENCING * self.tolerance * np.abs(slope).sum(axis=1)
-                if (error * panel.degree**2 <= allowed * (panel.high - panel.low) * 10).all():
-                    both = np.stack([piece.series, np.pad(slope, [(0, 0), (0, 1)])], axis=1)
-                    result[..., run] = panel.at(both, x[run])
+                panel, run, series = piece.panel, piece.run, piece.series
+                # Differentiating magnifies the kth term by up to k².
+                gains = np.arange(panel.degree + 1) ** 2
+                allowed = DIFFERENCING * self.tolerance * (np.abs(series) @ gains)
+                if (tail(series) * gains[-1] <= allowed).all():
+                    result[:, 0, run] = panel.at(series, x[run])
+                    result[:, 1, run] = panel.slopes(series, x[run])
             return result
         derivatives = differences([nodes, *theta], values, wrt)
         size = np.max(np.abs(derivatives), axis=2, where=np.isfinite(derivatives), initial=0)

@@ -92,7 +92,7 @@ def choose_calling(caller: Caller, x: Array, theta: Array) -> Calling:
 
 def _vectorised(caller: Caller, x: Array, theta: Array) -> Caller | None:
     """Return a caller that passes vectors of inputs, if they give the values of single points."""
-    ordered, telling = replace(caller, ordered=True), 0
+    ordered, telling, has_failed = replace(caller, ordered=True), 0, False
     chosen: Caller | None = None
     for trial in theta.T:
         if telling == TELLING_TRIALS:
@@ -101,6 +101,7 @@ def _vectorised(caller: Caller, x: Array, theta: Array) -> Caller | None:
         if (inside := way.together(x, trial)) is None and not way.ordered:
             inside = (way := ordered).together(x, trial)
         if inside is None:
+            has_failed = True
             continue
         alone = caller.pointwise([*x, *trial], lenient=True)
         if not _within(inside, alone, SOLVER_ERROR):
@@ -111,7 +112,9 @@ def _vectorised(caller: Caller, x: Array, theta: Array) -> Caller | None:
             way = _ended(ordered, x, trial) or way
         if not _is_faithful(way, beyond(x), trial, x.shape[1]):
             return None
-        chosen, telling = way, telling + bool(np.isfinite(inside).all() and np.ptp(inside) > 0)
+        chosen, telling = way, telling + (len(np.unique(inside[np.isfinite(inside)])) > 1)
+    if has_failed and not telling:
+        return None  # Only a guard, as in `if a < 0: return 0 * x`, let a vector through.
     # A branch on the whole vector, as in `if any(x < c)`, shows only where θ sets it off.
     ends = x[:, [x[0].argmin(), x[0].argmax()]]
     if chosen and all(_is_faithful(chosen, ends, trial, 2) for trial in few_trials(theta).T):

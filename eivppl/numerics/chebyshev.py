@@ -6,7 +6,7 @@ does not converge gets twice the degree, or is halved, or is left to the functio
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -17,6 +17,9 @@ DEGREES = (16, 32, 64)
 TAIL = 4
 # Points wanted for each node, so that pieces which fail add less than the points themselves cost.
 POINTS_PER_NODE = 2.5
+# A part of the points whose ends are in a greater ratio is interpolated in log x, where a power
+# or a logarithm has no singularity at zero.
+WIDE_RATIO = 8.0
 
 
 @cache
@@ -35,27 +38,38 @@ class Panel:
     low: float
     high: float
     degree: int
+    logarithmic: bool = False
 
-    @property
+    @cached_property
     def nodes(self) -> Array:
-        nodes = self.low + (self.high - self.low) * _rule(self.degree)[0]
+        spaced = self._width * _rule(self.degree)[0]
+        nodes = self.low * np.exp(spaced) if self.logarithmic else self.low + spaced
         nodes[-1] = self.high
-        return nodes
+        return np.asarray(nodes)
 
     def series(self, values: Array) -> Array:
         """Return the coefficients (..., degree + 1) of the polynomial with values at the nodes."""
         shares, to_series, to_slopes = _rule(self.degree)
         # Far from the origin, rounding moves the nodes by a visible share of the panel.
-        moved = (self.nodes - self.low) / (self.high - self.low) - shares
+        moved = self._shares(self.nodes) - shares
         return np.asarray((values - moved * (values @ to_slopes)) @ to_series)
-
-    def differentiated(self, series: Array) -> Array:
-        return np.asarray(chebyshev.chebder(series, axis=-1) * (2 / (self.high - self.low)))
 
     def at(self, series: Array, x: Array) -> Array:
         """Return the polynomials (..., terms) at x, as (..., points)."""
-        shares = 2 * (x - self.low) / (self.high - self.low) - 1
-        return np.asarray(series @ chebyshev.chebvander(shares, series.shape[-1] - 1).T)
+        terms = chebyshev.chebvander(2 * self._shares(x) - 1, series.shape[-1] - 1)
+        return np.asarray(series @ terms.T)
+
+    def slopes(self, series: Array, x: Array) -> Array:
+        """Return their derivatives in x."""
+        slopes = self.at(chebyshev.chebder(series, axis=-1), x) * (2 / self._width)
+        return slopes / x if self.logarithmic else slopes
+
+    @property
+    def _width(self) -> float:
+        return float(np.log(self.high / self.low)) if self.logarithmic else self.high - self.low
+
+    def _shares(self, x: Array) -> Array:
+        return (np.log(x / self.low) if self.logarithmic else x - self.low) / self._width
 
 
 @dataclass(frozen=True)
@@ -108,6 +122,9 @@ def cover(function: Callable[[Array], Array], x: Array, tolerance: float) -> lis
             pieces.append(piece)
         elif repays((run.stop - run.start) // 2):
             middle = (run.start + run.stop) // 2
+            # If a function has a kink or its domain has an end, it is most often at zero.
+            if run.start < (zero := int(np.searchsorted(x, 0.0, side="right"))) < run.stop:
+                middle = zero
             runs += [slice(middle, run.stop), slice(run.start, middle)]
     return pieces
 
@@ -116,9 +133,10 @@ def _piece(
     function: Callable[[Array], Array], x: Array, run: slice, tolerance: float
 ) -> Piece | None:
     degrees = [degree for degree in DEGREES if repays(run.stop - run.start, degree)]
-    values = None
+    low, high, values = x[run.start], x[run.stop - 1], None
+    logarithmic = run.stop - run.start < len(x) and 0 < WIDE_RATIO * low < high
     for degree in degrees:
-        panel = Panel(x[run.start], x[run.stop - 1], degree)
+        panel = Panel(low, high, degree, logarithmic)
         if not np.diff(nodes := panel.nodes).all():
             break
         if values is None:
