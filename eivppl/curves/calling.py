@@ -59,13 +59,7 @@ class Caller:
         result = np.empty((self.outputs, x.shape[1]))
         for theta, places in groups(values[self.inputs :], shape):
             own, back = _distinct(x[:, places]) if self.ordered else (x[:, places], slice(None))
-            key = theta.tobytes(), own.tobytes()
-            if (part := self.memory.get(key)) is None:
-                if (part := self._together(own, theta)) is None:
-                    part = self._from_the_ends(own, theta, lenient)
-                else:
-                    self.memory.put(key, part.copy(), own.size + part.size)
-            result[:, places] = part[:, back]
+            result[:, places] = self._at(own, theta, lenient)[:, back]
         return result.reshape(self.outputs, *shape)
 
     def pointwise(self, values: list[Any], lenient: bool = False) -> Array:
@@ -102,6 +96,32 @@ class Caller:
         own, back = _distinct(x) if self.ordered else (x, slice(None))
         result = self._together(own, theta)
         return None if result is None else result[:, back]
+
+    def _at(self, x: Array, theta: Array, lenient: bool) -> Array:
+        """Return f at inputs (inputs, points) and one θ, from as few calls as will succeed."""
+        key = theta.tobytes(), x.tobytes()
+        result: Array | None = self.memory.get(key)
+        if result is not None:
+            return result
+        result = self._together(x, theta)
+        # A solver most often starts at zero, and cannot go both ways from there.
+        if result is None and self.ordered and (zero := int(np.searchsorted(x[0], 0.0))):
+            if zero < x.shape[1]:
+                sides = np.split(x, [zero], axis=1)
+                return np.hstack([self._at(side, theta, lenient) for side in sides])
+            result = self._backward(x, theta)
+        if result is None:
+            return self._from_the_ends(x, theta, lenient)
+        self.memory.put(key, result.copy(), x.size + result.size)
+        return result
+
+    def _backward(self, x: Array, theta: Array) -> Array | None:
+        """Return f from a call with falling inputs, if the last of them alone confirms it."""
+        result = self.attempt([*x[:, ::-1].copy(), *theta], x.shape[1:])
+        if result is None:
+            return None
+        alone = self.pointwise([*x[:, 0], *theta], lenient=True)
+        return result[:, ::-1] if np.allclose(result[:, -1], alone, 1e-6, 0) else None
 
     def _together(self, x: Array, theta: Array) -> Array | None:
         count = x.shape[1]

@@ -115,8 +115,9 @@ def frugal_derivative(
     A central difference errs by about the square of the quadratic term's share. Points along the
     last axis get one step, which is corrected once, so that one θ still means one call.
     """
-    at, shape = np.asarray(values[index], dtype=float), centre.shape
-    defined = np.isfinite(centre := np.atleast_1d(centre))
+    if centre.shape[-1:] < (2,):
+        return derivative(function, values, index, centre)
+    at, defined = np.asarray(values[index], dtype=float), np.isfinite(centre)
 
     def typical(sizes: Array) -> Array:
         total = np.sum(sizes, axis=-1, keepdims=True, where=(finite := np.isfinite(sizes)))
@@ -128,10 +129,15 @@ def frugal_derivative(
         above, below = (
             function([*values[:index], at + side * step, *values[index + 1 :]]) for side in (1, -1)
         )
-        first, second = np.atleast_1d((above - below) / 2, np.abs((above + below) / 2 - centre))
+        first, second = (above - below) / 2, np.abs((above + below) / 2 - centre)
         slope, size = first / step, np.fmax(np.abs(first), typical(np.abs(first)))
-        too_long, too_short = second / (_SMOOTH * size), _EPSILON * np.abs(centre) / _TOLERANCE / size
+        too_long, too_short = (
+            second / (_SMOOTH * size),
+            _EPSILON * np.abs(centre) / _TOLERANCE / size,
+        )
         failed = defined & ~((too_long <= 1) & (too_short <= 1) & (at != 0))
+        # A step that spans a feature looks smooth from its middle, but not from the other points.
+        failed |= defined & ~(typical(second) <= _SMOOTH * typical(np.abs(first)))
         if is_last or not failed.any():
             break
         long, short = (
@@ -146,7 +152,7 @@ def frugal_derivative(
     if failed.any():
         rest = [np.broadcast_to(value, centre.shape)[failed] for value in values]
         slope[failed] = derivative(function, rest, index, centre[failed])
-    return np.asarray(slope.reshape(shape))
+    return np.asarray(slope)
 
 
 def affine_derivative(

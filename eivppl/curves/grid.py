@@ -65,7 +65,9 @@ class Grid:
             values = values.reshape(len(values), -1)[:, first]
             for piece in self._pieces(x, theta, tolerance):
                 miss = np.abs(piece.panel.at(piece.series, x[piece.run]) - values[:, piece.run])
-                if not (miss.max(axis=1) <= 100 * tolerance * np.abs(piece.values).max(axis=1)).all():
+                if not (
+                    miss.max(axis=1) <= 100 * tolerance * np.abs(piece.values).max(axis=1)
+                ).all():
                     return None
         return tolerance
 
@@ -143,7 +145,11 @@ class Grid:
         assert self.tolerance is not None
         steps = np.where(theta == 0, 1.0, theta) * max(1e-4, self.tolerance**0.5)
         for moved in theta + np.diag(steps):
-            for some in (slice(len(nodes) // 2, len(nodes) // 2 + 1), slice(1, None, 8), slice(None)):
+            for some in (
+                slice(len(nodes) // 2, len(nodes) // 2 + 1),
+                slice(1, None, 8),
+                slice(None),
+            ):
                 change = np.abs(self.evaluate([nodes[some], *moved], True) - values[:, some])
                 if (change > self.tolerance * np.abs(values[:, some])).any():
                     break

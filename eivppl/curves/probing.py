@@ -81,6 +81,10 @@ def choose_calling(caller: Caller, x: Array, theta: Array) -> Calling:
             if caller.attempt([*few.copy(), *trial], few.shape[1:]) is not None:
                 break
     vectorised = _vectorised(caller, x, theta)
+    if vectorised is None and x[0].min() < 0 < np.median(x[0]):
+        # A solver may take only one side of zero at a time.
+        x = x[:, x[0] > 0]
+        vectorised = _vectorised(replace(caller, ordered=True), x, theta)
     if vectorised is None:
         return Calling(caller.pointwise, caller.pointwise, True, True)
     if _loops(vectorised, x, theta):
@@ -103,7 +107,7 @@ def _vectorised(caller: Caller, x: Array, theta: Array) -> Caller | None:
         if inside is None:
             has_failed = True
             continue
-        alone = caller.pointwise([*x, *trial], lenient=True)
+        alone = _alone(way, x, trial, inside)
         if not _within(inside, alone, SOLVER_ERROR):
             if not way.ordered:
                 _check_independent(caller, inside, alone)
@@ -127,17 +131,25 @@ def _is_faithful(caller: Caller, x: Array, theta: Array, rows: int) -> bool:
     if (together := caller.together(x, theta)) is None:
         return True
     if caller.end is None:
-        return _within(together, caller.pointwise([*x, *theta], lenient=True), 1e-6)
+        return _within(together, _alone(caller, x, theta, together), 1e-6)
     # Before its start a solver extrapolates, where for a single point it would run backward.
-    alone = caller.pointwise([*x[:, :rows], *theta], lenient=True)
-    return _within(together[:, :rows], alone, SOLVER_ERROR)
+    together = together[:, :rows]
+    return _within(together, _alone(caller, x[:, :rows], theta, together), SOLVER_ERROR)
+
+
+def _alone(caller: Caller, x: Array, theta: Array, together: Array) -> Array:
+    """Return f by single points. A solver may refuse zero alone, as a span of no length."""
+    alone = caller.pointwise([*x, *theta], lenient=True)
+    return np.where(np.isnan(alone) & (x[0] == 0), together, alone)
 
 
 def _within(first: Array, second: Array, share: float) -> bool:
     """Return whether results differ by at most a share of the largest, and are undefined alike."""
     defined = np.isfinite(second)
     scale = np.where(defined, np.abs(second), 0).max(axis=-1, keepdims=True)
-    return bool(np.where(defined, np.abs(first - second) <= share * scale, ~np.isfinite(first)).all())
+    return bool(
+        np.where(defined, np.abs(first - second) <= share * scale, ~np.isfinite(first)).all()
+    )
 
 
 def _ended(ordered: Caller, x: Array, theta: Array) -> Caller | None:
@@ -276,7 +288,7 @@ def has_jumps(evaluate: Evaluator, x: Array, theta: Array) -> bool:
 
 def _working(caller: Caller, x: Array, theta: Array) -> Caller:
     """Return a caller that can evaluate single points, or raise what the function raises."""
-    errors = []
+    errors, x = [], x[:, x[0] != 0] if x[0].any() else x  # See `_alone`.
     for trial in theta.T:
         for candidate in (caller, replace(caller, needs_arrays=True)):
             try:

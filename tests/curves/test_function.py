@@ -198,9 +198,10 @@ UNIX = 1.7e9
         ("a*abs(x - c) + b", X, [2, 1, X[5] + 1e-5]),
     ],
 )
-def test_differences_are_accurate_whatever_the_units_and_origin(text, x, theta):
+@pytest.mark.parametrize("number", [np.asarray, float])
+def test_differences_are_accurate_whatever_the_units_and_origin(text, x, theta, number):
     exact = Formula(text, "x", "abc")
-    curve = build(lambda x, a, b, c: exact.value([x], [a, b, c])[0], x)
+    curve = build(lambda x, a, b, c: exact.value([x], [number(a), b, c])[0], x)
     theta = np.array(theta, dtype=float)
     got, expected = (
         np.concatenate([each.jacobian([x], theta)[1][0], each.slopes([x], theta, (0,))[1][0]])

@@ -24,9 +24,9 @@ TIED_DEVIANCE = 2.0
 # In fewer rows, a poor optimum can leave residuals that look like noise.
 TELLING_ROWS = 60
 SUBSETS = 40
-# For a costly curve: the subsets that go beyond a first step, and the share of the usual guesses
-# that a start from the user must beat.
-PURSUED_SUBSETS, GUESSES_BESIDE_START = 3, 1 / 8
+# A costly curve is fitted to only the most promising subsets, for a few rounds, and a start from
+# the user need only beat a share of the usual guesses.
+PROMISING_SUBSETS, SUBSET_ROUNDS, GUESSES_BESIDE_START = 6, 4, 1 / 8
 
 
 def theta_box(problem: Problem) -> tuple[Array, Array]:
@@ -63,6 +63,14 @@ def _subsets(rows: int, size: int, count: int) -> tuple[Indices, Array]:
     """Return random sets of `size` + 1 rows, and which of them count: in half, all but one."""
     chosen = np.random.default_rng(0).random((count, rows)).argsort(axis=1)[:, : size + 1]
     return chosen.copy(), 1.0 * (np.arange(chosen.shape[1]) < size + np.arange(count)[:, None] % 2)
+
+
+def _median_squares(residuals: Array, parameters: int) -> Array:
+    squares = np.square(residuals)
+    # With this rank a fit gains nothing by passing through the rows that it was made from.
+    rank = min((squares.shape[1] + parameters + 1) // 2, squares.shape[1] - 1)
+    squares.partition(rank, axis=1)
+    return squares[:, rank]
 
 
 class Search:
@@ -123,14 +131,18 @@ class Search:
         return self._named(rivals, theta[trial.deviance(cost, cost.min()) < TIED_DEVIANCE])
 
     @np.errstate(all="ignore")
-    def subset_fits(self, theta: Array, count: int) -> Array:
-        """Refit from θ to random handfuls of rows, some of which will hold no outlier."""
+    def subset_fits(self, theta: Array, count: int, most: int | None = None) -> Array:
+        """Refit from θ to random handfuls of rows, some of which will hold no outlier.
+
+        If only the `most` promising are wanted, the curve's linearisation at θ chooses them.
+        """
         rows, counted = _subsets(self.trial.model.rows, len(theta), count)
         starts = theta[None].repeat(count, axis=0)
-        if self.problem.curve.costly:
-            # The first step takes only the Jacobian at θ, which all the subsets share.
-            starts = minimise(self.trial.on_subsets(rows, counted), starts, self.box, inf, 1).theta
-            best = np.argsort(self._median_squares(starts), kind="stable")[:PURSUED_SUBSETS]
+        if most is not None:
+            ends = minimise(self.trial.on_subsets(rows, counted), starts, self.box, inf, 1).theta
+            point = self.trial.linearise(theta[None])
+            left = point.residual - (ends - theta) @ point.jacobian[0]
+            best = np.argsort(_median_squares(left, len(theta)), kind="stable")[:most]
             starts, rows, counted = starts[best], rows[best], counted[best]
         evaluate = self.trial.on_subsets(rows, counted)
         return minimise(evaluate, starts, self.box, 1e-2, 8 if self.others else 1).theta
@@ -138,18 +150,18 @@ class Search:
     @np.errstate(all="ignore")
     def least_median(self, theta: Array) -> tuple[Array, float]:
         """Return the subset fit of least median squared residual, and that as a share of θ's."""
-        fits = np.concatenate([theta[None], self.subset_fits(theta, SUBSETS)])
-        squares = self._median_squares(fits)
-        best = 1 + squares[1:].argmin()
+        most, rounds = (
+            (PROMISING_SUBSETS, SUBSET_ROUNDS) if self.problem.curve.costly else (None, 1)
+        )
+        fits, best = theta[None], 0
+        for _ in range(rounds):
+            fits = np.concatenate([fits, self.subset_fits(fits[best], SUBSETS, most)])
+            residuals = self.trial.bounded_residuals(fits).swapaxes(0, 1).reshape(len(fits), -1)
+            squares = _median_squares(residuals, len(theta))
+            last, best = best, 1 + int(squares[1:].argmin())
+            if not squares[best] < squares[last] / 2:
+                break
         return fits[best], float(squares[best] / squares[0])
-
-    def _median_squares(self, fits: Array) -> Array:
-        squares = np.square(self.trial.bounded_residuals(fits)).swapaxes(0, 1)
-        squares = squares.reshape(len(fits), -1)
-        # With this rank a fit gains nothing by passing through the rows that it was made from.
-        rank = min((squares.shape[1] + fits.shape[1] + 1) // 2, squares.shape[1] - 1)
-        squares.partition(rank, axis=1)
-        return squares[:, rank]
 
     @cached_property
     def terms(self) -> list[Term]:
