@@ -6,6 +6,7 @@ can be repeated exactly.
 
 from collections.abc import Callable
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class Grid:
     def tolerance(self) -> float | None:
         """The error allowed, which no grid can bring below the function's own. None forbids it."""
         edges = np.linspace(self.x.min(), self.x.max(), SURVEY_PANELS + 1)
-        panels = [Panel(*edges[i : i + 2], SURVEY_DEGREE) for i in range(SURVEY_PANELS)]
+        panels = [Panel(low, high, SURVEY_DEGREE) for low, high in pairwise(edges)]
         nodes = np.array([panel.nodes for panel in panels])
         if not np.diff(nodes).all():
             return None

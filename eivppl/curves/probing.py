@@ -80,6 +80,8 @@ def choose_calling(caller: Caller, x: Array, theta: Array) -> Calling:
                 break
             if caller.attempt([*few.copy(), *trial], few.shape[1:]) is not None:
                 break
+    if not _takes_apart(caller, x, theta[:, 0]) and _broadcasts(caller, x, theta):
+        return Calling(caller.broadcast, caller.pointwise, False, False)
     vectorised = _vectorised(caller, x, theta)
     if vectorised is None and x[0].min() < 0 < np.median(x[0]):
         # A solver may take only one side of zero at a time.
@@ -89,8 +91,6 @@ def choose_calling(caller: Caller, x: Array, theta: Array) -> Calling:
         return Calling(caller.pointwise, caller.pointwise, True, True)
     if _loops(vectorised, x, theta):
         return Calling(replace(vectorised, ordered=True).grouped, caller.pointwise, True, True)
-    if not vectorised.ordered and _broadcasts(caller, x, theta):
-        return Calling(caller.broadcast, caller.pointwise, False, False)
     return Calling(vectorised.grouped, caller.pointwise, True, False)
 
 
@@ -193,6 +193,19 @@ def _loops(caller: Caller, x: Array, theta: Array) -> bool:
     return False
 
 
+def _takes_apart(caller: Caller, x: Array, theta: Array) -> bool:
+    """Return whether arguments become Python objects, as where `np.vectorize` hides a loop."""
+    kinds = set()
+
+    class Watched(np.ndarray[Any, Any]):
+        def __array_finalize__(self, _: object) -> None:
+            kinds.add(self.dtype.kind)
+
+    arguments = np.broadcast_arrays(*x[:, :2], *theta)
+    caller.attempt([argument.copy().view(Watched) for argument in arguments], arguments[0].shape)
+    return "O" in kinds
+
+
 def _broadcasts(caller: Caller, x: Array, theta: Array) -> bool:
     """Return whether arrays of parameters give the values of single points, at every trial."""
     wide = beyond(x)
@@ -209,7 +222,13 @@ def _broadcasts(caller: Caller, x: Array, theta: Array) -> bool:
             return False
         results.append(result.reshape(-1, *shape))
     truth = caller.pointwise([*wide, *theta[:, :, None]], lenient=True)
-    return all(agree(result, truth) for result in results)
+    # Plain numbers as parameters must serve too.
+    plain = [
+        caller.attempt([*wide.copy(), *trial], shape[1:]) for trial in theta.T[:TELLING_TRIALS]
+    ]
+    return all(agree(result, truth) for result in results) and all(
+        result is None or agree(result, truth[:, i]) for i, result in enumerate(plain)
+    )
 
 
 def linear_parameters(
