@@ -24,6 +24,9 @@ TIED_DEVIANCE = 2.0
 # In fewer rows, a poor optimum can leave residuals that look like noise.
 TELLING_ROWS = 60
 SUBSETS = 40
+# A costly curve is fitted to only the most promising subsets, for a few rounds, and a start from
+# the user need only beat a share of the usual guesses.
+PROMISING_SUBSETS, SUBSET_ROUNDS, GUESSES_BESIDE_START = 6, 4, 1 / 8
 
 
 def theta_box(problem: Problem) -> tuple[Array, Array]:
@@ -60,6 +63,14 @@ def _subsets(rows: int, size: int, count: int) -> tuple[Indices, Array]:
     """Return random sets of `size` + 1 rows, and which of them count: in half, all but one."""
     chosen = np.random.default_rng(0).random((count, rows)).argsort(axis=1)[:, : size + 1]
     return chosen.copy(), 1.0 * (np.arange(chosen.shape[1]) < size + np.arange(count)[:, None] % 2)
+
+
+def _median_squares(residuals: Array, parameters: int) -> Array:
+    squares = np.square(residuals)
+    # With this rank a fit gains nothing by passing through the rows that it was made from.
+    rank = min((squares.shape[1] + parameters + 1) // 2, squares.shape[1] - 1)
+    squares.partition(rank, axis=1)
+    return squares[:, rank]
 
 
 class Search:
@@ -120,23 +131,37 @@ class Search:
         return self._named(rivals, theta[trial.deviance(cost, cost.min()) < TIED_DEVIANCE])
 
     @np.errstate(all="ignore")
-    def subset_fits(self, theta: Array, count: int) -> Array:
-        """Refit from θ to random handfuls of rows, some of which will hold no outlier."""
-        evaluate = self.trial.on_subsets(*_subsets(self.trial.model.rows, len(theta), count))
+    def subset_fits(self, theta: Array, count: int, most: int | None = None) -> Array:
+        """Refit from θ to random handfuls of rows, some of which will hold no outlier.
+
+        If only the `most` promising are wanted, the curve's linearisation at θ chooses them.
+        """
+        rows, counted = _subsets(self.trial.model.rows, len(theta), count)
         starts = theta[None].repeat(count, axis=0)
+        if most is not None:
+            ends = minimise(self.trial.on_subsets(rows, counted), starts, self.box, inf, 1).theta
+            point = self.trial.linearise(theta[None])
+            left = point.residual - (ends - theta) @ point.jacobian[0]
+            best = np.argsort(_median_squares(left, len(theta)), kind="stable")[:most]
+            starts, rows, counted = starts[best], rows[best], counted[best]
+        evaluate = self.trial.on_subsets(rows, counted)
         return minimise(evaluate, starts, self.box, 1e-2, 8 if self.others else 1).theta
 
     @np.errstate(all="ignore")
     def least_median(self, theta: Array) -> tuple[Array, float]:
         """Return the subset fit of least median squared residual, and that as a share of θ's."""
-        fits = np.concatenate([theta[None], self.subset_fits(theta, SUBSETS)])
-        squares = np.square(self.trial.bounded_residuals(fits)).swapaxes(0, 1)
-        squares = squares.reshape(len(fits), -1)
-        # With this rank a fit gains nothing by passing through the rows that it was made from.
-        rank = min((squares.shape[1] + len(theta) + 1) // 2, squares.shape[1] - 1)
-        squares.partition(rank, axis=1)
-        best = 1 + squares[1:, rank].argmin()
-        return fits[best], float(squares[best, rank] / squares[0, rank])
+        most, rounds = (
+            (PROMISING_SUBSETS, SUBSET_ROUNDS) if self.problem.curve.costly else (None, 1)
+        )
+        fits, best = theta[None], 0
+        for _ in range(rounds):
+            fits = np.concatenate([fits, self.subset_fits(fits[best], SUBSETS, most)])
+            residuals = self.trial.bounded_residuals(fits).swapaxes(0, 1).reshape(len(fits), -1)
+            squares = _median_squares(residuals, len(theta))
+            last, best = best, 1 + int(squares[1:].argmin())
+            if not squares[best] < squares[last] / 2:
+                break
+        return fits[best], float(squares[best] / squares[0])
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -156,6 +181,10 @@ class Search:
 
     def _first_descents(self) -> tuple[Array, Array]:
         count, keep = min(48 * len(self.others) ** 2, 1000), 3 + 3 * len(self.others)
+        if self.problem.curve.costly and not np.isnan(self.given).any():
+            found = self._descend(self._candidates(int(count * GUESSES_BESIDE_START), False), 1, 20)
+            if self._convincing(*found):
+                return found
         if len(self.others) > 3 and len(self.terms) > 1 and self.problem.rows >= TELLING_ROWS:
             # Guesses seldom get several terms right at once, so any rough start will do.
             return self._descend(self._candidates(count // 4, False), 4, 10)
