@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from eivppl.arguments import Progress
 from eivppl.inference.choice.resolve import resolve
 from eivppl.inference.diagnostics import diagnose, watched
 from eivppl.inference.few_rows import EqualRows
 from eivppl.inference.mode import Mode
-from eivppl.inference.sampling.draws import WORST_ERROR
-from eivppl.inference.sampling.weighing import Sample
+from eivppl.inference.sampling.draws import WORST_ERROR, sample_posterior
+from eivppl.inference.sampling.work import TooMuchWork, Work
 from eivppl.methods.base import not_identified
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
@@ -102,8 +103,20 @@ def posterior_fit(
     )
 
 
-def sampled_fit(problem: Problem, mode: Mode, sample: Sample) -> Fit:
-    """Return the fit for quadrature's draws, which fails if they did not pass their tests."""
+def sampled_fit(
+    problem: Problem, mode: Mode, draws: int, rng: np.random.Generator, progress: Progress
+) -> Fit:
+    """Return the fit for quadrature's draws, which fails if they do not pass their tests."""
+    work = Work(mode.model, draws, progress)
+    try:
+        sample = sample_posterior(mode, draws, rng, work)
+    except TooMuchWork:
+        failure = (
+            f"the draws were stopped at their limit of {work.limit:,} evaluations. Use nuts, or a "
+            'simpler population such as "normal", or give priors= or bounds= for any parameter '
+            "that the data hardly limit"
+        )
+        return replace(mode_fit(problem, mode), failure=failure)
     statistics = sample.statistics
     fit = posterior_fit(
         problem, mode, sample.coordinates, sample.diagnostics, statistics=statistics

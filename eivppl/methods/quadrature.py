@@ -7,7 +7,6 @@ import numpy as np
 from eivppl.arguments import Progress, check_count
 from eivppl.inference.choice.resolve import resolve
 from eivppl.inference.estimator import mode_without_scatter, posterior_mode
-from eivppl.inference.sampling.draws import sample_posterior
 from eivppl.methods.base import Method
 from eivppl.methods.posterior import allowing_for_scatter, mode_fit, sampled_fit, tilted
 from eivppl.model.features import ROW_MODEL, Feature
@@ -51,4 +50,4 @@ class Quadrature(Method):
             return fit
         if failure := tilted(problem, mode):
             return replace(fit, failure=failure)
-        return sampled_fit(problem, mode, sample_posterior(mode, self.draws, rng, progress))
+        return sampled_fit(problem, mode, self.draws, rng, progress)

@@ -1,6 +1,7 @@
 """Many chains of Hamiltonian Monte Carlo that advance as one batch."""
 
 from collections.abc import Callable
+from math import ceil
 
 import numpy as np
 
@@ -19,10 +20,14 @@ class Hamiltonian:
     """Chains that share a metric and a step, each jittering the step by itself.
 
     `root` is a first guess at a square root of the covariance. After `warm_up` nothing adapts, so
-    every chain is an ordinary Markov chain, independent of the others.
+    every chain is an ordinary Markov chain, independent of the others. `moved` is told the
+    steps of each move.
     """
 
-    def __init__(self, gradient: Gradient, points: Array, root: Array) -> None:
+    def __init__(
+        self, gradient: Gradient, points: Array, root: Array, moved: Callable[[int], None]
+    ) -> None:
+        self.moved = moved
         self.gradient, self.points, self.root, self.step = gradient, points, root, 0.4
         self.densities, self.slopes = gradient(points)
 
@@ -52,13 +57,14 @@ class Hamiltonian:
         step = self.step * np.exp(rng.uniform(-0.8, 0.3, len(self.densities)))
         momenta = rng.standard_normal(self.points.shape)
         before = self.densities - 0.5 * (momenta * momenta).sum(axis=0)
-        points, push = self.points, 0.5 * step * (self.root.T @ self.slopes)
-        for _ in range(int(np.clip(np.ceil(TRAJECTORY / self.step), 2, MOST_STEPS))):
-            momenta += push
-            points = points + step * (self.root @ momenta)
+        points, half = self.points, 0.5 * step
+        momenta += half * (self.root.T @ self.slopes)
+        steps = min(max(ceil(TRAJECTORY / self.step), 2), MOST_STEPS)
+        for left in range(steps, 0, -1):
+            points = points + self.root @ (step * momenta)
             densities, slopes = self.gradient(points)
-            push = 0.5 * step * (self.root.T @ slopes)
-            momenta += push
+            momenta += (step if left > 1 else half) * (self.root.T @ slopes)
+        self.moved(steps)
         after = densities - 0.5 * (momenta * momenta).sum(axis=0)
         accepted = after - before + rng.standard_exponential(len(step)) > 0
         self.points = np.where(accepted, points, self.points)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import gammaln
@@ -25,25 +26,31 @@ class StudentMixture:
     nu: float
 
     @classmethod
-    def standard(cls, size: int, nu: float) -> "StudentMixture":
-        return cls(np.ones(1), np.zeros((1, size)), np.eye(size)[None], nu)
+    def standard(cls, centre: Array, nu: float) -> "StudentMixture":
+        return cls(np.ones(1), centre[None], np.eye(len(centre))[None], nu)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Return points of shape (count, size)."""
-        points = rng.standard_normal((count, self.means.shape[1]))
-        points *= np.sqrt(self.nu / rng.chisquare(self.nu, (count, 1)))
-        chosen = rng.choice(len(self.shares), count, p=self.shares)
-        for k, root in enumerate(self.roots):
-            points[chosen == k] = points[chosen == k] @ root.T + self.means[k]
-        return points
+        standard = rng.standard_normal((self.means.shape[1], count))
+        standard *= np.sqrt(self.nu / rng.chisquare(self.nu, count))
+        each = self.roots @ standard + self.means[..., None]
+        chosen = self.shares.cumsum()[:-1].searchsorted(rng.random(count))
+        return np.asarray(each[chosen, :, np.arange(count)])
 
-    def component_densities(self, points: Array) -> Array:
-        size, nu = points.shape[1], self.nu
-        standard = np.linalg.inv(self.roots) @ (points.T - self.means[..., None])
+    @cached_property
+    def _whitening(self) -> tuple[Array, Array, Array]:
+        """The inverse roots, the means after them, and the log density at each mean."""
+        size, nu, inverses = self.means.shape[1], self.nu, np.linalg.inv(self.roots)
         constant = gammaln((nu + size) / 2) - gammaln(nu / 2) - size / 2 * np.log(nu * np.pi)
         heights = np.log(self.shares) - np.log(self.roots.diagonal(axis1=1, axis2=2)).sum(axis=1)
+        return inverses, inverses @ self.means[..., None], (constant + heights)[:, None]
+
+    def component_densities(self, points: Array) -> Array:
+        (inverses, means, heights), nu = self._whitening, self.nu
+        standard = inverses @ points.T
+        standard -= means
         squares = np.einsum("ksn,ksn->kn", standard, standard)
-        return np.asarray((constant + heights)[:, None] - (nu + size) / 2 * np.log1p(squares / nu))
+        return np.asarray(heights - (nu + points.shape[1]) / 2 * np.log(1 + squares / nu))
 
     def log_density(self, points: Array) -> Array:
         return np.asarray(log_sum_exp(list(self.component_densities(points))))
@@ -96,6 +103,23 @@ def normalised(log_weights: Array) -> Array:
 
 def effective_size(weights: Array) -> float:
     return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def pareto_k(log_weights: Array) -> float:
+    """Return the shape of the weights' tail, as in Pareto-smoothed importance sampling.
+
+    It is Zhang and Stephens' estimate, drawn a little toward 0.5.
+    """
+    count = int(min(3 * np.sqrt(len(log_weights)), len(log_weights) / 5))
+    if count < 5:
+        return np.inf
+    largest = np.exp(np.sort(log_weights)[-count - 1 :] - log_weights.max())
+    tail, grid = largest[1:] - largest[0], 30 + int(np.sqrt(count))
+    quartile = tail[int(count / 4 + 0.5) - 1]
+    rates = 1 / tail[-1] + (1 - np.sqrt(grid / np.arange(0.5, grid))) / (3 * quartile)
+    shapes = np.log1p(-rates[:, None] * tail).mean(axis=1)
+    rate = rates @ normalised(count * (np.log(-rates / shapes) - shapes - 1))
+    return float((np.log1p(-rate * tail).sum() + 5) / (count + 10))
 
 
 def tempered(log_weights: Array, least: float) -> Array:

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from eivppl.inference.marginal.likelihood import Likelihood
 from eivppl.inference.mode import Mode
+from eivppl.inference.sampling.components import density_at, regressors
 from eivppl.model.louis import centred_scores
-from eivppl.model.population.derivatives import Components
 from eivppl.model.rule import Rule
 from eivppl.numerics.arrays import Array, Indices
 
@@ -20,8 +20,6 @@ LATTICE_STEP, LATTICE_BIN, CELL, NARROWEST = 0.4, 0.16, 0.5, 0.3
 # Bins in several dimensions are widened, up to this, until there are no more than so many.
 WIDEST_CELL, ENOUGH_BINS = 1.0, 500
 LEAST_SHARE = 1e-4
-# A dense product is about this much quicker than a sparse one, for each entry.
-DENSE_SPEED = 12
 # The cubic B-spline: the points that it spreads over, and their weights by power of the offset.
 _STENCIL = np.arange(-1, 3)
 _SPLINE = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
@@ -44,9 +42,10 @@ class Bins:
     ----------
     points : array
         The population's covariates, then its standardised inputs; (dimensions, points).
-    table : array or sparse array
-        Of shape ((1 + named) × bins, points). Times the density at the points, it gives each
-        bin's likelihood, and then that times its rows' total score in each named coordinate.
+    starts, columns, weights : array
+        A sparse table. Bin b has the entries from `starts[b]` to `starts[b + 1]`, each with a point
+        and 1 + named weights. Times the density at the points, they give the bin's likelihood,
+        and then that times its rows' total score in each named coordinate.
     counts : array
         The rows in each bin.
     narrowest : float
@@ -56,7 +55,9 @@ class Bins:
     """
 
     points: Array
-    table: Any
+    starts: Indices
+    columns: Indices
+    weights: Array
     counts: Array
     narrowest: float
     blur: float
@@ -71,15 +72,13 @@ def binnings(mode: Mode) -> Iterator[Bins]:
     def tabulated(entries: Entries, blur: float = 0.0) -> Bins:
         points, (row, column, weights), counts = entries
         weights[1:] *= counts[row]
-        rows = row + len(counts) * np.arange(len(weights))[:, None]
-        table = sparse.csr_array((weights.ravel(), (rows.ravel(), np.tile(column, len(weights)))))
-        table = table.toarray() if DENSE_SPEED * table.nnz > np.prod(table.shape) else table
-        return Bins(points, table, counts.astype(float), NARROWEST * unit, blur)
+        count = points.shape[1]
+        keys, entry = np.unique(row * count + column, return_inverse=True)
+        starts = np.searchsorted(keys, np.arange(len(counts) + 1) * count)
+        table = starts, keys % count, np.array([np.bincount(entry, own) for own in weights])
+        return Bins(np.array(points, order="C"), *table, 1.0 * counts, NARROWEST * unit, blur)
 
-    def density(points: Array) -> Array:
-        log_densities = Components(population, points).at(parameters[:, None])[0]
-        return np.asarray(np.exp(log_densities).sum(axis=(1, 2)))
-
+    density = partial(density_at, population, parameters)
     if len(population.inputs) + len(population.covariates) == 1:
         entries = _on_lattice(_blocks(mode, likelihood), density, unit)
         yield tabulated(entries, (LATTICE_STEP * unit) ** 2 / 3)
@@ -92,9 +91,8 @@ def binnings(mode: Mode) -> Iterator[Bins]:
 def _blocks(mode: Mode, likelihood: Likelihood) -> Iterator[Block]:
     for conditional, rule in likelihood.blocks(mode.coordinates, fine=False):
         columns = rule.spread(conditional)
-        population = columns.model.population
-        u = np.broadcast_arrays(*population.covariates, *population.standardise(rule.sound_nodes))
-        yield rule, np.array(u), centred_scores(columns, rule, mode.posterior.basis)
+        u = regressors(columns.model.population, rule.sound_nodes)
+        yield rule, u, centred_scores(columns, rule, mode.posterior.basis)
 
 
 def _groups(points: Array) -> Indices:

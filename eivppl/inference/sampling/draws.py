@@ -10,7 +10,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from eivppl.arguments import Progress
 from eivppl.inference.mode import Mode
 from eivppl.inference.sampling.binned import BinnedPosterior
 from eivppl.inference.sampling.bins import binnings
@@ -19,6 +18,7 @@ from eivppl.inference.sampling.fixed_rules import FixedRules, Trials
 from eivppl.inference.sampling.mixture import MixtureFirst
 from eivppl.inference.sampling.standardisation import Standardisation
 from eivppl.inference.sampling.weighing import Sample
+from eivppl.inference.sampling.work import Work
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.importance import LogDensity
 
@@ -33,40 +33,43 @@ type Sampler = Direct | MixtureFirst
 
 
 def sample_posterior(
-    mode: Mode, draws: int, rng: np.random.Generator, progress: Progress
+    mode: Mode, draws: int, rng: np.random.Generator, work: Work
 ) -> Sample:
-    """Return the first draws that pass, or else those of the last sampler and evaluation."""
-    samples = (_checked(sampler, rng, progress) for sampler in _samplers(mode, draws, rng))
+    """Return the first draws that pass, or else those of the last sampler and evaluation.
+
+    Raises `TooMuchWork` if they take more evaluations than `work` allows.
+    """
+    samples = (_checked(sampler, rng, work) for sampler in _samplers(mode, draws, rng, work))
     return next(filter(None, samples))
 
 
-def _samplers(mode: Mode, draws: int, rng: np.random.Generator) -> Iterator[Sampler]:
+def _samplers(mode: Mode, draws: int, rng: np.random.Generator, work: Work) -> Iterator[Sampler]:
     """Yield samplers, each slower and surer than the one before. The last never gives way."""
     if mode.model.population.is_learned_mixture:
         for bins in binnings(mode):
             if (binned := BinnedPosterior(mode, bins)).error < WORST_BINS:
-                yield MixtureFirst(mode, binned, draws, rng)
+                yield MixtureFirst(mode, binned, draws, rng, work)
     yield Direct(mode, draws, rng)
 
 
-def _checked(sampler: Sampler, rng: np.random.Generator, progress: Progress) -> Sample | None:
+def _checked(sampler: Sampler, rng: np.random.Generator, work: Work) -> Sample | None:
     """Draw on each evaluation in turn until one passes. Return None if the sampler gives way."""
     space = sampler.space
     points = np.vstack([np.zeros(space.model.size), space.trial_points(sampler.typical)])
     for tolerance in TOLERANCES:
-        trials = _trials(space, points)
+        trials = _trials(space, points, work)
         density = space.log_density(FixedRules(trials, tolerance).total)
         surrogate = sampler.surrogate(density, rng) if tolerance == TOLERANCES[0] else None
         if surrogate and _error(space, surrogate, points, trials) < WORST_ERROR:
             density, cheap = space.within_bounds(surrogate), True
         else:
             cheap = False
-        if (sample := sampler.draw(density, cheap, rng, progress)) is None:
+        if (sample := sampler.draw(density, cheap, rng, work)) is None:
             return None
         drawn = rng.permutation(sample.points.reshape(-1, space.model.size))
         # The mode shows up an error that all the draws share.
         checks = np.vstack([points[0], space.trial_points(drawn)])
-        error = _error(space, density, checks, _trials(space, checks))
+        error = _error(space, density, checks, _trials(space, checks, work))
         sample.statistics["log_likelihood_error"] = error
         if error < WORST_ERROR:
             break
@@ -74,8 +77,8 @@ def _checked(sampler: Sampler, rng: np.random.Generator, progress: Progress) -> 
     return sample
 
 
-def _trials(space: Standardisation, points: Array) -> Trials:
-    return Trials(space.mode.posterior, space.mode.likelihood(), space.coordinates(points).T)
+def _trials(space: Standardisation, points: Array, work: Work) -> Trials:
+    return Trials(space.mode.posterior, space.mode.likelihood(), space.coordinates(points).T, work)
 
 
 def _error(space: Standardisation, density: LogDensity, points: Array, trials: Trials) -> float:

@@ -7,24 +7,27 @@ several inputs the candidates are the rules of each effort, made at the mode and
 """
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from eivppl.inference.marginal.likelihood import COARSE, Likelihood
+from eivppl.inference.sampling.components import affine_form, log_sums, regressors
+from eivppl.inference.sampling.work import Work
 from eivppl.model.parameters.posterior import Posterior
-from eivppl.model.population.derivatives import Components
 from eivppl.model.rows import Conditional
 from eivppl.model.rule import Rule
 from eivppl.numerics.arrays import Array, Indices
-from eivppl.numerics.gauss_rule import gauss_rule, recurrence
-from eivppl.numerics.interpolant import quadratic_interpolation
+from eivppl.numerics.compiled import dense
+from eivppl.numerics.gauss_rule import gauss_rule
 from eivppl.numerics.rows import take_rows
 
-POINTS_PER_BATCH = 20_000
+POINTS_PER_BATCH = 50_000
 GAUSS_ORDERS = (2, 3, 4, 5, 7, 10, 15)
 # A Gauss rule for few rows costs more in calls than it saves in nodes.
 FEWEST_ROWS = 12
+# An adaptive integral costs about as much as so many fixed nodes, for each input.
+ADAPTIVE_NODES = 300
 
 
 class Trials:
@@ -36,11 +39,18 @@ class Trials:
         The rows' log-likelihoods (count, rows), and the log posterior (count,).
     """
 
-    def __init__(self, posterior: Posterior, likelihood: Likelihood, coordinates: Array) -> None:
+    def __init__(
+        self,
+        posterior: Posterior,
+        likelihood: Likelihood,
+        coordinates: Array,
+        work: Work | None = None,
+    ) -> None:
         self.likelihood, self.coordinates = likelihood, coordinates
+        self.work = work or Work(likelihood.model)
         # The effort that serves at the mode has errors that vary across the posterior.
         self.exact = likelihood.finer()
-        self.by_row = np.vstack(list(self.exact.by_draw(coordinates)))
+        self.by_row = self.work.over(partial(_by_row, self.exact), coordinates, _cost(self.exact))
         self.densities = self.by_row.sum(axis=1) + posterior.log_prior(coordinates)
 
     def emphasis(self, densities: Array) -> Array:
@@ -61,46 +71,32 @@ class FixedRule:
     """A rule that was made for the conditional of some rows at the mode."""
 
     def __init__(self, conditional: Conditional, rule: Rule) -> None:
-        self.model, self.columns, self.rule = (
-            conditional.model,
-            rule.spread(conditional).model,
-            rule,
-        )
+        self.model, self.columns = conditional.model, rule.spread(conditional).model
+        self.rule, self.nodes = rule, rule.log_weights.size
         # Dividing by the integral at the mode keeps exponentials in range.
-        self._log_weights = (rule.log_weights - rule.per_column(rule.log_integral))[:, None]
+        self._log_weights = rule.log_weights - rule.per_column(rule.log_integral)
+        self._points = regressors(self.columns.population, rule.z).reshape(-1, self.nodes)
+        self._row = np.array(rule.row, dtype=np.intp)
 
     def by_draw(self, draws: Array) -> Iterator[Array]:
         """Yield the rows' log-likelihoods, (draws, rows), for runs of draws (size, draws)."""
-        rule, run = self.rule, max(POINTS_PER_BATCH // self._log_weights.size, 1)
+        rule, run = self.rule, max(POINTS_PER_BATCH // self.nodes, 1)
+        form = affine_form(self.model.population, draws[self.model.layout.population])
         for start in range(0, draws.shape[1], run):
-            chosen = draws[:, start : start + run, None]
-            conditional = self.columns.at(chosen)
-            sums = self._terms(conditional).sum(axis=0)
-            if rule.starts is not None:
-                sums, conditional = np.add.reduceat(sums, rule.starts, -1), self.model.at(chosen)
-            yield np.log(sums) + (rule.log_integral + conditional.log_remainder)
+            heights, slopes = (part[start : start + run] for part in form)
+            chosen = draws[:, start : start + run, None, None]
+            conditional, z = self.columns.at(chosen), rule.z[:, None]
+            outputs = self._flat(conditional.output_density(z))
+            weights = self._flat(conditional.measurement_density(z) + self._log_weights)
+            logs = np.empty((len(heights), 1, self.model.rows))
+            log_sums(heights, slopes, self._points, outputs, weights, self._row, logs[:, 0])
+            rows = conditional if rule.starts is None else self.model.at(chosen)
+            logs += rule.log_integral + rows.log_remainder
+            yield logs[:, 0]
 
-    def _terms(self, conditional: Conditional) -> Array:
-        """Return weight × integrand, of shape (nodes, draws, columns)."""
-        z = self.rule.z[:, :, None]
-        if not self.model.population.is_learned_mixture:
-            terms = conditional.log_density(z) + self._log_weights
-            return np.asarray(np.exp(terms, out=terms))
-        # A component's log density is a quadratic, so a matrix product gives it at all the nodes.
-        components, lagrange = self._mixture
-        at_anchors = components.at(conditional.population[..., 0])[0]
-        terms = at_anchors.reshape(len(at_anchors), -1).T @ lagrange.T
-        terms = np.exp(terms, out=terms).reshape(*at_anchors.shape[1:], *self.rule.z.shape[1:])
-        noise = conditional.measurement_density(z) + self._log_weights
-        noise = np.exp(conditional.output_density(z) + noise)
-        return np.asarray(noise * terms.sum(axis=0).swapaxes(0, 1))
-
-    @cached_property
-    def _mixture(self) -> tuple[Components, Array]:
-        population = self.columns.population
-        nodes = np.broadcast_arrays(*population.covariates, *population.standardise(self.rule.z))
-        anchors, lagrange = quadratic_interpolation(np.reshape(nodes, (len(nodes), -1)))
-        return Components(population, anchors), lagrange
+    def _flat(self, values: Array) -> Array:
+        shape = (*values.shape[:-2], *self._log_weights.shape)
+        return dense(values, shape).reshape(-1, self.nodes)
 
 
 type Integrator = FixedRule | Likelihood
@@ -113,7 +109,7 @@ class FixedRules:
 
     def __init__(self, trials: Trials, tolerance: float) -> None:
         self.groups: list[tuple[Indices, Integrator]] = []
-        self.rows, start = trials.likelihood.model.rows, 0
+        self.rows, self.work, start = trials.likelihood.model.rows, trials.work, 0
         # The rules are made at the mode, so only the other trials can test them.
         mode, others = trials.coordinates[:, 0], trials.coordinates[:, 1:]
         emphasis = trials.emphasis(trials.densities[1:])
@@ -127,9 +123,14 @@ class FixedRules:
                 group = group or _adaptive(conditional, trials.exact.effort, chosen)
                 self.groups.append((start + chosen, group))
             start += rows
+            self.work.advance(1)
+        self.nodes = sum(_cost(group) for _, group in self.groups)
 
     def total(self, draws: Array) -> Array:
         """Return the log-likelihood of each draw in (size, draws)."""
+        return self.work.over(self._total, draws, self.nodes)
+
+    def _total(self, draws: Array) -> Array:
         values = np.zeros(draws.shape[1])
         for _, group in self.groups:
             values += np.concatenate([run.sum(axis=1) for run in group.by_draw(draws)])
@@ -139,8 +140,19 @@ class FixedRules:
         """Return log-likelihoods of shape (draws, rows)."""
         values = np.empty((draws.shape[1], self.rows))
         for rows, group in self.groups:
-            values[:, rows] = np.vstack(list(group.by_draw(draws)))
+            values[:, rows] = _by_row(group, draws)
         return values
+
+
+def _by_row(integrator: Integrator, draws: Array) -> Array:
+    return np.vstack(list(integrator.by_draw(draws)))
+
+
+def _cost(integrator: Integrator) -> int:
+    """Return about how many nodes one draw takes."""
+    if isinstance(integrator, FixedRule):
+        return integrator.nodes
+    return integrator.model.rows * max(ADAPTIVE_NODES * len(integrator.model.inputs), 1)
 
 
 def _relative(rough: Array, exact: Array) -> Array:
@@ -153,13 +165,12 @@ def _candidates(
 ) -> Iterator[Candidate]:
     """Yield the ways to integrate a block's rows, from cheap to costly."""
     if len(rule.z) == 1:
-        (mean,), (sd,) = rule.moments()
-        standard = (rule.z[0] - rule.per_column(mean)) / rule.per_column(sd)
-        jacobi = recurrence(standard, rule.expect, rule.per_column, max(GAUSS_ORDERS))
+        points, shares = rule.z[0].T.ravel(), rule.probabilities.T.ravel()
+        edges = np.searchsorted(rule.row, np.arange(conditional.model.rows + 1)) * rule.z.shape[1]
 
         def gauss(order: int, rows: Indices) -> FixedRule:
-            chosen, (nodes, weights) = conditional.take(rows), gauss_rule(jacobi[rows], order)
-            z = (mean[rows] + sd[rows] * nodes)[None]
+            nodes, weights = gauss_rule(points, shares, edges[rows], edges[rows + 1], order)
+            chosen, z = conditional.take(rows), nodes[None]
             density = chosen.log_density(z)
             log_weights = np.log(weights) + rule.log_integral[rows] - density
             return FixedRule(chosen, Rule(z, log_weights, density, np.arange(len(rows))))
@@ -190,7 +201,7 @@ def _assign(
     pending = np.arange(exact.shape[1])
     for make, for_any in candidates:
         integrator = make(pending)
-        rough = np.vstack(list(integrator.by_draw(trials)))
+        rough = _by_row(integrator, trials)
         errors = _relative(rough, exact[:, pending]) / allowed[:, None]
         sizes = np.nan_to_num(np.abs(errors).max(axis=0), nan=np.inf)
         ranked = np.argsort(sizes)

@@ -7,17 +7,17 @@ is nearly normal given the mixture, and importance weights correct both stages.
 
 import numpy as np
 
-from eivppl.arguments import Progress
 from eivppl.inference.diagnostics import is_of_population
 from eivppl.inference.mode import Mode
 from eivppl.inference.sampling import weighing
 from eivppl.inference.sampling.binned import BinnedPosterior
 from eivppl.inference.sampling.standardisation import Standardisation
 from eivppl.inference.sampling.weighing import TYPICAL_POINTS, Sample
-from eivppl.numerics.arrays import Array
-from eivppl.numerics.hamiltonian import Hamiltonian
+from eivppl.inference.sampling.work import Work
+from eivppl.numerics.arrays import Array, Values
+from eivppl.numerics.hamiltonian import WARM_UP, Hamiltonian
 from eivppl.numerics.importance import ImportanceSampler, LogDensity
-from eivppl.numerics.interpolant import quartic_surrogate
+from eivppl.numerics.interpolant import polynomial_surrogate
 
 CHAINS, FEWEST_MOVES, MOST_THINNING = 64, 16, 4
 LEAST_ESS, LEAST_POPULATION_ESS = 400, 120
@@ -35,7 +35,7 @@ class MixtureFirst:
     """
 
     def __init__(
-        self, mode: Mode, binned: BinnedPosterior, draws: int, rng: np.random.Generator
+        self, mode: Mode, binned: BinnedPosterior, draws: int, rng: np.random.Generator, work: Work
     ) -> None:
         self.binned, self.draws, layout = binned, draws, mode.model.layout
         self.named, self.own, root = layout.named, layout.population, np.eye(layout.size)
@@ -43,14 +43,22 @@ class MixtureFirst:
         self.space, self.origin = Standardisation(mode, root), mode.coordinates[self.own, None]
         spread = np.linalg.qr(mode.root[self.own].T, mode="r").T
         start = self.origin + 0.1 * spread @ rng.standard_normal((len(spread), CHAINS))
-        self.chains = Hamiltonian(binned.with_gradient, start, spread)
+        self.work, self.centre = work, self.space.centre[self.named]
+        self.chains = Hamiltonian(binned.with_gradient, start, spread, self._count_move)
+        work.expect(CHAINS * sum(WARM_UP) + draws)
         self.chains.warm_up(rng)
         self._run_chains(1, rng)
         self.typical = rng.choice(self.centres, TYPICAL_POINTS)
-        self.typical[:, self.named] += 1.1 * rng.standard_normal((TYPICAL_POINTS, len(binned.root)))
+        offsets = 1.1 * rng.standard_normal((TYPICAL_POINTS, len(self.centre)))
+        self.typical[:, self.named] += self.centre + offsets
+
+    def _count_move(self, steps: int) -> None:
+        self.work.advance(CHAINS, CHAINS * steps * self.binned.bins.points.shape[1])
 
     def _run_chains(self, thinning: int, rng: np.random.Generator) -> None:
-        visited = self.chains.run(thinning * max(-(-self.draws // CHAINS), FEWEST_MOVES), rng)
+        moves = thinning * max(-(-self.draws // CHAINS), FEWEST_MOVES)
+        self.work.expect(CHAINS * moves + self.draws)
+        visited = self.chains.run(moves, rng)
         mixtures = visited[thinning - 1 :: thinning].reshape(-1, len(self.origin)).T
         mixtures = self.space.model.population.ordered(mixtures)
         self.thinning, (self.densities, shifts) = thinning, self.binned.values(mixtures)
@@ -62,10 +70,15 @@ class MixtureFirst:
         return points
 
     def surrogate(self, density: LogDensity, rng: np.random.Generator) -> LogDensity | None:
-        """Return the binned posterior, with a quartic in place of its quadratic in the rest."""
+        """Return the binned posterior, with a polynomial in place of its quadratic in the rest."""
         binned = self.binned
-        at_mode = quartic_surrogate(
-            lambda named: density(self._points(named, 0.0)), len(binned.root), self.draws, rng
+
+        def smooth(named: Array) -> tuple[Array, Values]:
+            variables, known = self.space.smooth(self._points(named, 0.0))
+            return variables[:, self.named], known
+
+        at_mode = polynomial_surrogate(
+            lambda named: density(self._points(named, 0.0)), smooth, self.centre, self.draws, rng
         )
         if at_mode is None:
             return None
@@ -73,23 +86,24 @@ class MixtureFirst:
 
         def surrogate(points: Array) -> Array:
             values, shifts = binned.values(self.origin + points[:, self.own].T)
-            coupling = (shifts * points[:, self.named].T).sum(axis=0) - binned.gain(shifts)
-            return np.asarray(values - peak + coupling + at_mode(points[:, self.named]))
+            named = points[:, self.named]
+            coupling = (shifts * smooth(named)[0].T).sum(axis=0) - binned.gain(shifts)
+            return np.asarray(values - peak + coupling + at_mode(named))
 
         return surrogate
 
     def draw(
-        self, density: LogDensity, cheap: bool, rng: np.random.Generator, progress: Progress
+        self, density: LogDensity, cheap: bool, rng: np.random.Generator, work: Work
     ) -> Sample | None:
         """Return None if the weights fail, or if even thinned chains have not mixed."""
-        while (sample := self._weighed(density, rng, progress)) and not self._mixed(sample):
+        while (sample := self._weighed(density, rng, work)) and not self._mixed(sample):
             if self.thinning == MOST_THINNING:
                 return None
             self._run_chains(MOST_THINNING, rng)
         return sample
 
     def _weighed(
-        self, density: LogDensity, rng: np.random.Generator, progress: Progress
+        self, density: LogDensity, rng: np.random.Generator, work: Work
     ) -> Sample | None:
         """Pair each proposal for the rest with the next mixture in turn."""
         rounds: list[Array] = []
@@ -99,9 +113,9 @@ class MixtureFirst:
             rounds.append(self.centres[turns] + self._points(offsets, 0.0))
             return np.asarray(density(rounds[-1]) - self.densities[turns])
 
-        proposal = weighing.standard_proposal(self.space.model.rows, len(self.binned.root))
+        proposal = weighing.standard_proposal(self.space.model.rows, self.centre)
         sampler = ImportanceSampler(given_mixtures, proposal)
-        statistics = weighing.weigh(sampler, self.draws, False, rng, progress)
+        statistics = weighing.weigh(sampler, self.draws, False, rng, work)
         if not weighing.reliable(statistics, self.draws):
             return None
         # Back in the chains' own order, so that the diagnostics see their autocorrelation.

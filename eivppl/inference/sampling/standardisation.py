@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from eivppl.inference.mode import Mode
-from eivppl.numerics.arrays import Array
+from eivppl.inference.sampling.small_sd import SmallSd
+from eivppl.numerics.arrays import Array, Values
 from eivppl.numerics.importance import LogDensity
 
 # Trial points from the bulk: fewer where the posterior is narrow and they are costly.
@@ -13,31 +14,57 @@ BULK_TRIALS, NARROW_TRIALS, NARROW_ROWS = 8, 3, 100
 MOST_TAILS = 5
 # With fewer rows than this for each coordinate, tails can be long and uneven.
 MANY_ROWS = 20
-# Shares of the residuals' variance, and of an sd's own variance at the mode.
-SMALL_SHARE, LEVEL_BELOW = 0.5, 0.25
 
 
 class Standardisation:
     """Points u, (count, size), whose coordinates are about mode + root × u.
 
-    That straight map is bent to follow a curved valley in θ, and for an sd that is a small part of
-    the noise that the data show.
+    That straight map is bent to follow a curved valley in θ, and to give each estimated sd of an
+    output its lopsided posterior. The mode stays at u = 0.
+
+    Attributes
+    ----------
+    centre : array
+        The point that the posterior is about standard normal around.
     """
 
     def __init__(self, mode: Mode, root: Array) -> None:
         self.mode, self.model, self.root = mode, mode.model, root
-        self.noise_shares = _noise_shares(mode)
+        names = [n for c in self.model.outputs.channels for n in (c.level, c.scatter) if n]
+        errors = np.linalg.norm(root, axis=1)
+        self.sds = [SmallSd(mode, name, errors[self.model.layout.index[name]]) for name in names]
+        # For each sd, the shortest step in u that moves it by 1 and leaves the other sds alone.
+        self._leans = np.linalg.pinv(root[[sd.index for sd in self.sds]]).T
+        self.centre = np.array([sd.median * sd.error for sd in self.sds]) @ self._leans
+
+    def _bent(self, points: Array) -> tuple[Array, list[Array], Array]:
+        """Return the variables of `smooth`, the steps in the log sds, and their log Jacobian."""
+        variables, steps, log_jacobian = points.T, [], np.zeros(len(points))
+        for sd, lean in zip(self.sds, self._leans, strict=True):
+            straight = points @ self.root[sd.index]
+            step, log_slope = sd.from_scores(straight / sd.error)
+            # The other coordinates follow the total variance, not the log sd.
+            variables = variables + lean[:, None] * (sd.smooth(step) - straight)
+            steps.append(step)
+            log_jacobian += log_slope - np.log(sd.error)
+        return variables.T, steps, log_jacobian
+
+    def smooth(self, points: Array) -> tuple[Array, Values]:
+        """Return variables that the likelihood is smooth in, and what of the density is not."""
+        variables, steps, known = self._bent(points)
+        for sd, step in zip(self.sds, steps, strict=True):
+            known += sd.log_prior(step)
+        return variables, known
 
     def transform(self, points: Array) -> tuple[Array, Array]:
         """Return the coordinates of points, and the log Jacobian of that map."""
-        origin, steps = self.mode.coordinates, points @ self.root.T
-        determinants = np.ones(len(points))
+        variables, log_sds, log_jacobian = self._bent(points)
+        origin, steps = self.mode.coordinates, variables @ self.root.T
+        for sd, step in zip(self.sds, log_sds, strict=True):
+            steps[:, sd.index] = step
         if self.model.meaningful:
             steps, determinants = self.mode.posterior.valley.project(origin, steps)
-        log_jacobian = np.log(np.fmax(determinants, 0.0))
-        for index, share in self.noise_shares.items():
-            steps[:, index], log_slope = _through_total_variance(steps[:, index], share)
-            log_jacobian += log_slope
+            log_jacobian += np.log(np.fmax(determinants, 0.0))
         return origin + steps, log_jacobian
 
     def coordinates(self, points: Array) -> Array:
@@ -68,7 +95,7 @@ class Standardisation:
 
     def within_bounds(self, density: LogDensity) -> LogDensity:
         """Cut a density that knows nothing of the bounds short at them."""
-        if not (self.mode.posterior.bounded or self.noise_shares):
+        if not self.mode.posterior.bounded:
             return density
         return lambda u: np.where(self.allowed(self.coordinates(u)), density(u), -np.inf)
 
@@ -85,27 +112,3 @@ class Standardisation:
         bulk = points[: 10 * BULK_TRIALS]
         bulk, tails = (some[self.allowed(self.coordinates(some))] for some in (bulk, tails))
         return np.vstack([bulk[: NARROW_TRIALS if rows >= NARROW_ROWS else BULK_TRIALS], tails])
-
-
-def _noise_shares(mode: Mode) -> dict[int, float]:
-    """Return, by coordinate, the outputs' sds that make a small share of the residuals' variance.
-
-    A row tells 2 × share² about the log of such an sd.
-    """
-    model, information = mode.model, mode.point.derivatives.information
-    names = [n for c in model.outputs.channels for n in (c.level, c.scatter) if n]
-    shares = np.sqrt(np.abs(information.diagonal()) / (2 * model.rows))
-    indices = [model.layout.index[name] for name in names]
-    return {i: shares[i] for i in indices if 0 < shares[i] < SMALL_SHARE}
-
-
-def _through_total_variance(steps: Array, share: float) -> tuple[Array, Array]:
-    """Bend steps in a log sd, so that what moves evenly is the log of the total variance.
-
-    Near zero the sd itself moves evenly, since there its density is level, and beyond zero the
-    result is NaN. Returned are the bent steps, and the log of their slope.
-    """
-    ratio = 1 + np.expm1(2 * share * steps) / share
-    root = np.sqrt(np.maximum(ratio, LEVEL_BELOW))
-    sd = (root + ratio / root) / 2
-    return np.log(sd), 2 * share * steps - np.log(root * sd)

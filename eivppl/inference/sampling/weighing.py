@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from eivppl.arguments import Progress
 from eivppl.inference.diagnostics import diagnose, watched
 from eivppl.inference.sampling.standardisation import Standardisation
+from eivppl.inference.sampling.work import Work
 from eivppl.numerics.arrays import Array
-from eivppl.numerics.importance import ImportanceSampler, StudentMixture, normalised, resample
+from eivppl.numerics.importance import ImportanceSampler, StudentMixture, normalised, pareto_k, resample
 
 TYPICAL_POINTS = 200
 MOST_PARETO_K = 0.7
@@ -38,9 +38,9 @@ class Sample:
         return diagnose(watched(self.space.model, self.coordinates))
 
 
-def standard_proposal(rows: int, size: int) -> StudentMixture:
+def standard_proposal(rows: int, centre: Array) -> StudentMixture:
     """The fewer rows there are for each coordinate, the heavier the tails."""
-    return StudentMixture.standard(size, float(np.clip(rows / size, 5, 30)))
+    return StudentMixture.standard(centre, float(np.clip(rows / len(centre), 5, 30)))
 
 
 def weigh(
@@ -48,23 +48,21 @@ def weigh(
     draws: int,
     cheap: bool,
     rng: np.random.Generator,
-    progress: Progress,
+    work: Work,
 ) -> dict[str, float]:
     """Add rounds of points until enough count. If they are `cheap`, aim at as many as `draws`."""
-    from arviz_stats.base import array_stats
-
     wanted = max((1 if cheap else WANTED_SHARE) * draws, 400)
     count = max(draws // 8, 40 * sampler.points.shape[1])
     budget = POINTS_PER_DRAW * max(draws, 2000)
+    work.expect(0 if cheap else draws)
     while True:
         sampler.add(count, rng)
         log_weights, effective = sampler.log_weights, sampler.effective_size
         done = len(log_weights)
-        progress(int(min(effective, wanted)), int(wanted))
         hopeless = done >= budget or (done >= budget / 3 and effective < wanted / 8)
         if (effective >= wanted and done >= draws) or hopeless:
             statistics = {
-                "pareto_k": float(array_stats.psislw(-log_weights[np.isfinite(log_weights)])[1]),
+                "pareto_k": pareto_k(log_weights[np.isfinite(log_weights)]),
                 "largest_weight": float(normalised(log_weights).max() * done),
                 "importance_ess": effective,
                 "proposals": float(done),

@@ -1,8 +1,5 @@
 """Derivatives of a population's log density and log prior."""
 
-from collections.abc import Callable
-from dataclasses import replace
-
 import numpy as np
 
 from eivppl.model.population.mixture import WEIGHT_CONCENTRATION, Population
@@ -114,36 +111,6 @@ def _design_moments(regressors: list[Array], mass: Array, count: float) -> Array
         return np.array([[count]])
     design = np.array([np.broadcast_to(value, mass.shape).ravel() for value in regressors])
     return np.asarray((design * mass.ravel()) @ design.T)
-
-
-class Components:
-    """A mixture's components at fixed `points`: covariates, then standardised inputs, by point."""
-
-    def __init__(self, population: Population, points: Array) -> None:
-        self.population, self._regressors = population, [np.ones(1), *points[..., None, None]]
-        self._inputs = self._regressors[1 + len(population.covariates) :]
-        # The components go through as one batch of single normal populations.
-        covariates = tuple(self._regressors[1 : 1 + len(population.covariates)])
-        self._single = replace(population, components=1, covariates=covariates)
-
-    def at(self, parameters: Array) -> tuple[Array, Callable[[Array], Array]]:
-        """Return weighted log densities (points, components, count) for parameters (size, count).
-
-        The second result takes masses of that shape to the gradient of Σ mass × log density.
-        """
-        components, count = self.population.components, parameters.shape[1]
-        own = parameters[: 1 - components].reshape(components, -1, count).swapaxes(0, 1)
-        log_weights = np.array(self.population.log_weights(parameters))
-        ((densities, residuals),) = self._single.component_terms(self._inputs, own)
-
-        def gradient(masses: Array) -> Array:
-            scores, counts = np.empty((len(own), *masses.shape)), masses.sum(axis=0)
-            _component_scores(self._single, self._regressors, residuals, own, scores)
-            within = np.einsum("spkc,pkc->ksc", scores, masses).reshape(-1, count)
-            between = counts - np.exp(log_weights) * counts.sum(axis=0)
-            return np.concatenate([within, between[:-1]])
-
-        return densities + log_weights, gradient
 
 
 def prior_gradient(population: Population, parameters: Array) -> Array:
