@@ -9,7 +9,13 @@ from eivppl.inference.diagnostics import diagnose, watched
 from eivppl.inference.sampling.standardisation import Standardisation
 from eivppl.inference.sampling.work import Work
 from eivppl.numerics.arrays import Array
-from eivppl.numerics.importance import ImportanceSampler, StudentMixture, normalised, pareto_k, resample
+from eivppl.numerics.importance import (
+    ImportanceSampler,
+    StudentMixture,
+    normalised,
+    pareto_k,
+    resample,
+)
 
 TYPICAL_POINTS = 200
 MOST_PARETO_K = 0.7
