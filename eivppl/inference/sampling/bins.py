@@ -1,7 +1,7 @@
 """Merging rows into bins, each of whose likelihoods is a sum of a mixture's density over points."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,9 @@ from scipy import sparse
 
 from eivppl.inference.marginal.likelihood import Likelihood
 from eivppl.inference.mode import Mode
-from eivppl.inference.sampling.components import density_at, regressors
+from eivppl.inference.sampling.bin_sums import binned_sums
+from eivppl.inference.sampling.components import regressors
+from eivppl.inference.sampling.gaussian_rows import GaussianRows
 from eivppl.model.louis import centred_scores
 from eivppl.model.rule import Rule
 from eivppl.numerics.arrays import Array, Indices
@@ -20,6 +22,8 @@ LATTICE_STEP, LATTICE_BIN, CELL, NARROWEST = 0.4, 0.16, 0.5, 0.3
 # Bins in several dimensions are widened, up to this, until there are no more than so many.
 WIDEST_CELL, ENOUGH_BINS = 1.0, 500
 LEAST_SHARE = 1e-4
+# With so many points for each row, bins are no quicker than rows taken as Gaussians.
+POINTS_PER_ROW = 2
 # The cubic B-spline: the points that it spreads over, and their weights by power of the offset.
 _STENCIL = np.arange(-1, 3)
 _SPLINE = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
@@ -32,6 +36,8 @@ type Block = tuple[Rule, Array, Array]
 type Entries = tuple[Array, tuple[Indices, Indices, Array], Array]
 # The mixture's density at the mode, at points (dimensions, count).
 type Density = Callable[[Array], Array]
+# Sums up the rows, given the matrix that turns θ and the noise levels into standard variables.
+type Summarise = Callable[[Array], Bins | GaussianRows]
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,7 @@ class Bins:
         The variance that spreading over the points adds, and so is taken from each component.
     """
 
+    log_sds: Indices
     points: Array
     starts: Indices
     columns: Indices
@@ -62,30 +69,48 @@ class Bins:
     narrowest: float
     blur: float
 
+    @property
+    def cost(self) -> int:
+        """At how many points each mixture is evaluated."""
+        return int(self.points.shape[1])
 
-def binnings(mode: Mode) -> Iterator[Bins]:
-    """Yield bins for a learned mixture: first quick ones, then surer ones for each row."""
+    def at(self, parameters: Array, most_gain: float, sloped: bool) -> tuple[Array, Array, Array]:
+        """Return the log-likelihood with its gain, the shifts and, if `sloped`, the gradient."""
+        table = self.points, self.starts, self.columns, self.weights, self.counts
+        limits = most_gain, self.narrowest**2, self.blur
+        return binned_sums(parameters, self.log_sds, *table, *limits, sloped)
+
+
+def binnings(mode: Mode) -> Iterator[Summarise]:
+    """Yield ways to sum up the rows for a learned mixture: first quick ones, then surer ones."""
     population, likelihood = mode.model.population, mode.likelihood()
-    parameters = mode.coordinates[mode.model.layout.population]
+    parameters, exact = mode.coordinates[mode.model.layout.population], len(population.covariates)
     unit = float(np.exp(parameters[population.log_sds].min()))
 
-    def tabulated(entries: Entries, blur: float = 0.0) -> Bins:
+    def tabulated(entries: Entries, whiten: Array, blur: float = 0.0) -> Bins:
         points, (row, column, weights), counts = entries
-        weights[1:] *= counts[row]
+        weights[1:] = whiten.T @ weights[1:] * counts[row]
         count = points.shape[1]
         keys, entry = np.unique(row * count + column, return_inverse=True)
         starts = np.searchsorted(keys, np.arange(len(counts) + 1) * count)
-        table = starts, keys % count, np.array([np.bincount(entry, own) for own in weights])
-        return Bins(np.array(points, order="C"), *table, 1.0 * counts, NARROWEST * unit, blur)
+        weights = np.column_stack([np.bincount(entry, own) for own in weights])
+        table = np.array(points, order="C"), starts, keys % count, weights, 1.0 * counts
+        return Bins(population.log_sds, *table, NARROWEST * unit, blur)
 
-    density = partial(density_at, population, parameters)
-    if len(population.inputs) + len(population.covariates) == 1:
+    def density(points: Array) -> Array:
+        own = replace(population, covariates=tuple(points[:exact]))
+        return np.asarray(np.exp(own.decomposed(list(points[exact:]), parameters)[0]))
+
+    if len(population.inputs) + exact == 1:
         entries = _on_lattice(_blocks(mode, likelihood), density, unit)
-        yield tabulated(entries, (LATTICE_STEP * unit) ** 2 / 3)
+        yield partial(tabulated, entries, blur=(LATTICE_STEP * unit) ** 2 / 3)
         return
-    yield tabulated(_by_moments(_blocks(mode, likelihood), density, unit))
+    entries = _by_moments(_blocks(mode, likelihood), density, unit)
+    if entries[0].shape[1] < POINTS_PER_ROW * mode.model.rows:
+        yield partial(tabulated, entries)
+    yield partial(GaussianRows, mode)
     for level in dict.fromkeys([likelihood, likelihood.finer()]):
-        yield tabulated(_at_nodes(_blocks(mode, level), density))
+        yield partial(tabulated, _at_nodes(_blocks(mode, level), density))
 
 
 def _blocks(mode: Mode, likelihood: Likelihood) -> Iterator[Block]:

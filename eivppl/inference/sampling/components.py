@@ -91,12 +91,3 @@ def log_sums(
             totals[row[c]] += terms[c]
         for r in range(len(totals)):
             totals[r] = log(totals[r])
-
-
-def density_at(population: Population, parameters: Array, points: Array) -> Array:
-    """Return the density for one set of parameters (size,) at points (regressors, count)."""
-    count = points.shape[1]
-    logs, nothing = np.empty((1, count)), np.zeros((1, count))
-    form = affine_form(population, parameters[:, None])
-    log_sums(*form, np.array(points, order="C"), nothing, nothing, np.arange(count), logs)
-    return np.asarray(np.exp(logs[0]))

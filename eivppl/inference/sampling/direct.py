@@ -1,5 +1,8 @@
 """Draws of all the coordinates together: by importance sampling or, if that fails, by MCMC."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 
 from eivppl.inference.diagnostics import worst
@@ -14,9 +17,9 @@ from eivppl.numerics.importance import ImportanceSampler, LogDensity, resample, 
 from eivppl.numerics.interpolant import polynomial_surrogate
 
 MOST_R_HAT = 1.01
-CHAINS, MOST_THINNING = 40, 64
-# Of the curve. The chains are not lengthened once they have cost this many.
-MOST_EVALUATIONS = 1_000_000_000
+CHAINS, WARM_UP = 40, (30, 30, 60)
+# The moves adapt each time that the run is doubled, until it is thinned by the first of these.
+ADAPTED_THINNING, MOST_THINNING = 8, 64
 
 
 class Direct:
@@ -31,43 +34,51 @@ class Direct:
 
     def draw(
         self, density: LogDensity, cheap: bool, rng: np.random.Generator, work: Work
-    ) -> Sample:
-        """Return draws from a density. If it is `cheap`, their effective size is made larger."""
+    ) -> Iterator[Sample]:
+        """Yield draws from a density, after those of any warm-up.
+
+        If the density is `cheap`, their effective size is made larger.
+        """
         draws, size = self.draws, self.model.size
-        sampler = ImportanceSampler(density, weighing.standard_proposal(self.model.rows, self.space.centre))
+        proposal = weighing.standard_proposal(self.model.rows, self.space.centre)
+        sampler = ImportanceSampler(density, proposal)
         statistics = weighing.weigh(sampler, draws, cheap, rng, work)
         if weighing.reliable(statistics, draws):
             order = rng.permutation(len(sampler.points))
             points, log_weights = sampler.points[order], sampler.log_weights[order]
             points = weighing.resampled(points, log_weights, draws, rng)
-            return Sample(self.space, points, statistics)
+            yield Sample(self.space, points, statistics)
+            return
         guides = _spread(sampler, 10 * CHAINS, 25 * CHAINS, rng)
         # Failed weights may have crowded into one spot, where all the chains would agree.
         apart = 0.5 * rng.standard_normal((len(guides) // 4, size))
         guides = rng.permutation(np.vstack([guides, apart[np.isfinite(density(apart))]]))
-        ensemble = Ensemble(density, sampler.proposal, guides, CHAINS)
-        points, more = self._by_mcmc(ensemble, rng, work)
-        return Sample(self.space, points, statistics | more)
+        ensemble = Ensemble(density, sampler.proposal, guides, CHAINS, work.expect)
+        for sweeps in WARM_UP:
+            ensemble.adapt(visited := ensemble.run(sweeps, rng)[:, sweeps // 3 :], rng)
+        yield Sample(self.space, visited, {})
+        sample = self._by_mcmc(ensemble, rng)
+        sample.statistics.update(statistics)
+        yield sample
 
-    def _by_mcmc(
-        self, ensemble: Ensemble, rng: np.random.Generator, work: Work
-    ) -> tuple[Array, dict[str, float]]:
-        """Warm up, then double the run until R-hat is small."""
+    def _by_mcmc(self, ensemble: Ensemble, rng: np.random.Generator) -> Sample:
+        """Double the run until R-hat is small."""
         length = max(self.draws // CHAINS, min(self.draws // 4, 100))
-        tally = self.model.curve.tally
-        budget = tally.count + MOST_EVALUATIONS
-        for _ in range(2):
-            ensemble.adapt(ensemble.run(100, rng)[:, 30:])
-        visited, thinning = ensemble.run(2 * length, rng), 2
+        visited, thinning = ensemble.run(length, rng), 1
         while True:
             points = visited[:, thinning - 1 :: thinning]
-            r_hat = worst(Sample(self.space, points, {}).diagnostics, "r_hat")[1]
+            sample = Sample(self.space, points, {"thinning": float(thinning)})
+            r_hat = sample.statistics["r_hat"] = worst(sample.diagnostics, "r_hat")[1]
             # Short chains leave R-hat above 1 by chance alone.
-            settled = r_hat < MOST_R_HAT + 1 / length
-            if settled or thinning >= MOST_THINNING or tally.count > budget:
-                return points[: self.draws // length], {"thinning": float(thinning), "r_hat": r_hat}
-            visited = np.concatenate([visited, ensemble.run(visited.shape[1], rng)], axis=1)
+            if r_hat < MOST_R_HAT + 1 / length or thinning >= MOST_THINNING:
+                kept = points[: self.draws // length]
+                return sample if len(kept) == CHAINS else replace(sample, points=kept)
+            if thinning < ADAPTED_THINNING:
+                ensemble.adapt(visited, rng)
+                visited = visited[:, :0]
             thinning *= 2
+            more = ensemble.run(thinning * length - visited.shape[1], rng)
+            visited = np.concatenate([visited, more], axis=1)
 
 
 def _spread(sampler: ImportanceSampler, least: int, count: int, rng: np.random.Generator) -> Array:

@@ -46,8 +46,8 @@ def sample_posterior(
 def _samplers(mode: Mode, draws: int, rng: np.random.Generator, work: Work) -> Iterator[Sampler]:
     """Yield samplers, each slower and surer than the one before. The last never gives way."""
     if mode.model.population.is_learned_mixture:
-        for bins in binnings(mode):
-            if (binned := BinnedPosterior(mode, bins)).error < WORST_BINS:
+        for summarise in binnings(mode):
+            if (binned := BinnedPosterior(mode, summarise)).error < WORST_BINS:
                 yield MixtureFirst(mode, binned, draws, rng, work)
     yield Direct(mode, draws, rng)
 
@@ -64,16 +64,19 @@ def _checked(sampler: Sampler, rng: np.random.Generator, work: Work) -> Sample |
             density, cheap = space.within_bounds(surrogate), True
         else:
             cheap = False
-        if (sample := sampler.draw(density, cheap, rng, work)) is None:
-            return None
-        drawn = rng.permutation(sample.points.reshape(-1, space.model.size))
-        # The mode shows up an error that all the draws share.
-        checks = np.vstack([points[0], space.trial_points(drawn)])
-        error = _error(space, density, checks, _trials(space, checks, work))
-        sample.statistics["log_likelihood_error"] = error
-        if error < WORST_ERROR:
+        sample = None
+        # A long run is checked early too, so that it is not spent on a wrong evaluation.
+        for sample in sampler.draw(density, cheap, rng, work):
+            drawn = rng.permutation(sample.points.reshape(-1, space.model.size))
+            # The mode shows up an error that all the draws share.
+            checks = np.vstack([points[0], space.trial_points(drawn)])
+            error = _error(space, density, checks, _trials(space, checks, work))
+            sample.statistics["log_likelihood_error"] = error
+            if tolerance and not error < WORST_ERROR:
+                points = np.vstack([points, checks[1:]])
+                break
+        else:
             break
-        points = np.vstack([points, checks[1:]])
     return sample
 
 

@@ -5,6 +5,8 @@ Hamiltonian chains follow them on the binned posterior, where a step costs micro
 is nearly normal given the mixture, and importance weights correct both stages.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from eivppl.inference.diagnostics import is_of_population
@@ -53,7 +55,7 @@ class MixtureFirst:
         self.typical[:, self.named] += self.centre + offsets
 
     def _count_move(self, steps: int) -> None:
-        self.work.advance(CHAINS, CHAINS * steps * self.binned.bins.points.shape[1])
+        self.work.advance(CHAINS, CHAINS * steps * self.binned.rows.cost)
 
     def _run_chains(self, thinning: int, rng: np.random.Generator) -> None:
         moves = thinning * max(-(-self.draws // CHAINS), FEWEST_MOVES)
@@ -94,13 +96,14 @@ class MixtureFirst:
 
     def draw(
         self, density: LogDensity, cheap: bool, rng: np.random.Generator, work: Work
-    ) -> Sample | None:
-        """Return None if the weights fail, or if even thinned chains have not mixed."""
-        while (sample := self._weighed(density, rng, work)) and not self._mixed(sample):
-            if self.thinning == MOST_THINNING:
-                return None
+    ) -> Iterator[Sample]:
+        """Yield nothing if the weights fail, or if even thinned chains have not mixed."""
+        while sample := self._weighed(density, rng, work):
+            if self._mixed(sample):
+                yield sample
+            if self.thinning == MOST_THINNING or self._mixed(sample):
+                return
             self._run_chains(MOST_THINNING, rng)
-        return sample
 
     def _weighed(
         self, density: LogDensity, rng: np.random.Generator, work: Work
