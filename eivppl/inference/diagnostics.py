@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from eivppl.model.rows import Model
-from eivppl.numerics.arrays import Array
+from eivppl.numerics.arrays import Array, Indices
 
 FEWEST_DRAWS = 4
 
@@ -51,14 +51,18 @@ def _diagnosed(values: Array) -> dict[str, float]:
         return dict.fromkeys(("r_hat", "ess", "mcse"), np.nan)
     centred = (values - values.mean()) / (sd := values.std())
     halves = _split(centred)
-    scores = _normal_scores(halves)
+    order = halves.argsort(axis=None)
+    scores = _normal_scores(halves, order)
     ess = _effective_size(scores)
     mcse = sd * np.sqrt(values.size / (values.size - 1) / _effective_size(halves))
     if len(values) == 1:
         # R-hat needs two chains, which the halves of a single one can stand in for.
         halves = _split(centred[0, values.size % 2 :].reshape(2, -1))
-        scores = _normal_scores(halves)
-    folded = _normal_scores(np.abs(halves - np.median(halves)))
+        scores = _normal_scores(halves, order := halves.argsort(axis=None))
+    median = halves.take(order[[len(order) // 2 - 1, len(order) // 2]]).sum() / 2
+    distances = np.abs(halves - median)
+    # In this order the distances are two sorted runs, which a stable sort has only to merge.
+    folded = _normal_scores(distances, order.take(distances.take(order).argsort(kind="stable")))
     return {"r_hat": max(_r_hat(scores), _r_hat(folded)), "ess": ess, "mcse": float(mcse)}
 
 
@@ -73,9 +77,8 @@ def _scores_by_rank(count: int) -> Array:
     return np.asarray(ndtri((np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4)))
 
 
-def _normal_scores(chains: Array) -> Array:
-    """Replace values by the normal scores of their ranks. Ties share their mean rank."""
-    order = chains.argsort(axis=None)
+def _normal_scores(chains: Array, order: Indices) -> Array:
+    """Replace values, sorted by `order`, by the normal scores of their ranks. Ties share theirs."""
     ordered, scores = chains.take(order), np.empty(chains.size)
     edges = np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]).nonzero()[0]
     shared = _scores_by_rank(chains.size).take(edges[:-1] + edges[1:] - 1)

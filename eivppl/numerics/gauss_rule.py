@@ -84,7 +84,10 @@ def _rules(
                     moved = sine * turn
                     diagonal[i + 1], g = g + moved, cosine * turn - b
                     upper, lower = top[i], top[i + 1]
-                    top[i], top[i + 1] = cosine * upper - sine * lower, sine * upper + cosine * lower
+                    top[i], top[i + 1] = (
+                        cosine * upper - sine * lower,
+                        sine * upper + cosine * lower,
+                    )
                 diagonal[k] -= moved
                 beside[k], beside[end] = g, 0.0
             nodes[k, row], weights[k, row] = mean + diagonal[k], top[k] * top[k]

@@ -31,7 +31,9 @@ def _factors(size: int, degree: int) -> tuple[Indices, Indices]:
     """Write each monomial as a product of two of about half its degree, by their positions."""
     terms = [t for k in range(degree + 1) for t in combinations_with_replacement(range(size), k)]
     position = {term: i for i, term in enumerate(terms)}
-    halves = [(position[term[len(term) // 2 :]], position[term[: len(term) // 2]]) for term in terms]
+    halves = [
+        (position[term[len(term) // 2 :]], position[term[: len(term) // 2]]) for term in terms
+    ]
     larger, smaller = np.array(halves).T
     return larger, smaller
 

@@ -11,7 +11,9 @@ def test_the_chains_follow_a_curved_ridge():
         return -0.5 * (x**2 + across**2), np.array([across / 0.3 * x - x, -across / 0.3])
 
     rng = np.random.default_rng(0)
-    chains = Hamiltonian(banana, 0.1 * rng.standard_normal((2, 200)), 5 * np.eye(2))
+    chains = Hamiltonian(
+        banana, 0.1 * rng.standard_normal((2, 200)), 5 * np.eye(2), lambda steps: None
+    )
     chains.warm_up(rng)
     x, y = chains.run(1500, rng)[100:].T
     for values, mean in ((x, 0), (x**2, 1), (y, 0.5), ((y - 0.5 * x**2) ** 2, 0.09)):

@@ -6,15 +6,18 @@ from eivppl.numerics.arrays import Array, Indices
 from eivppl.numerics.compiled import inlined, kernel
 from eivppl.numerics.elementary import exp, log
 
+# A matrix by rows: where each row's entries start, their columns, and their values.
+type Sparse = tuple[Indices, Indices, Array]
+
 
 @kernel
 def binned_sums(
     parameters: Array,
     log_sds: Indices,
     points: Array,
-    starts: Indices,
-    columns: Indices,
-    weights: Array,
+    table: Sparse,
+    transposed: Sparse,
+    slices: int,
     counts: Array,
     most_gain: float,
     least_variance: float,
@@ -27,7 +30,7 @@ def binned_sums(
     before its log sd, and the log ratios of the weights come last.
     """
     (size, count), (components, inputs) = parameters.shape, log_sds.shape
-    exact, slices, ratios = len(points) - inputs, weights.shape[1], size - components + 1
+    exact, ratios = len(points) - inputs, size - components + 1
     value, gradient = np.zeros(count), np.zeros((size, count))
     shift, total = np.zeros((slices - 1, count)), np.zeros(count)
 
@@ -68,14 +71,8 @@ def binned_sums(
                 terms[p, k, c] = term
                 densities[p, c] += term
 
-    sums = np.zeros((len(counts), slices, count))
+    sums = _product(table, densities).reshape(len(counts), slices, count)
     for b in range(len(counts)):
-        for entry in range(starts[b], starts[b + 1]):
-            p = columns[entry]
-            for s in range(slices):
-                weight = weights[entry, s]
-                for c in range(count):
-                    sums[b, s, c] += weight * densities[p, c]
         rows = counts[b]
         for c in range(count):
             likelihood = max(sums[b, 0, c], 1e-100)
@@ -96,24 +93,17 @@ def binned_sums(
 
     if sloped:
         # The chain rule, back through the bins and the points to the components.
-        pulls, masses = np.empty((slices, count)), np.zeros((points.shape[1], count))
+        pulls = np.empty(sums.shape)
         for b in range(len(counts)):
             rows = counts[b]
             for c in range(count):
-                total[c] = rows * sums[b, 0, c]
+                pulls[b, 0, c] = rows * sums[b, 0, c]
             for s in range(1, slices):
                 for c in range(count):
-                    pull = shift[s - 1, c] * damping[c] * sums[b, 0, c]
-                    pulls[s, c] = pull
-                    total[c] -= pull * sums[b, s, c]
-            for c in range(count):
-                pulls[0, c] = total[c]
-            for entry in range(starts[b], starts[b + 1]):
-                p = columns[entry]
-                for s in range(slices):
-                    weight = weights[entry, s]
-                    for c in range(count):
-                        masses[p, c] += weight * pulls[s, c]
+                    pulls[b, s, c] = shift[s - 1, c] * damping[c] * sums[b, 0, c]
+                for c in range(count):
+                    pulls[b, 0, c] -= pulls[b, s, c] * sums[b, s, c]
+        masses = _product(transposed, pulls.reshape(len(counts) * slices, count))
         members = np.zeros((components, count))
         for p in range(points.shape[1]):
             for k in range(components):
@@ -144,6 +134,25 @@ def binned_sums(
             for c in range(count):
                 gradient[ratios + k, c] = members[k, c] - shares[k, c] * total[c]
     return value, shift, gradient
+
+
+@kernel
+def _product(matrix: Sparse, right: Array) -> Array:
+    """Multiply, taking four entries at a time so that the result is written less often."""
+    starts, columns, values = matrix
+    out = np.zeros((len(starts) - 1, right.shape[1]))
+    for row in range(len(out)):
+        whole = starts[row + 1] - (starts[row + 1] - starts[row]) % 4
+        for e in range(starts[row], whole, 4):
+            p, q, r, s = columns[e], columns[e + 1], columns[e + 2], columns[e + 3]
+            t, u, v, w = values[e], values[e + 1], values[e + 2], values[e + 3]
+            for c in range(out.shape[1]):
+                out[row, c] += t * right[p, c] + u * right[q, c] + v * right[r, c] + w * right[s, c]
+        for e in range(whole, starts[row + 1]):
+            p, t = columns[e], values[e]
+            for c in range(out.shape[1]):
+                out[row, c] += t * right[p, c]
+    return out
 
 
 @inlined

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from eivppl.inference.marginal.likelihood import Likelihood
 from eivppl.inference.mode import Mode
-from eivppl.inference.sampling.bin_sums import binned_sums
+from eivppl.inference.sampling.bin_sums import Sparse, binned_sums
 from eivppl.inference.sampling.components import regressors
 from eivppl.inference.sampling.gaussian_rows import GaussianRows
 from eivppl.model.louis import centred_scores
@@ -48,10 +48,10 @@ class Bins:
     ----------
     points : array
         The population's covariates, then its standardised inputs; (dimensions, points).
-    starts, columns, weights : array
-        A sparse table. Bin b has the entries from `starts[b]` to `starts[b + 1]`, each with a point
-        and 1 + named weights. Times the density at the points, they give the bin's likelihood,
-        and then that times its rows' total score in each named coordinate.
+    table, transposed : tuple
+        A sparse matrix of shape (bins × (1 + named), points), and its transpose. Times the density
+        at the points, it gives each bin's likelihood, and then that times its rows' total score in
+        each named coordinate.
     counts : array
         The rows in each bin.
     narrowest : float
@@ -62,9 +62,8 @@ class Bins:
 
     log_sds: Indices
     points: Array
-    starts: Indices
-    columns: Indices
-    weights: Array
+    table: Sparse
+    transposed: Sparse
     counts: Array
     narrowest: float
     blur: float
@@ -76,7 +75,8 @@ class Bins:
 
     def at(self, parameters: Array, most_gain: float, sloped: bool) -> tuple[Array, Array, Array]:
         """Return the log-likelihood with its gain, the shifts and, if `sloped`, the gradient."""
-        table = self.points, self.starts, self.columns, self.weights, self.counts
+        slices = (len(self.table[0]) - 1) // len(self.counts)
+        table = self.points, self.table, self.transposed, slices, self.counts
         limits = most_gain, self.narrowest**2, self.blur
         return binned_sums(parameters, self.log_sds, *table, *limits, sloped)
 
@@ -90,12 +90,16 @@ def binnings(mode: Mode) -> Iterator[Summarise]:
     def tabulated(entries: Entries, whiten: Array, blur: float = 0.0) -> Bins:
         points, (row, column, weights), counts = entries
         weights[1:] = whiten.T @ weights[1:] * counts[row]
-        count = points.shape[1]
-        keys, entry = np.unique(row * count + column, return_inverse=True)
-        starts = np.searchsorted(keys, np.arange(len(counts) + 1) * count)
-        weights = np.column_stack([np.bincount(entry, own) for own in weights])
-        table = np.array(points, order="C"), starts, keys % count, weights, 1.0 * counts
-        return Bins(population.log_sds, *table, NARROWEST * unit, blur)
+        rows = row * len(weights) + np.arange(len(weights))[:, None]
+        table = sparse.csr_array((weights.ravel(), (rows.ravel(), np.tile(column, len(weights)))))
+        both = [
+            (m.indptr.astype(np.intp), m.indices.astype(np.intp), m.data)
+            for m in (table, table.T.tocsr())
+        ]
+        points = np.array(points, order="C")
+        return Bins(
+            population.log_sds, points, both[0], both[1], 1.0 * counts, NARROWEST * unit, blur
+        )
 
     def density(points: Array) -> Array:
         own = replace(population, covariates=tuple(points[:exact]))

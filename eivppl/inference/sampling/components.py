@@ -6,6 +6,7 @@ from eivppl.model.population.mixture import Population
 from eivppl.numerics.arrays import Array, Indices
 from eivppl.numerics.compiled import kernel
 from eivppl.numerics.elementary import exp, log
+from eivppl.numerics.mixture import RUN
 
 
 def regressors(population: Population, z: Array) -> Array:
@@ -48,46 +49,47 @@ def log_sums(
     points: Array,
     outputs: Array,
     weights: Array,
+    controls: Array,
     row: Indices,
-    out: Array,
-) -> None:
-    """Fill `out` (count, rows) with log Σ population × exp(outputs + weights) over rows' nodes.
+) -> Array:
+    """Return log Σ population × exp(outputs + weights) over each row's nodes.
 
     `heights` and `slopes` are an `affine_form`, and `points` are (regressors, nodes × columns).
-    The two logarithms are (count or 1, nodes × columns), and `row` is each column's row.
+    The two logarithms are (count or 1, nodes × columns), and `row` is each column's row. The result
+    is (1 + controls, count, rows): each of the `controls` takes the exponential's place in turn.
     """
     size, columns = points.shape[1], len(row)
-    terms, residuals, sums = np.empty(size), np.empty(size), np.empty(size)
-    for draw in range(len(out)):
+    logs = np.zeros((1 + len(controls), len(heights), row[-1] + 1))
+    densities, factors, sums = np.empty(size), np.empty(size), np.empty(columns)
+    squares, residuals = np.zeros(RUN), np.empty(RUN)
+    for draw in range(len(heights)):
+        for start in range(0, size, RUN):
+            density = densities[start : start + RUN]
+            for k in range(heights.shape[1]):
+                for i in range(slopes.shape[2]):
+                    constant, last = slopes[draw, k, i, 0], len(points) - slopes.shape[2] + i
+                    for j in range(last):
+                        slope, point = slopes[draw, k, i, 1 + j], points[j, start : start + RUN]
+                        for m in range(len(point)):
+                            residuals[m] = (residuals[m] if j else 0.0) + slope * point[m]
+                    slope, point = slopes[draw, k, i, 1 + last], points[last, start : start + RUN]
+                    for m in range(len(point)):
+                        residual = (residuals[m] if last else 0.0) + constant + slope * point[m]
+                        squares[m] = (squares[m] if i else 0.0) + residual * residual
+                height = heights[draw, k]
+                for m in range(len(density)):
+                    density[m] = (density[m] if k else 0.0) + exp(height - 0.5 * squares[m])
         output, weight = outputs[min(draw, len(outputs) - 1)], weights[min(draw, len(weights) - 1)]
         for m in range(size):
-            sums[m] = 0.0
-        for k in range(heights.shape[1]):
-            height = heights[draw, k]
-            for m in range(size):
-                terms[m] = output[m] + weight[m] + height
-            for i in range(slopes.shape[2]):
-                constant, own = slopes[draw, k, i, 0], len(points) - slopes.shape[2] + i
-                for j in range(own):
-                    slope, point = slopes[draw, k, i, 1 + j], points[j]
-                    for m in range(size):
-                        residuals[m] = (residuals[m] if j else 0.0) + slope * point[m]
-                slope, point = slopes[draw, k, i, 1 + own], points[own]
-                for m in range(size):
-                    residual = (residuals[m] if own else 0.0) + constant + slope * point[m]
-                    terms[m] -= 0.5 * residual * residual
-            for m in range(size):
-                sums[m] += exp(terms[m])
-        totals = out[draw]
-        for c in range(columns):
-            terms[c] = 0.0
-        for start in range(0, size, columns):
-            node = sums[start : start + columns]
+            factors[m] = exp(output[m] + weight[m])
+        for s in range(len(logs)):
+            factor, totals = controls[s - 1] if s else factors, logs[s, draw]
+            for start in range(0, size, columns):
+                density, own = densities[start : start + columns], factor[start : start + columns]
+                for c in range(columns):
+                    sums[c] = (sums[c] if start else 0.0) + density[c] * own[c]
             for c in range(columns):
-                terms[c] += node[c]
-        for r in range(len(totals)):
-            totals[r] = 0.0
-        for c in range(columns):
-            totals[row[c]] += terms[c]
-        for r in range(len(totals)):
-            totals[r] = log(totals[r])
+                totals[row[c]] += sums[c]
+            for r in range(len(totals)):
+                totals[r] = log(totals[r])
+    return logs

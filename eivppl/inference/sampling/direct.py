@@ -27,7 +27,9 @@ class Direct:
 
     def __init__(self, mode: Mode, draws: int, rng: np.random.Generator) -> None:
         self.model, self.draws, self.space = mode.model, draws, Standardisation(mode, mode.root)
-        self.typical = self.space.centre + 1.1 * rng.standard_normal((TYPICAL_POINTS, self.model.size))
+        self.typical = self.space.centre + 1.1 * rng.standard_normal(
+            (TYPICAL_POINTS, self.model.size)
+        )
 
     def surrogate(self, density: LogDensity, rng: np.random.Generator) -> LogDensity | None:
         return polynomial_surrogate(density, self.space.smooth, self.space.centre, self.draws, rng)

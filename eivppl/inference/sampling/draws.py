@@ -26,15 +26,15 @@ from eivppl.numerics.importance import LogDensity
 WORST_ERROR = 0.05
 # The error that each evaluation's rules aim at. At 0 every row's integral is adaptive.
 TOLERANCES = (0.01, 0.0025, 0.0)
+# With several inputs the cost rises so steeply with the accuracy that this is tried before them.
+ROUGH_TOLERANCE = 0.03
 # In standard errors. Bins that miss the mode by more also miss the posterior's shape.
 WORST_BINS = 2.0
 
 type Sampler = Direct | MixtureFirst
 
 
-def sample_posterior(
-    mode: Mode, draws: int, rng: np.random.Generator, work: Work
-) -> Sample:
+def sample_posterior(mode: Mode, draws: int, rng: np.random.Generator, work: Work) -> Sample:
     """Return the first draws that pass, or else those of the last sampler and evaluation.
 
     Raises `TooMuchWork` if they take more evaluations than `work` allows.
@@ -56,10 +56,11 @@ def _checked(sampler: Sampler, rng: np.random.Generator, work: Work) -> Sample |
     """Draw on each evaluation in turn until one passes. Return None if the sampler gives way."""
     space = sampler.space
     points = np.vstack([np.zeros(space.model.size), space.trial_points(sampler.typical)])
-    for tolerance in TOLERANCES:
+    tolerances = (ROUGH_TOLERANCE,) * (len(space.model.inputs) > 1) + TOLERANCES
+    for tolerance in tolerances:
         trials = _trials(space, points, work)
         density = space.log_density(FixedRules(trials, tolerance).total)
-        surrogate = sampler.surrogate(density, rng) if tolerance == TOLERANCES[0] else None
+        surrogate = sampler.surrogate(density, rng) if tolerance == tolerances[0] else None
         if surrogate and _error(space, surrogate, points, trials) < WORST_ERROR:
             density, cheap = space.within_bounds(surrogate), True
         else:

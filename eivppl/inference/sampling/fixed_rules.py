@@ -13,6 +13,7 @@ import numpy as np
 
 from eivppl.inference.marginal.likelihood import COARSE, Likelihood
 from eivppl.inference.sampling.components import affine_form, log_sums, regressors
+from eivppl.inference.sampling.gaussian_rows import GaussianControl, standard_normal
 from eivppl.inference.sampling.work import Work
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.rows import Conditional
@@ -23,9 +24,9 @@ from eivppl.numerics.gauss_rule import gauss_rule
 from eivppl.numerics.rows import take_rows
 
 POINTS_PER_BATCH = 50_000
-GAUSS_ORDERS = (2, 3, 4, 5, 7, 10, 15)
+GAUSS_ORDERS = (2, 3, 4, 6, 9, 15)
 # A Gauss rule for few rows costs more in calls than it saves in nodes.
-FEWEST_ROWS = 12
+FEWEST_ROWS = 24
 # An adaptive integral costs about as much as so many fixed nodes, for each input.
 ADAPTIVE_NODES = 300
 
@@ -68,31 +69,41 @@ class Trials:
 
 
 class FixedRule:
-    """A rule that was made for the conditional of some rows at the mode."""
+    """A rule that was made for the conditional of some rows at the mode.
 
-    def __init__(self, conditional: Conditional, rule: Rule) -> None:
+    One that is `controlled` was made with a standard normal population; see `GaussianControl`.
+    """
+
+    def __init__(self, conditional: Conditional, rule: Rule, controlled: bool = False) -> None:
         self.model, self.columns = conditional.model, rule.spread(conditional).model
         self.rule, self.nodes = rule, rule.log_weights.size
         # Dividing by the integral at the mode keeps exponentials in range.
         self._log_weights = rule.log_weights - rule.per_column(rule.log_integral)
         self._points = regressors(self.columns.population, rule.z).reshape(-1, self.nodes)
         self._row = np.array(rule.row, dtype=np.intp)
+        self._control = GaussianControl(self.columns.population, rule) if controlled else None
+        logs = [self._control.log_density + rule.log_weights] if self._control else []
+        self._controls = np.exp(logs).reshape(len(logs), self.nodes)
 
     def by_draw(self, draws: Array) -> Iterator[Array]:
         """Yield the rows' log-likelihoods, (draws, rows), for runs of draws (size, draws)."""
         rule, run = self.rule, max(POINTS_PER_BATCH // self.nodes, 1)
-        form = affine_form(self.model.population, draws[self.model.layout.population])
+        mixtures = draws[self.model.layout.population]
+        seen = self._control.widened(mixtures) if self._control else mixtures
+        form = affine_form(self.model.population, seen)
         for start in range(0, draws.shape[1], run):
             heights, slopes = (part[start : start + run] for part in form)
             chosen = draws[:, start : start + run, None, None]
             conditional, z = self.columns.at(chosen), rule.z[:, None]
             outputs = self._flat(conditional.output_density(z))
             weights = self._flat(conditional.measurement_density(z) + self._log_weights)
-            logs = np.empty((len(heights), 1, self.model.rows))
-            log_sums(heights, slopes, self._points, outputs, weights, self._row, logs[:, 0])
+            logs = log_sums(
+                heights, slopes, self._points, outputs, weights, self._controls, self._row
+            )
+            if self._control:
+                logs[0] += self._control.log_integrals(mixtures[:, start : start + run]) - logs[1]
             rows = conditional if rule.starts is None else self.model.at(chosen)
-            logs += rule.log_integral + rows.log_remainder
-            yield logs[:, 0]
+            yield (logs[0, :, None] + (rule.log_integral + rows.log_remainder))[:, 0]
 
     def _flat(self, values: Array) -> Array:
         shape = (*values.shape[:-2], *self._log_weights.shape)
@@ -176,18 +187,26 @@ def _candidates(
             return FixedRule(chosen, Rule(z, log_weights, density, np.arange(len(rows))))
 
         yield from ((partial(gauss, order), False) for order in GAUSS_ORDERS)
+    levels = dict.fromkeys([likelihood, finer := likelihood.finer(), finer.finer()])
+    if len(rule.z) > 1 and conditional.model.population.is_learned_mixture:
+        model, coordinates = standard_normal(conditional.model, conditional.coordinates)
+        for level in levels:
+            own = Likelihood(model, level.effort).rule(model.at(coordinates), COARSE)
+            yield partial(_kept, conditional, own, controlled=True), False
     yield partial(_kept, conditional, rule), True
-    if (finer := likelihood.finer()) is not likelihood:
-        for level in dict.fromkeys([finer, finer.finer()]):
+    if finer is not likelihood:
+        for level in list(levels)[1:]:
             yield partial(_kept, conditional, level.rule(conditional, COARSE)), False
         yield partial(_adaptive, conditional, likelihood.effort), False
 
 
-def _kept(conditional: Conditional, rule: Rule, rows: Indices) -> FixedRule:
+def _kept(
+    conditional: Conditional, rule: Rule, rows: Indices, controlled: bool = False
+) -> FixedRule:
     kept = np.flatnonzero(np.isin(rule.row, rows))
     z, log_weights, density = take_rows((rule.z, rule.log_weights, rule.log_density), kept)
     chosen = Rule(z, log_weights, density, np.searchsorted(rows, rule.row[kept]))
-    return FixedRule(conditional.take(rows), chosen)
+    return FixedRule(conditional.take(rows), chosen, controlled)
 
 
 def _adaptive(conditional: Conditional, effort: int, rows: Indices) -> Likelihood:

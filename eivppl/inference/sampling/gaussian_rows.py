@@ -12,50 +12,112 @@ from eivppl.inference.marginal.likelihood import Likelihood
 from eivppl.inference.mode import Mode
 from eivppl.inference.sampling.components import regressors
 from eivppl.model.louis import centred_scores
-from eivppl.numerics.arrays import Array, Indices
+from eivppl.model.population.mixture import Population
+from eivppl.model.rows import Model
+from eivppl.model.rule import Rule
+from eivppl.numerics.arrays import Array, Indices, finite_or
 from eivppl.numerics.compiled import dense, inlined, kernel
 from eivppl.numerics.elementary import exp, log
 from eivppl.numerics.threads import each_block
 
-ROWS_PER_BLOCK = 512
+ROWS_PER_BLOCK = 256
 # A row that tells nothing in some direction is given this precision in it.
 LEAST_PRECISION = 1e-3
+# The narrowest component that nodes can see, in sds of the rows' conditionals.
+NARROWEST = 0.45
 # For the derivative along the move that θ's shift gives each row's mean.
 STEP = 1e-6
+
+
+def standard_normal(model: Model, coordinates: Array) -> tuple[Model, Array]:
+    """Return the model and its coordinates with a standard normal population for the mixture."""
+    other = replace(model, population=replace(model.population, components=1))
+    return other, np.append(coordinates[model.layout.named], np.zeros(other.population.size))
+
+
+def likelihoods(population: Population, rule: Rule, scores: Array) -> list[Array]:
+    """Match Gaussians to conditionals under `standard_normal`, and divide that population out.
+
+    `population` and `scores` (named, nodes, columns) are by column of the rule. Returned are the
+    `means`, `spread` and `moves` that `_marginals` takes.
+    """
+    u, exact = regressors(population, rule.sound_nodes), len(population.covariates)
+    mean = rule.expect(u)
+    u = (u - rule.per_column(mean)[:, None])[exact:]
+    spread, moves = rule.expect(u[:, None] * u).T, rule.expect(scores[:, None] * u).T
+    variances, axes = np.linalg.eigh(finite_or(spread, 0.0))
+    widening = axes / np.maximum(1 - variances, LEAST_PRECISION)[:, None] @ axes.mT
+    mean[exact:] = np.einsum("rij,jr->ir", widening, mean[exact:])
+    return [part.copy() for part in (mean, (widening @ spread).T, (widening @ moves).T)]
+
+
+class GaussianControl:
+    """A control variate for a rule that was made under `standard_normal`.
+
+    A few nodes miss the detail of a mixture, but they miss it alike for a row and for its
+    Gaussian, whose true integral is known.
+
+    Attributes
+    ----------
+    log_density : array
+        The Gaussian likelihood at the nodes, (nodes, columns).
+    """
+
+    def __init__(self, population: Population, rule: Rule) -> None:
+        self._log_sds = population.log_sds
+        self._rows = likelihoods(population, rule, np.empty((0, *rule.log_weights.shape)))
+        z = rule.z - rule.per_column(rule.expect(rule.z))[:, None]
+        sds = rule.per_column(rule.moments()[1][list(population.inputs)])
+        widths = [np.mean(sd * gain) for sd, gain in zip(sds, population.gains, strict=True)]
+        self._least = np.log(NARROWEST * np.array(widths))
+        variances, axes = np.linalg.eigh(finite_or(rule.expect(z[:, None] * z).T, 0.0))
+        standard = np.einsum(
+            "jic,inc->jnc", rule.per_column(axes.T / variances.T[:, None] ** 0.5), z
+        )
+        normal, zeros = replace(population, components=1), np.zeros(population.component_size)
+        volume = np.log(2 * np.pi * variances).sum(axis=1) / 2
+        # So scaled that, against the standard normal, it has the integral that `_marginals` gives.
+        height = self._closed_form(zeros[:, None], normal.log_sds)[0] - volume
+        self.log_density = rule.per_column(height) - 0.5 * (standard**2).sum(axis=0)
+        self.log_density -= normal.log_density(rule.z, zeros)
+
+    def widened(self, parameters: Array) -> Array:
+        """Return mixtures (size, count) with no component that would slip between the nodes."""
+        widened = parameters.copy()
+        widened[self._log_sds] = np.maximum(parameters[self._log_sds], self._least[:, None])
+        return widened
+
+    def log_integrals(self, parameters: Array) -> Array:
+        """Return its integrals (count, rows) against mixtures (size, count)."""
+        return self._closed_form(parameters, self._log_sds)
+
+    def _closed_form(self, parameters: Array, log_sds: Indices) -> Array:
+        given = dense(parameters, parameters.shape), log_sds, np.empty((0, parameters.shape[1]))
+        return _marginals(*given, *self._rows, False)[0]
 
 
 class GaussianRows:
     """What the rows say of the mixture, at the mode's θ and noise levels. See `Bins`."""
 
     def __init__(self, mode: Mode, whiten: Array) -> None:
-        layout, population = mode.model.layout, mode.model.population
-        self._log_sds, self._blocks = population.log_sds.copy(), []
-        self.cost, exact = mode.model.rows, len(population.covariates)
-        # The conditionals under a standard normal population, which is then divided out.
-        model = replace(mode.model, population=replace(population, components=1))
-        coordinates = np.append(mode.coordinates[layout.named], np.zeros(model.population.size))
-        pieces = []
+        self.cost, self._log_sds = mode.model.rows, mode.model.population.log_sds
+        (model, coordinates), pieces = standard_normal(mode.model, mode.coordinates), []
         for conditional, rule in Likelihood(model, mode.effort).blocks(coordinates, fine=False):
             columns = rule.spread(conditional)
-            u = regressors(columns.model.population, rule.sound_nodes)
-            mean = rule.expect(u)
-            u = (u - rule.per_column(mean)[:, None])[exact:]
             scores = np.tensordot(whiten.T, centred_scores(columns, rule, mode.posterior.basis), 1)
-            pieces.append([mean, rule.expect(u[:, None] * u), rule.expect(scores[:, None] * u)])
-        mean, spread, moves = (np.concatenate(part, axis=-1).T for part in zip(*pieces, strict=True))
-        variances, axes = np.linalg.eigh(spread)
-        widening = axes / np.maximum(1 - variances, LEAST_PRECISION)[:, None] @ axes.mT
-        mean[:, exact:] = (widening @ mean[:, exact:, None])[..., 0]
-        parts = mean, widening @ spread, widening @ moves
-        for start in range(0, len(mean), ROWS_PER_BLOCK):
-            self._blocks.append([part[start : start + ROWS_PER_BLOCK].T.copy() for part in parts])
-        at_mode = mode.coordinates[layout.population, None].copy()
+            pieces.append(likelihoods(columns.model.population, rule, scores))
+        parts = [np.concatenate(part, axis=-1) for part in zip(*pieces, strict=True)]
+        self._blocks = [
+            [part[..., start : start + ROWS_PER_BLOCK].copy() for part in parts]
+            for start in range(0, model.rows, ROWS_PER_BLOCK)
+        ]
+        at_mode = mode.coordinates[mode.model.layout.population, None]
         self._rest = self._sums(at_mode, np.zeros((len(whiten), 1)))[1]
-        self._named = len(whiten)
 
     def at(self, parameters: Array, most_gain: float, sloped: bool) -> tuple[Array, Array, Array]:
         """Return the log-likelihood with its gain, the shifts and, if `sloped`, the gradient."""
-        value, shift, gradient = self._sums(parameters, np.zeros((self._named, len(parameters.T))))
+        steps = np.zeros((len(self._rest), parameters.shape[1]))
+        value, shift, gradient = self._sums(parameters, steps)
         shift -= self._rest
         level = np.tanh(0.5 * (shift**2).sum(axis=0) / most_gain)
         if sloped:
@@ -64,7 +126,12 @@ class GaussianRows:
 
     def _sums(self, parameters: Array, steps: Array) -> list[Array]:
         given = dense(parameters, parameters.shape), self._log_sds, steps
-        results = each_block(lambda block: _marginals(*given, *block), self._blocks)
+
+        def summed(block: list[Array]) -> tuple[Array, Array, Array]:
+            values, slopes, gradients = _marginals(*given, *block, True)
+            return values.sum(axis=1), slopes, gradients
+
+        results = each_block(summed, self._blocks)
         return [np.sum(part, axis=0) for part in zip(*results, strict=True)]
 
 
@@ -96,9 +163,17 @@ def _dot(first: Array, second: Array, third: Array) -> float:
 
 @kernel
 def _marginals(
-    parameters: Array, log_sds: Indices, steps: Array, means: Array, spread: Array, moves: Array
+    parameters: Array,
+    log_sds: Indices,
+    steps: Array,
+    means: Array,
+    spread: Array,
+    moves: Array,
+    sloped: bool,
 ) -> tuple[Array, Array, Array]:
-    """Return the rows' log-likelihood, and its gradients in `steps` and in `parameters`.
+    """Return log-likelihoods (count, rows) and, if `sloped`, their sum's gradients.
+
+    Those are in `steps`, and in `parameters` (size, count).
 
     A row's likelihood is N(u; m, S), where m is `means` (regressors, rows) plus `steps` (named,
     count) times `moves` (named, inputs, rows), and S is `spread` (inputs, inputs, rows). Under a
@@ -107,7 +182,8 @@ def _marginals(
     """
     (size, count), (components, inputs), rows = parameters.shape, log_sds.shape, means.shape[1]
     exact, ratios = len(means) - inputs, size - components + 1
-    value, slope, gradient = np.zeros(count), np.zeros(steps.shape), np.zeros((size, count))
+    value = np.empty((count, rows))
+    slope, gradient = np.zeros(steps.shape), np.zeros((size, count))
     m, residuals, pushes = means.copy(), np.empty((inputs, rows)), np.empty((inputs, rows))
     terms, pulls = np.empty((components, rows)), np.empty((components, inputs, rows))
     turned = np.empty((components, inputs, inputs, rows))  # A S
@@ -167,8 +243,9 @@ def _marginals(
                 term[r] = exp(max(squares[r], -300.0)) * np.sqrt(term[r])
                 total[r] += term[r]
         for r in range(rows):
-            work[r], total[r] = log(total[r]), 1 / total[r]
-        value[c] = _dot(work, ones, ones)
+            value[c, r], total[r] = log(total[r]), 1 / total[r]
+        if not sloped:
+            continue
 
         # Fisher's identity, with the moments of u given the row and the component.
         for k in range(components):

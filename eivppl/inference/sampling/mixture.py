@@ -99,15 +99,13 @@ class MixtureFirst:
     ) -> Iterator[Sample]:
         """Yield nothing if the weights fail, or if even thinned chains have not mixed."""
         while sample := self._weighed(density, rng, work):
-            if self._mixed(sample):
+            if mixed := self._mixed(sample):
                 yield sample
-            if self.thinning == MOST_THINNING or self._mixed(sample):
+            if mixed or self.thinning == MOST_THINNING:
                 return
             self._run_chains(MOST_THINNING, rng)
 
-    def _weighed(
-        self, density: LogDensity, rng: np.random.Generator, work: Work
-    ) -> Sample | None:
+    def _weighed(self, density: LogDensity, rng: np.random.Generator, work: Work) -> Sample | None:
         """Pair each proposal for the rest with the next mixture in turn."""
         rounds: list[Array] = []
 

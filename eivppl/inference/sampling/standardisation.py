@@ -64,7 +64,7 @@ class Standardisation:
             steps[:, sd.index] = step
         if self.model.meaningful:
             steps, determinants = self.mode.posterior.valley.project(origin, steps)
-            log_jacobian += np.log(np.fmax(determinants, 0.0))
+            log_jacobian += np.log(np.fmax(np.abs(determinants), 0.0))
         return origin + steps, log_jacobian
 
     def coordinates(self, points: Array) -> Array:
