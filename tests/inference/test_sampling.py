@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -9,6 +11,7 @@ from eivppl.inference.sampling import weighing, work
 from eivppl.inference.sampling.binned import BinnedPosterior
 from eivppl.inference.sampling.bins import binnings
 from eivppl.inference.sampling.direct import Direct
+from eivppl.inference.sampling.draws import sample_posterior
 from eivppl.inference.sampling.fixed_rules import FixedRules, Trials
 from eivppl.inference.sampling.mixture import MixtureFirst
 from eivppl.inference.sampling.standardisation import Standardisation
@@ -179,11 +182,12 @@ def test_progress_moves_through_every_stage(monkeypatch, way):
     if way == "mcmc":
         monkeypatch.setattr(weighing, "reliable", lambda statistics, draws: False)
     monkeypatch.setattr(work, "NODES_PER_BLOCK", 1000)
+    monkeypatch.setattr(work, "BLOCKS_PER_REPORT", 1)
     problem = decay(100, ev.Mixture(2) if way == "mixture" else "normal")
     tally, reports = posterior_mode(problem).model.curve.tally, []
     ev.Quadrature(draws=400).fit(problem, 0, lambda *given: reports.append((*given, tally.count)))
     done, whole, evaluations = np.array(reports).T
-    assert (np.diff(done) > 0).all()
+    assert (np.diff(done) >= 0).all()
     assert (done <= whole).all()
     assert done[-1] == whole[-1]
     assert np.diff(evaluations).max() < 0.5 * np.ptp(evaluations)
@@ -195,6 +199,15 @@ def test_draws_stop_at_their_bound_and_say_what_to_do(monkeypatch, population):
     monkeypatch.setattr(work, "EVALUATIONS_PER_DRAW", 1)
     with pytest.raises(ev.FitError, match=r"limit of 40,000 evaluations\. Use nuts"):
         ev.Quadrature(draws=400).fit(decay(100, population), seed=0)
+
+
+@np.errstate(all="ignore")
+def test_a_mode_whose_components_have_crossed_passes_the_check():
+    mode = posterior_mode(decay(100, ev.Mixture(2)))
+    crossed = mode.coordinates[[0, 1, 4, 5, 2, 3, 6]] * [1, 1, 1, 1, 1, 1, -1]
+    mode = replace(mode, point=mode.marginal().at(crossed, fine=True, curved=True))
+    sample = sample_posterior(mode, 400, np.random.default_rng(0), work.Work(mode.model))
+    assert sample.statistics["log_likelihood_error"] < 0.05
 
 
 def test_draws_do_not_depend_on_the_number_of_cores(monkeypatch):

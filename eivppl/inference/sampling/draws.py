@@ -7,6 +7,7 @@ both tests are kept.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -39,8 +40,18 @@ def sample_posterior(mode: Mode, draws: int, rng: np.random.Generator, work: Wor
 
     Raises `TooMuchWork` if they take more evaluations than `work` allows.
     """
+    mode = _in_order(mode)
     samples = (_checked(sampler, rng, work) for sampler in _samplers(mode, draws, rng, work))
     return next(filter(None, samples))
+
+
+def _in_order(mode: Mode) -> Mode:
+    """Number a mixture's components as the draws' are. They may have crossed during the search."""
+    coordinates, own = mode.coordinates.copy(), mode.model.layout.population
+    coordinates[own] = mode.model.population.ordered(coordinates[own])
+    if np.allclose(coordinates, mode.coordinates):
+        return mode
+    return replace(mode, point=mode.marginal().at(coordinates, fine=True, curved=True))
 
 
 def _samplers(mode: Mode, draws: int, rng: np.random.Generator, work: Work) -> Iterator[Sampler]:
@@ -67,7 +78,7 @@ def _checked(sampler: Sampler, rng: np.random.Generator, work: Work) -> Sample |
             cheap = False
         sample = None
         # A long run is checked early too, so that it is not spent on a wrong evaluation.
-        for sample in sampler.draw(density, cheap, rng, work):
+        for sample in sampler.draw(work.counted(density), cheap, rng, work):
             drawn = rng.permutation(sample.points.reshape(-1, space.model.size))
             # The mode shows up an error that all the draws share.
             checks = np.vstack([points[0], space.trial_points(drawn)])

@@ -60,7 +60,7 @@ def weigh(
     wanted = max((1 if cheap else WANTED_SHARE) * draws, 400)
     count = max(draws // 8, 40 * sampler.points.shape[1])
     budget = POINTS_PER_DRAW * max(draws, 2000)
-    work.expect(0 if cheap else draws)
+    work.expect(draws)
     while True:
         sampler.add(count, rng)
         log_weights, effective = sampler.log_weights, sampler.effective_size

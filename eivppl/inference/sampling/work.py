@@ -8,6 +8,7 @@ import numpy as np
 from eivppl.arguments import Progress, no_progress
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.importance import LogDensity
 from eivppl.numerics.threads import each_block
 
 # The bound on evaluations of the curve, or of the mixture, at one true input: so many in any case,
@@ -45,6 +46,16 @@ class Work:
         self._progress(self._done, max(self._done, self._expected))
         if self._curve.tally.count + self._others > self.limit:
             raise TooMuchWork
+
+    def counted(self, density: LogDensity) -> LogDensity:
+        """Count a density's points even where it needs no integrals, as out of bounds."""
+
+        def counting(points: Array) -> Array:
+            after, values = self._done + len(points), density(points)
+            self.advance(after - self._done)
+            return values
+
+        return counting
 
     def over(self, function: Callable[[Array], Array], points: Array, nodes: int) -> Array:
         """Return (count, ...) from a function of points (size, count) that each take `nodes`."""
