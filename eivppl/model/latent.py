@@ -1,15 +1,17 @@
 """The curve as the engines see it: a function of standardised offsets and free parameters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import is_
 
 import numpy as np
 
 from eivppl.curves.base import Curve
 from eivppl.model.population.scale import Warp
-from eivppl.numerics.arrays import Array, Values
+from eivppl.numerics.arrays import Array, Indices, Values
 from eivppl.numerics.gaussian import Vector
-from eivppl.numerics.rows import PerRow
+from eivppl.numerics.rows import PerRow, sorted_rows
 
 
 @dataclass
@@ -72,12 +74,39 @@ class LatentCurve(PerRow):
         """Whether f has no second derivatives in the free parameters."""
         return set(self.free) <= set(self.curve.linear) and True not in self.log_outputs
 
+    @property
+    def is_affine(self) -> bool:
+        """Whether there is a z, and f is known to be affine in it."""
+        plain = not any((*self.log_inputs, *self.log_outputs, *self.warps))
+        return bool(plain and self.noisy and self.curve.affine(self.noisy[::-1], ()))
+
+    def forms(self, theta: Array, in_theta: bool) -> tuple[Array, tuple[tuple[int, ...], ...]]:
+        """Return an `Affine`'s coefficients in z, from the last z to the first, and its `uses`."""
+        affine = self.curve.affine(self.noisy[::-1], tuple(self.free) if in_theta else ())
+        assert affine is not None
+        forms = affine(self.centres, self.whole(theta))
+        self.tally.count += forms[0, 0].size
+        for i, scale in enumerate(self.scales):
+            forms[:, -2 - i] *= scale
+        return forms, affine.uses
+
     def bends(self, z: Vector, theta: Array, pulls: Array) -> Array | None:
         """Return Σ pulls × ∂²f/∂θ² at one θ, if the curve has a formula for it."""
         if type(self.curve).bends is Curve.bends or True in self.log_outputs or theta.ndim > 1:
             return None
         bends = self.curve.bends(self.inputs(z), np.array(self.whole(theta)), pulls)
         return None if bends is None else bends[np.ix_(self.free, self.free)]
+
+    def order(self, outputs: Sequence[Array]) -> Indices:
+        """Return the rows in order of the inputs, and then of these measured outputs.
+
+        All the models that share this curve and those outputs share one sort.
+        """
+        known, order = self.__dict__.get("_sorted", ((), None))
+        if order is None or len(known) != len(outputs) or not all(map(is_, known, outputs)):
+            order = sorted_rows([*self.centres, *reversed(outputs)])
+            self.__dict__["_sorted"] = outputs, order
+        return np.asarray(order)
 
     def inputs(self, z: Vector) -> list[Array]:
         """Return all the true inputs, in the data's units."""
@@ -103,6 +132,12 @@ class LatentCurve(PerRow):
         """Return f and ∂f/∂θ, the latter of shape (outputs, free parameters, *shape)."""
         f, jacobian = self.curve.jacobian(self.inputs(z), self.whole(theta))
         return self._finish(f), self._chained(f, jacobian[:, self.free] if self.fixed else jacobian)
+
+    def partials(self, z: Vector, theta: Vector, wrt: list[int]) -> tuple[Array, Array]:
+        """Return the same for some of the free parameters."""
+        places = [self.free[i] for i in wrt]
+        f, partials = self.curve.partials(self.inputs(z), self.whole(theta), places)
+        return self._finish(f), self._chained(f, partials)
 
     def slopes(self, z: Vector, theta: Vector) -> tuple[Array, Array]:
         """Return f and ∂f/∂z, the latter of shape (outputs, noisy inputs, *shape)."""

@@ -31,6 +31,7 @@ CASES = {
     "relative": (DECAY, {"sx": 0.15, "sy": ev.Relative(0.05), "scatter": True}),
     "two outputs": (DECAY + "; v ~ c*x", {"sx": 0.15, "sy": {"v": 0.2}, "rho": {"y,v": 0.5}}),
     "two inputs": ("y ~ a + b*x + c*v", {"sx": {"x": 0.15, "v": 0.2}, "sy": 0.1}),
+    "by cubature": ("y ~ a + b*log(exp(x)) + c*v", {"sx": {"x": 0.15, "v": 0.2}, "sy": 0.1}),
     "counts": ("count ~ a*exp(-b*x)", {"sx": 0.15, "response": "count", "scatter": True}),
     "narrow": (DECAY, {"sx": 0.3, "sy": 1e-4, "scatter": False, "population": "normal"}),
 }
