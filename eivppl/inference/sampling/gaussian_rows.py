@@ -28,6 +28,8 @@ NARROWEST = 0.45
 # For the derivative along the move that θ's shift gives each row's mean.
 STEP = 1e-6
 
+type Likelihoods = tuple[Array, Array, Array]
+
 
 def standard_normal(model: Model, coordinates: Array) -> tuple[Model, Array]:
     """Return the model and its coordinates with a standard normal population for the mixture."""
@@ -35,7 +37,7 @@ def standard_normal(model: Model, coordinates: Array) -> tuple[Model, Array]:
     return other, np.append(coordinates[model.layout.named], np.zeros(other.population.size))
 
 
-def likelihoods(population: Population, rule: Rule, scores: Array) -> list[Array]:
+def likelihoods(population: Population, rule: Rule, scores: Array) -> Likelihoods:
     """Match Gaussians to conditionals under `standard_normal`, and divide that population out.
 
     `population` and `scores` (named, nodes, columns) are by column of the rule. Returned are the
@@ -48,7 +50,7 @@ def likelihoods(population: Population, rule: Rule, scores: Array) -> list[Array
     variances, axes = np.linalg.eigh(finite_or(spread, 0.0))
     widening = axes / np.maximum(1 - variances, LEAST_PRECISION)[:, None] @ axes.mT
     mean[exact:] = np.einsum("rij,jr->ir", widening, mean[exact:])
-    return [part.copy() for part in (mean, (widening @ spread).T, (widening @ moves).T)]
+    return mean.copy(), (widening @ spread).T.copy(), (widening @ moves).T.copy()
 
 
 class GaussianControl:
@@ -128,7 +130,8 @@ class GaussianRows:
         given = dense(parameters, parameters.shape), self._log_sds, steps
 
         def summed(block: list[Array]) -> tuple[Array, Array, Array]:
-            values, slopes, gradients = _marginals(*given, *block, True)
+            means, spread, moves = block
+            values, slopes, gradients = _marginals(*given, means, spread, moves, True)
             return values.sum(axis=1), slopes, gradients
 
         results = each_block(summed, self._blocks)
