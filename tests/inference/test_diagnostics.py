@@ -17,7 +17,9 @@ def test_the_diagnostics_are_arvizs(shape, memory, tied):
     chains = centred if len(values) > 1 else centred[0, 1:].reshape(2, -1)
     with np.errstate(all="ignore"):
         expected = array_stats.rhat(chains), array_stats.ess(values), array_stats.mcse(values)
-    assert list(diagnose({"a": values})["a"].values()) == pytest.approx(np.array(expected), rel=1e-9)
+    assert list(diagnose({"a": values})["a"].values()) == pytest.approx(
+        np.array(expected), rel=1e-9
+    )
 
 
 @pytest.mark.parametrize("count", [100, 4000])
