@@ -1,16 +1,18 @@
 """Merging rows into bins, each of whose likelihoods is a sum of a mixture's density over points."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from eivppl.inference.marginal.likelihood import Likelihood
 from eivppl.inference.mode import Mode
+from eivppl.inference.sampling.bin_sums import Sparse, binned_sums
+from eivppl.inference.sampling.components import regressors
+from eivppl.inference.sampling.gaussian_rows import GaussianRows
 from eivppl.model.louis import centred_scores
-from eivppl.model.population.derivatives import Components
 from eivppl.model.rule import Rule
 from eivppl.numerics.arrays import Array, Indices
 
@@ -20,8 +22,8 @@ LATTICE_STEP, LATTICE_BIN, CELL, NARROWEST = 0.4, 0.16, 0.5, 0.3
 # Bins in several dimensions are widened, up to this, until there are no more than so many.
 WIDEST_CELL, ENOUGH_BINS = 1.0, 500
 LEAST_SHARE = 1e-4
-# A dense product is about this much quicker than a sparse one, for each entry.
-DENSE_SPEED = 12
+# With so many points for each row, bins are no quicker than rows taken as Gaussians.
+POINTS_PER_ROW = 2
 # The cubic B-spline: the points that it spreads over, and their weights by power of the offset.
 _STENCIL = np.arange(-1, 3)
 _SPLINE = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
@@ -34,6 +36,8 @@ type Block = tuple[Rule, Array, Array]
 type Entries = tuple[Array, tuple[Indices, Indices, Array], Array]
 # The mixture's density at the mode, at points (dimensions, count).
 type Density = Callable[[Array], Array]
+# Sums up the rows, given the matrix that turns θ and the noise levels into standard variables.
+type Summarise = Callable[[Array], Bins | GaussianRows]
 
 
 @dataclass(frozen=True)
@@ -44,9 +48,10 @@ class Bins:
     ----------
     points : array
         The population's covariates, then its standardised inputs; (dimensions, points).
-    table : array or sparse array
-        Of shape ((1 + named) × bins, points). Times the density at the points, it gives each
-        bin's likelihood, and then that times its rows' total score in each named coordinate.
+    table, transposed : tuple
+        A sparse matrix of shape (bins × (1 + named), points), and its transpose. Times the density
+        at the points, it gives each bin's likelihood, and then that times its rows' total score in
+        each named coordinate.
     counts : array
         The rows in each bin.
     narrowest : float
@@ -55,46 +60,68 @@ class Bins:
         The variance that spreading over the points adds, and so is taken from each component.
     """
 
+    log_sds: Indices
     points: Array
-    table: Any
+    table: Sparse
+    transposed: Sparse
     counts: Array
     narrowest: float
     blur: float
 
+    @property
+    def cost(self) -> int:
+        """At how many points each mixture is evaluated."""
+        return int(self.points.shape[1])
 
-def binnings(mode: Mode) -> Iterator[Bins]:
-    """Yield bins for a learned mixture: first quick ones, then surer ones for each row."""
+    def at(self, parameters: Array, most_gain: float, sloped: bool) -> tuple[Array, Array, Array]:
+        """Return the log-likelihood with its gain, the shifts and, if `sloped`, the gradient."""
+        slices = (len(self.table[0]) - 1) // len(self.counts)
+        table = self.points, self.table, self.transposed, slices, self.counts
+        limits = most_gain, self.narrowest**2, self.blur
+        return binned_sums(parameters, self.log_sds, *table, *limits, sloped)
+
+
+def binnings(mode: Mode) -> Iterator[Summarise]:
+    """Yield ways to sum up the rows for a learned mixture: first quick ones, then surer ones."""
     population, likelihood = mode.model.population, mode.likelihood()
-    parameters = mode.coordinates[mode.model.layout.population]
+    parameters, exact = mode.coordinates[mode.model.layout.population], len(population.covariates)
     unit = float(np.exp(parameters[population.log_sds].min()))
 
-    def tabulated(entries: Entries, blur: float = 0.0) -> Bins:
+    def tabulated(entries: Entries, whiten: Array, blur: float = 0.0) -> Bins:
         points, (row, column, weights), counts = entries
-        weights[1:] *= counts[row]
-        rows = row + len(counts) * np.arange(len(weights))[:, None]
+        weights[1:] = whiten.T @ weights[1:] * counts[row]
+        rows = row * len(weights) + np.arange(len(weights))[:, None]
         table = sparse.csr_array((weights.ravel(), (rows.ravel(), np.tile(column, len(weights)))))
-        table = table.toarray() if DENSE_SPEED * table.nnz > np.prod(table.shape) else table
-        return Bins(points, table, counts.astype(float), NARROWEST * unit, blur)
+        both = [
+            (m.indptr.astype(np.intp), m.indices.astype(np.intp), m.data)
+            for m in (table, table.T.tocsr())
+        ]
+        points = np.array(points, order="C")
+        return Bins(
+            population.log_sds, points, both[0], both[1], 1.0 * counts, NARROWEST * unit, blur
+        )
 
     def density(points: Array) -> Array:
-        log_densities = Components(population, points).at(parameters[:, None])[0]
-        return np.asarray(np.exp(log_densities).sum(axis=(1, 2)))
+        own = replace(population, covariates=tuple(points[:exact]))
+        return np.asarray(np.exp(own.decomposed(list(points[exact:]), parameters)[0]))
 
-    if len(population.inputs) + len(population.covariates) == 1:
+    if len(population.inputs) + exact == 1:
         entries = _on_lattice(_blocks(mode, likelihood), density, unit)
-        yield tabulated(entries, (LATTICE_STEP * unit) ** 2 / 3)
+        yield partial(tabulated, entries, blur=(LATTICE_STEP * unit) ** 2 / 3)
         return
-    yield tabulated(_by_moments(_blocks(mode, likelihood), density, unit))
+    entries = _by_moments(_blocks(mode, likelihood), density, unit)
+    if entries[0].shape[1] < POINTS_PER_ROW * mode.model.rows:
+        yield partial(tabulated, entries)
+    yield partial(GaussianRows, mode)
     for level in dict.fromkeys([likelihood, likelihood.finer()]):
-        yield tabulated(_at_nodes(_blocks(mode, level), density))
+        yield partial(tabulated, _at_nodes(_blocks(mode, level), density))
 
 
 def _blocks(mode: Mode, likelihood: Likelihood) -> Iterator[Block]:
     for conditional, rule in likelihood.blocks(mode.coordinates, fine=False):
         columns = rule.spread(conditional)
-        population = columns.model.population
-        u = np.broadcast_arrays(*population.covariates, *population.standardise(rule.sound_nodes))
-        yield rule, np.array(u), centred_scores(columns, rule, mode.posterior.basis)
+        u = regressors(columns.model.population, rule.sound_nodes)
+        yield rule, u, centred_scores(columns, rule, mode.posterior.basis)
 
 
 def _groups(points: Array) -> Indices:

@@ -7,10 +7,10 @@ both tests are kept.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from eivppl.arguments import Progress
 from eivppl.inference.mode import Mode
 from eivppl.inference.sampling.binned import BinnedPosterior
 from eivppl.inference.sampling.bins import binnings
@@ -19,6 +19,7 @@ from eivppl.inference.sampling.fixed_rules import FixedRules, Trials
 from eivppl.inference.sampling.mixture import MixtureFirst
 from eivppl.inference.sampling.standardisation import Standardisation
 from eivppl.inference.sampling.weighing import Sample
+from eivppl.inference.sampling.work import Work
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.importance import LogDensity
 
@@ -26,56 +27,73 @@ from eivppl.numerics.importance import LogDensity
 WORST_ERROR = 0.05
 # The error that each evaluation's rules aim at. At 0 every row's integral is adaptive.
 TOLERANCES = (0.01, 0.0025, 0.0)
+# With several inputs the cost rises so steeply with the accuracy that this is tried before them.
+ROUGH_TOLERANCE = 0.03
 # In standard errors. Bins that miss the mode by more also miss the posterior's shape.
 WORST_BINS = 2.0
 
 type Sampler = Direct | MixtureFirst
 
 
-def sample_posterior(
-    mode: Mode, draws: int, rng: np.random.Generator, progress: Progress
-) -> Sample:
-    """Return the first draws that pass, or else those of the last sampler and evaluation."""
-    samples = (_checked(sampler, rng, progress) for sampler in _samplers(mode, draws, rng))
+def sample_posterior(mode: Mode, draws: int, rng: np.random.Generator, work: Work) -> Sample:
+    """Return the first draws that pass, or else those of the last sampler and evaluation.
+
+    Raises `TooMuchWork` if they take more evaluations than `work` allows.
+    """
+    mode = _in_order(mode)
+    samples = (_checked(sampler, rng, work) for sampler in _samplers(mode, draws, rng, work))
     return next(filter(None, samples))
 
 
-def _samplers(mode: Mode, draws: int, rng: np.random.Generator) -> Iterator[Sampler]:
+def _in_order(mode: Mode) -> Mode:
+    """Number a mixture's components as the draws' are. They may have crossed during the search."""
+    coordinates, own = mode.coordinates.copy(), mode.model.layout.population
+    coordinates[own] = mode.model.population.ordered(coordinates[own])
+    if np.allclose(coordinates, mode.coordinates):
+        return mode
+    return replace(mode, point=mode.marginal().at(coordinates, fine=True, curved=True))
+
+
+def _samplers(mode: Mode, draws: int, rng: np.random.Generator, work: Work) -> Iterator[Sampler]:
     """Yield samplers, each slower and surer than the one before. The last never gives way."""
     if mode.model.population.is_learned_mixture:
-        for bins in binnings(mode):
-            if (binned := BinnedPosterior(mode, bins)).error < WORST_BINS:
-                yield MixtureFirst(mode, binned, draws, rng)
+        for summarise in binnings(mode):
+            if (binned := BinnedPosterior(mode, summarise)).error < WORST_BINS:
+                yield MixtureFirst(mode, binned, draws, rng, work)
     yield Direct(mode, draws, rng)
 
 
-def _checked(sampler: Sampler, rng: np.random.Generator, progress: Progress) -> Sample | None:
+def _checked(sampler: Sampler, rng: np.random.Generator, work: Work) -> Sample | None:
     """Draw on each evaluation in turn until one passes. Return None if the sampler gives way."""
     space = sampler.space
     points = np.vstack([np.zeros(space.model.size), space.trial_points(sampler.typical)])
-    for tolerance in TOLERANCES:
-        trials = _trials(space, points)
+    tolerances = (ROUGH_TOLERANCE,) * (len(space.model.inputs) > 1) + TOLERANCES
+    for tolerance in tolerances:
+        trials = _trials(space, points, work)
         density = space.log_density(FixedRules(trials, tolerance).total)
-        surrogate = sampler.surrogate(density, rng) if tolerance == TOLERANCES[0] else None
+        surrogate = sampler.surrogate(density, rng) if tolerance == tolerances[0] else None
         if surrogate and _error(space, surrogate, points, trials) < WORST_ERROR:
             density, cheap = space.within_bounds(surrogate), True
         else:
             cheap = False
-        if (sample := sampler.draw(density, cheap, rng, progress)) is None:
-            return None
-        drawn = rng.permutation(sample.points.reshape(-1, space.model.size))
-        # The mode shows up an error that all the draws share.
-        checks = np.vstack([points[0], space.trial_points(drawn)])
-        error = _error(space, density, checks, _trials(space, checks))
-        sample.statistics["log_likelihood_error"] = error
-        if error < WORST_ERROR:
+        sample = None
+        # A long run is checked early too, so that it is not spent on a wrong evaluation.
+        for sample in sampler.draw(work.counted(density), cheap, rng, work):
+            drawn = rng.permutation(sample.points.reshape(-1, space.model.size))
+            # The mode shows up an error that all the draws share.
+            checks = np.vstack([points[0], space.trial_points(drawn)])
+            error = _error(space, density, checks, _trials(space, checks, work))
+            sample.statistics["log_likelihood_error"] = error
+            if tolerance and not error < WORST_ERROR:
+                points = np.vstack([points, checks[1:]])
+                break
+        else:
             break
-        points = np.vstack([points, checks[1:]])
     return sample
 
 
-def _trials(space: Standardisation, points: Array) -> Trials:
-    return Trials(space.mode.posterior, space.mode.likelihood(), space.coordinates(points).T)
+def _trials(space: Standardisation, points: Array, work: Work) -> Trials:
+    return Trials(space.mode.posterior, space.mode.likelihood(), space.coordinates(points).T, work)
 
 
 def _error(space: Standardisation, density: LogDensity, points: Array, trials: Trials) -> float:
