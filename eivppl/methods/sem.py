@@ -20,7 +20,7 @@ from eivppl.sem.adaptation import Adaptation, information_at
 from eivppl.sem.importance import fewest_draws
 from eivppl.sem.loop import iterate
 from eivppl.sem.record import Limits, Record
-from eivppl.sem.samplers.base import Sampler, first_state
+from eivppl.sem.samplers.base import Sampler
 from eivppl.sem.samplers.one_step import OneStep
 
 # The mean of the iterates is off the mode by about 2 / (m √n) standard errors.
@@ -116,10 +116,9 @@ class SEM(Method):
         )
         record = Record(Limits(*limits), posterior, rng, progress)
         if not failure:
-            target, z = adaptation.first
-            state = first_state(self.sampler, target, z, rng)
+            blocks = adaptation.first_blocks(self.sampler)
             try:
-                iterate(self.sampler, target, state, adaptation.maximise, record, rng)
+                iterate(self.sampler, blocks, adaptation.maximise, record)
             except FitError as error:
                 failure = str(error)
         fields = record.result(adaptation.information, failure)

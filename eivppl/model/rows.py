@@ -107,6 +107,12 @@ class Model(PerRow):
     def normal_inputs(self) -> bool:
         return all(channel.gaussian for channel in self.inputs)
 
+    @cached_property
+    def thread_safe(self) -> bool:
+        """Whether threads may share the work, as they may not with a user's function or law."""
+        own_laws = all(type(c.family).__module__.startswith("eivppl.") for c in self.channels)
+        return own_laws and self.curve.curve.thread_safe
+
     def take(self, rows: Indices | slice) -> "Model":
         taken = super().take(rows)
         # One row's labels would otherwise be taken for a value that broadcasts.

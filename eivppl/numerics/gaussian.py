@@ -7,11 +7,15 @@ a few elementwise operations. For one to five dimensions that beats a batched LA
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import log
+from itertools import chain
+from math import log, prod
 
 import numpy as np
 
 from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Values, log_sum_exp, total
+from eivppl.numerics.compiled import dense, stacked
+from eivppl.numerics.gaussian_sum import coloured, log_terms
+from eivppl.numerics.mixture import into_shares
 from eivppl.numerics.rows import PerRow
 
 type Vector = Sequence[Values] | Array
@@ -106,17 +110,17 @@ class GaussianSum(PerRow):
     components: tuple[Gaussian, ...]
 
     @classmethod
-    def of(cls, stacked: Gaussian) -> "GaussianSum":
+    def of(cls, stack: Gaussian) -> "GaussianSum":
         """Split Gaussians along the first axis of their masses. What lacks that axis is shared."""
-        rank = stacked.log_mass.ndim
+        rank = stack.log_mass.ndim
 
         def part(values: tuple[Values, ...], k: int) -> tuple[Values, ...]:
             return tuple([value[k] if np.ndim(value) == rank else value for value in values])
 
         return cls(
             tuple(
-                Gaussian(part(stacked.mean, k), tuple(part(row, k) for row in stacked.root), mass)
-                for k, mass in enumerate(stacked.log_mass)
+                Gaussian(part(stack.mean, k), tuple(part(row, k) for row in stack.root), mass)
+                for k, mass in enumerate(stack.log_mass)
             )
         )
 
@@ -128,19 +132,50 @@ class GaussianSum(PerRow):
     def shares(self) -> list[Values]:
         return [np.exp(component.log_mass - self.log_mass) for component in self.components]
 
-    def log_density(self, z: Vector) -> Values:
-        return log_sum_exp([component.log_density(z) for component in self.components])
+    @cached_property
+    def _tables(self) -> tuple[Array, Array, Array]:
+        """The log masses, means and roots of all the components, each ending in the batch."""
+        entries = [(g.log_mass, *g.mean, *chain(*g.root)) for g in self.components]
+        batch = np.broadcast_shapes(*{getattr(entry, "shape", ()) for entry in chain(*entries)})
+        count, size = len(entries), len(self.components[0].mean)
+        masses, means = np.empty((count, *batch)), np.empty((count, size, *batch))
+        roots = np.zeros((count, size, size, *batch))
+        for k, component in enumerate(self.components):
+            masses[k] = component.log_mass
+            for i, row in enumerate(component.root):
+                means[k, i] = component.mean[i]
+                for j, entry in enumerate(row):
+                    roots[k, i, j] = entry
+        return masses, means, roots
+
+    def _laid_out(self, shape: tuple[int, ...]) -> tuple[tuple[int, int, int], list[Array]]:
+        """Return points of this shape as the kernels' three axes, and the tables to match."""
+        own = self._tables[0].shape[1:]
+        padded = (1,) * (len(shape) - len(own)) + own
+        repeats = shape[-2] if padded[-2:-1] == (1,) else 1
+        batch = (*shape[:-2], 1, shape[-1]) if repeats > 1 else shape
+        outer, tables = prod(batch[:-1]), []
+        for rank, table in enumerate(self._tables, 1):
+            first = table.shape[:rank]
+            if padded != batch:
+                table = dense(table.reshape(*first, *padded), (*first, *batch))
+            tables.append(table.reshape(*first, outer, shape[-1]))
+        return (outer, repeats, shape[-1]), tables
+
+    def log_density(self, z: Vector) -> Array:
+        shape = np.broadcast_shapes(np.shape(z[0]), self._tables[0].shape[1:])
+        axes, tables = self._laid_out(shape)
+        terms = log_terms(*tables, stacked(z, shape).reshape(len(z), *axes))
+        return into_shares(terms.reshape(len(terms), -1)).reshape(shape)
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         """Draw points of shape (dimensions, *shape) from the normalised sum."""
-        standard = rng.standard_normal((len(self.components[0].mean), *shape))
-        points = np.array(self.components[0].colour(standard))
-        if len(self.components) > 1:
-            remaining = rng.random(shape)
-            for share, component in zip(self.shares, self.components[1:], strict=False):
-                remaining -= share
-                points = np.where(remaining > 0, component.colour(standard), points)
-        return points
+        axes, (masses, means, roots) = self._laid_out(shape)
+        shares, whole = masses.copy(), (means.shape[1], *shape)
+        into_shares(shares.reshape(len(shares), -1))
+        standard = dense(rng.standard_normal(whole), whole).reshape(whole[0], *axes)
+        uniform = dense(rng.random(shape) if len(shares) > 1 else 0.0, shape).reshape(axes)
+        return coloured(shares, means, roots, standard, uniform).reshape(whole)
 
     def merged(self) -> Gaussian:
         """Return one Gaussian with the same mean and variances."""

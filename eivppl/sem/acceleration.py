@@ -20,12 +20,13 @@ from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.rows import Conditional
 from eivppl.model.rule import Rule
 from eivppl.model.terms import Terms
-from eivppl.numerics.arrays import Array, Mask, finite_or
+from eivppl.numerics.arrays import Array, Mask, finite_or, total
 from eivppl.numerics.gaussian import dot
+from eivppl.sem.blocks import Block, summed
 from eivppl.sem.information import Information
 from eivppl.sem.maximise import maximise_rest
 from eivppl.sem.samplers.target import Target
-from eivppl.sem.steps import curve_step, level_scores, limited_step, prior_on_theta
+from eivppl.sem.steps import curve_step, curve_sums, limited_step, prior_on_levels, prior_on_theta
 
 MOST_MOMENTUM = 0.8
 # How far a row's conditional reaches, in its own sds.
@@ -54,26 +55,34 @@ class Acceleration:
     multiples: Array
     level_curvature: Array
 
-    def maximise(self, posterior: Posterior, target: Target, z: Array) -> Target:
-        """Return the target after an M-step on the draws z. It holds them where they end."""
-        old, shift = target.conditional, self.shift[:, :, None, None]
-        terms, inputs = old.terms(z, in_theta=True, in_z=True), old.input_gradient(z)
+    def maximise(
+        self, posterior: Posterior, blocks: Sequence[Block], momentum: "Momentum | None"
+    ) -> list[Block]:
+        """Return the blocks after an M-step on their draws, which move with θ."""
+        old, basis = blocks[0].conditional, posterior.basis
+        *sums, inputs, levels = summed(lambda block: self._sums(block, basis), blocks)
+        pull, curvature = prior_on_theta(posterior, old)
+        rest = pull + (inputs @ basis)[..., None], curvature + self.curvature
+        reached = curve_step(posterior, blocks, sums, rest, self.shift)
+        if old.levels:
+            levels = limited_step(self.level_curvature, levels + prior_on_levels(posterior, old)[0])
+        return maximise_rest(posterior, blocks, reached, levels, momentum and momentum.carry)
+
+    def _sums(self, block: Block, basis: Array) -> tuple[Array, ...]:
+        """Return `curve_sums`, the input side's gradient in θ, and the slope in the levels."""
+        at, z, shift = block.conditional, block.z, self.shift[..., block.rows]
+        terms, inputs = at.terms(z, in_theta=True, in_z=True), at.input_gradient(z)
         derivatives = [
-            own + dot(shift, [column[j] for column in terms.in_z])
+            own + dot(shift[:, :, None, None], [column[j] for column in terms.in_z])
             for j, own in enumerate(terms.in_theta)
         ]
-        pull, curvature = prior_on_theta(posterior, old)
-        for own, slope in zip(self.shift, inputs, strict=True):
-            pull[..., 0] += slope.mean(axis=1) @ own.T @ posterior.basis
-        rest = pull, curvature + self.curvature
-        new, moved = curve_step(posterior, old, terms, derivatives, rest, self.shift)
+        pull = total(slope.sum(axis=1) @ shift[i].T for i, slope in enumerate(inputs))
         levels = np.empty((0, z.shape[1]))
-        if old.levels:
-            variates = _control_variates(target, terms).mean(axis=2)
-            slope = level_scores(posterior, old, terms)[0]
-            slope += np.einsum("vcr,lvr->lc", variates, self.multiples)
-            levels = limited_step(self.level_curvature, slope)
-        return maximise_rest(posterior, target, new, moved, levels)
+        if at.levels:
+            variates = _control_variates(block.target, terms).sum(axis=2)
+            levels = level_derivatives(at, terms)[0].sum(axis=(2, 3))
+            levels += np.einsum("vcr,lvr->lc", variates, self.multiples[..., block.rows])
+        return *curve_sums(basis, terms, derivatives), pull / z.shape[2], levels / z.shape[2]
 
     @classmethod
     def tuned(cls, target: Target, rule: Rule, basis: Array) -> "Acceleration":
@@ -105,16 +114,12 @@ class Momentum:
     def __init__(self) -> None:
         self.steps, self.last = 0, np.zeros(())
 
-    def carry(self, target: Target) -> Target:
-        """Return the target with its population moved on, the way that the last M-step went."""
-        model, coordinates = target.conditional.model, target.conditional.coordinates.copy()
-        fitted = target.conditional.population
+    def carry(self, fitted: Array) -> Array:
+        """Return the population's parameters moved on, the way that the last M-step went."""
         share = min(self.steps / (self.steps + 3), MOST_MOMENTUM)
-        coordinates[model.layout.population] += share * (fitted - self.last)
+        carried = fitted + share * (fitted - self.last)
         self.steps, self.last = self.steps + 1, fitted
-        z = target.position
-        assert z is not None
-        return target.moved(model.at(coordinates), z, target.output_density(z))
+        return np.asarray(carried)
 
 
 def _fades(rule: Rule) -> Mask:

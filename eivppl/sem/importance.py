@@ -5,7 +5,8 @@ the information is missing the two all but cancel, and the noise of independent 
 the rest. Each row's draws therefore lie on a lattice of quantiles that is shifted at random.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -13,12 +14,14 @@ from scipy.special import ndtri
 from eivppl.model.laplace import conditional_mode
 from eivppl.model.rows import Conditional, Model
 from eivppl.model.rule import Rule
-from eivppl.numerics.arrays import Array, log_sum_exp
+from eivppl.numerics.arrays import Array
 from eivppl.numerics.gaussian import Gaussian
+from eivppl.numerics.mixture import into_shares
+from eivppl.numerics.threads import each_block
+from eivppl.sem.blocks import split
 from eivppl.sem.samplers.target import MODE_STEPS, sound_or
 
 DRAWS_PER_INPUT = 32
-POINTS_PER_BLOCK = 32_000
 # Where the searches for a row's modes begin, in sds of x* given x.
 SEARCHES = np.array([[0.0], [-1.5], [1.5]])
 # Each proposal answers for a share of the density in proportion to this power of its own (Veach's
@@ -32,21 +35,36 @@ def fewest_draws(model: Model) -> int:
 
 
 def weighted_draws(
-    model: Model, coordinates: Array, count: int, rng: np.random.Generator
-) -> Iterator[tuple[Conditional, Rule]]:
-    """Yield the conditional of each block of rows, with about `count` draws for each row."""
-    size = max(POINTS_PER_BLOCK // count, 1)
-    for start in range(0, model.rows, size):
-        block = model if size >= model.rows else model.take(slice(start, start + size))
-        conditional = block.at(coordinates)
-        parts = _proposals(conditional)
-        each = count // len(parts)
-        normal = _lattice(len(model.inputs), each * len(parts), block.rows, rng)
-        z = np.hstack([part.colour(normal[:, k :: len(parts)]) for k, part in enumerate(parts)])
-        densities = np.array([part.log_density(z) for part in parts])
-        own = densities[np.arange(len(parts)).repeat(each), np.arange(z.shape[1])]
-        log_weights = (POWER - 1) * own - log_sum_exp(list(POWER * densities)) - np.log(each)
-        yield conditional, Rule(z, log_weights, conditional.log_density(z), np.arange(block.rows))
+    model: Model,
+    coordinates: Array,
+    count: int,
+    rng: np.random.Generator,
+    work: Callable[[Conditional, Rule, np.random.Generator], Any] = lambda at, rule, _: (at, rule),
+) -> list[Any]:
+    """Make about `count` draws for each row, and return `work` on each block of rows.
+
+    That is given the block's conditional, its draws and its random stream.
+    """
+
+    def on_block(block: tuple[slice, np.random.Generator]) -> Any:
+        rows, stream = block
+        conditional = model.take(rows).at(coordinates)
+        return work(conditional, _drawn(conditional, count, stream), stream)
+
+    return each_block(on_block, split(model.rows, count, rng), model.thread_safe)
+
+
+def _drawn(conditional: Conditional, count: int, rng: np.random.Generator) -> Rule:
+    parts, model = _proposals(conditional), conditional.model
+    each = count // len(parts)
+    normal = _lattice(len(model.inputs), each * len(parts), model.rows, rng)
+    z = np.hstack([part.colour(normal[:, k :: len(parts)]) for k, part in enumerate(parts)])
+    densities = np.array([part.log_density(z) for part in parts])
+    own = densities[np.arange(len(parts)).repeat(each), np.arange(z.shape[1])]
+    densities *= POWER
+    powered = into_shares(densities.reshape(len(parts), -1)).reshape(own.shape)
+    log_weights = (POWER - 1) * own - powered - np.log(each)
+    return Rule(z, log_weights, conditional.log_density(z), np.arange(model.rows))
 
 
 def _proposals(conditional: Conditional) -> list[Gaussian]:

@@ -12,7 +12,10 @@ from eivppl.model.louis import Derivatives, louis, prior_derivatives, untwisted
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.rows import Conditional
 from eivppl.model.rule import Rule
-from eivppl.numerics.arrays import Array
+from eivppl.numerics.arrays import Array, total
+
+# A block's log-likelihood, its derivatives and its twist.
+type Share = tuple[float, Derivatives, Array]
 
 # For the delta method, in standard errors.
 DELTA = 1e-3
@@ -64,17 +67,20 @@ class Information:
         return {name: value + moves @ step for name, (value, moves) in self._watched.items()}
 
 
-def observed_information(
-    posterior: Posterior, coordinates: Array, blocks: Iterable[tuple[Conditional, Rule]]
-) -> Information:
-    """Apply Fisher's and Louis' identities to each block's draws, and add the prior."""
-    (derivatives, twist), log_likelihood = prior_derivatives(posterior, coordinates), 0.0
+def block_information(posterior: Posterior, conditional: Conditional, rule: Rule) -> Share:
+    """Apply Fisher's and Louis' identities to one block's draws."""
+    log_likelihood = float((rule.log_integral + conditional.log_remainder).sum())
     # Weights that trade off freely never reach a mode, and elsewhere their curvature misleads.
     curved = bool(posterior.model.meaningful)
-    for conditional, rule in blocks:
-        log_likelihood += float((rule.log_integral + conditional.log_remainder).sum())
-        block, more = louis(conditional, rule, posterior.basis, curved)
-        derivatives, twist = derivatives + block, twist + more
+    return log_likelihood, *louis(conditional, rule, posterior.basis, curved)
+
+
+def observed_information(
+    posterior: Posterior, coordinates: Array, blocks: Iterable[Share]
+) -> Information:
+    """Add up the blocks' shares and the prior's."""
+    prior = 0.0, *prior_derivatives(posterior, coordinates)
+    log_likelihood, derivatives, twist = map(total, zip(prior, *blocks, strict=True))
     if not np.isfinite(log_likelihood + derivatives.information.sum()):
         raise FitError("the curve or its derivatives are undefined at every draw of some row")
     return Information(posterior, coordinates, log_likelihood, untwisted(derivatives, twist))

@@ -1,13 +1,11 @@
 """The stochastic EM loop: sample, maximise, record."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
-import numpy as np
-
-from eivppl.numerics.arrays import Array
-from eivppl.sem.samplers.base import Report, Sampler, placed
-from eivppl.sem.samplers.target import Target
+from eivppl.numerics.threads import each_block
+from eivppl.sem.blocks import Block
+from eivppl.sem.samplers.base import Sampler, is_built_in
 
 
 class Recorder(Protocol):
@@ -15,21 +13,18 @@ class Recorder(Protocol):
 
     def finished(self) -> bool: ...
 
-    def add(self, target: Target, z: Array, report: Report) -> None: ...
+    def add(self, blocks: list[Block]) -> None: ...
 
 
 def iterate(
     sampler: Sampler,
-    target: Target,
-    state: Any,
-    maximise: Callable[[Target, Array], Target],
+    blocks: list[Block],
+    maximise: Callable[[list[Block]], list[Block]],
     record: Recorder,
-    rng: np.random.Generator,
 ) -> None:
     """Run the paper's algorithm: draw the true inputs, then fit as if they were known."""
+    safe = is_built_in(sampler) and blocks[0].conditional.model.thread_safe
     while not record.finished():
-        state, report = sampler.step(target, state, rng)
-        target = maximise(target, state.position)
-        # An accelerated M-step carries the draws along with θ.
-        state = placed(state, target.position)
-        record.add(target, state.position, report)
+        blocks = each_block(lambda block: block.sampled(sampler), blocks, safe)
+        blocks = maximise(blocks)
+        record.add(blocks)

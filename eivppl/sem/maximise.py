@@ -7,37 +7,56 @@ iteration, so one Gauss-Newton step all but reaches the maximum. The noise level
 population maximise their own terms of the same sum.
 """
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from eivppl.model.parameters.posterior import Posterior
-from eivppl.model.population.derivatives import scoring_step
-from eivppl.model.rows import Conditional
-from eivppl.model.terms import Terms
 from eivppl.numerics.arrays import Array
-from eivppl.sem.samplers.target import Target
-from eivppl.sem.steps import curve_step, level_step, prior_on_theta
+from eivppl.sem.blocks import Block, each, summed
+from eivppl.sem.population import scoring_step, scoring_sums
+from eivppl.sem.steps import Reached, curve_step, curve_sums, level_step, prior_on_theta
 
 
-def maximise(posterior: Posterior, target: Target, z: Array) -> Target:
-    """Return the target after an M-step on the draws z, of shape (inputs, chains, m, rows)."""
-    old = target.conditional
-    terms = old.terms(z, in_theta=True)
-    new, terms = curve_step(posterior, old, terms, terms.in_theta, prior_on_theta(posterior, old))
-    levels = level_step(posterior, new, terms)
-    return maximise_rest(posterior, target, new, terms, levels)
+def maximise(posterior: Posterior, blocks: Sequence[Block]) -> list[Block]:
+    """Return the blocks after an M-step on their draws."""
+
+    def sums(block: Block) -> Sequence[Array]:
+        terms = block.conditional.terms(block.z, in_theta=True)
+        return curve_sums(posterior.basis, terms, terms.in_theta)
+
+    prior = prior_on_theta(posterior, blocks[0].conditional)
+    reached = curve_step(posterior, blocks, summed(sums, blocks), prior)
+    return maximise_rest(posterior, blocks, reached, level_step(posterior, blocks, reached))
 
 
 def maximise_rest(
-    posterior: Posterior, target: Target, new: Conditional, terms: Terms, levels: Array
-) -> Target:
-    """Given the `new` curve, and its `terms`, step the noise `levels` and fit the population."""
-    model, layout, z = new.model, new.model.layout, np.asarray(terms.z)
-    coordinates = new.coordinates[..., 0, 0].copy()
-    coordinates[layout.noise] += levels
+    posterior: Posterior,
+    blocks: Sequence[Block],
+    reached: Sequence[Reached],
+    levels: Array,
+    carry: Callable[[Array], Array] | None = None,
+) -> list[Block]:
+    """Given what the curve has `reached`, step the noise `levels` and fit the population.
+
+    `carry` may move the population's parameters on from where they are fitted.
+    """
+    model = reached[0].conditional.model
+    coordinates = reached[0].conditional.coordinates[..., 0, 0].copy()
+    coordinates[model.layout.noise] += levels
     if posterior.bounded:
         coordinates = np.clip(coordinates.T, *posterior.box).T
+    parameters = coordinates[model.layout.population]
+
+    def sums(_: Block, at: Reached) -> Sequence[Array]:
+        return scoring_sums(at.conditional.model.population, np.asarray(at.terms.z), parameters)
+
+    def moved(block: Block, at: Reached) -> Block:
+        new, z = at.conditional.model.at(coordinates[..., None, None]), np.asarray(at.terms.z)
+        terms = at.terms.under(new.outputs_at(z)) if new.levels else at.terms
+        return block.moved(block.target.moved(new, z, terms.log_density))
+
     if model.population.size:
-        own = layout.population
-        coordinates[own] = scoring_step(model.population, z, coordinates[own])
-    new = model.at(coordinates[..., None, None])
-    return target.moved(new, z, (terms.under(new.outputs) if new.levels else terms).log_density)
+        fitted = scoring_step(model.population, parameters, *summed(sums, blocks, reached))
+        parameters[:] = carry(fitted) if carry else fitted
+    return each(moved, blocks, reached)

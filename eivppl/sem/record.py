@@ -10,10 +10,9 @@ from eivppl.inference.diagnostics import diagnose, is_of_population, watched
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.numerics.arrays import Array, Indices
 from eivppl.sem.adaptation import centre, information_at
+from eivppl.sem.blocks import Block
 from eivppl.sem.importance import fewest_draws
 from eivppl.sem.information import Information
-from eivppl.sem.samplers.base import Report
-from eivppl.sem.samplers.target import Target
 
 WARMUP_SHARE = 0.25
 MOST_R_HAT = 1.05
@@ -72,7 +71,7 @@ class Record:
     ) -> None:
         self.limits, self.posterior, self.rng = limits, posterior, rng
         self.model, self.progress = posterior.model, progress
-        self.counted = self.model.curve.tally.count
+        self.evaluations = 0
         self.iterates: list[Array] = []
         self.slow_inputs: list[Array] = []
         self.slow_rows: Indices | None = None
@@ -84,23 +83,25 @@ class Record:
         self.information: Information | None = None
         self.weighted_draws = 0
 
-    @property
-    def evaluations(self) -> int:
-        return self.model.curve.tally.count - self.counted
-
-    def add(self, target: Target, z: Array, report: Report) -> None:
-        self.iterates.append(target.conditional.coordinates)
+    def add(self, blocks: list[Block]) -> None:
+        self.iterates.append(blocks[0].conditional.coordinates)
+        self.evaluations = sum(block.conditional.model.curve.tally.count for block in blocks)
         self.information = None
         if not self.sums:
-            self.sums = [np.zeros(shape) for shape in (z.shape, z.shape, z.shape[1:], z.shape[1:])]
-        self.sums[2] += report.accepted
-        self.sums[3] += report.proposed
+            shape = *blocks[0].z.shape[:-1], self.model.rows
+            self.sums = [np.zeros(own) for own in (shape, shape, shape[1:], shape[1:])]
+        for block in blocks:
+            first, second, accepted, proposed = (own[..., block.rows] for own in self.sums)
+            accepted += block.report.accepted
+            proposed += block.report.proposed
+            if self.slow_rows is not None:
+                # Later draws count for more, so that the way from the start is soon forgotten.
+                weighted = (len(self.slow_inputs) + 1) * block.z
+                first += weighted
+                second += weighted * block.z
         if self.slow_rows is not None:
-            # Later draws count for more, so that the way from the start is soon forgotten.
-            weighted = (len(self.slow_inputs) + 1) * z
-            self.sums[0] += weighted
-            self.sums[1] += weighted * z
-            self.slow_inputs.append(z[:, :, 0].take(self.slow_rows, axis=-1))
+            z = np.concatenate([block.z[:, :, 0] for block in blocks], axis=-1)
+            self.slow_inputs.append(z.take(self.slow_rows, axis=-1))
         elif len(self.iterates) == SETTLING_IN:
             self.slow_rows = np.argsort(self._acceptance())[:SLOW_ROWS]
 
@@ -110,8 +111,7 @@ class Record:
     def finished(self) -> bool:
         done, budget = len(self.iterates), self.limits.max_evaluations
         spent = budget is not None and self.evaluations >= budget
-        if not done % 64:
-            self.progress(done, self.next_check)
+        self.progress(done, self.next_check)
         if done < self.next_check and not spent:
             return False
         shortfall = self._judge() if done >= 12 else np.inf

@@ -1,4 +1,10 @@
-"""The safeguarded steps that an M-step is made of, for all chains at once."""
+"""The safeguarded steps that an M-step is made of, for all chains at once.
+
+Each is worked out from sums over the blocks of rows.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -7,9 +13,10 @@ from eivppl.model.levels import level_derivatives
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.rows import Conditional
 from eivppl.model.terms import Terms
-from eivppl.numerics.arrays import Array
+from eivppl.numerics.arrays import Array, total
 from eivppl.numerics.gaussian import Vector
 from eivppl.numerics.least_squares import normal_equations, stack_outputs
+from eivppl.sem.blocks import Block, each, summed
 
 # The gradient (chains, axes, 1) and curvature (chains, axes, axes) along the posterior's basis.
 type Quadratic = tuple[Array, Array]
@@ -21,6 +28,13 @@ NETWORK_DAMPING = 30.0
 LONGEST_STEP = 0.7
 
 
+class Reached(NamedTuple):
+    """A block after a step in θ: its conditional, and its terms at the draws."""
+
+    conditional: Conditional
+    terms: Terms
+
+
 def prior_on_theta(posterior: Posterior, at: Conditional) -> Quadratic:
     """Return the log prior's local model."""
     basis, theta = posterior.basis, at.model.layout.theta
@@ -29,37 +43,51 @@ def prior_on_theta(posterior: Posterior, at: Conditional) -> Quadratic:
     return (slope[theta].T @ basis)[..., None], (basis.T * bend[:, None]) @ basis
 
 
+def curve_sums(basis: Array, terms: Terms, derivatives: Vector) -> tuple[Array, Array, Array]:
+    """Return the outputs' mean log density, with its gradient and curvature along the basis.
+
+    `derivatives` are those of the outputs' locations in θ.
+    """
+    draws = terms.log_density.shape[1]
+    residual, jacobian = stack_outputs(*terms.least_squares(1 / draws, derivatives))
+    gram, pull = normal_equations(jacobian, residual, basis, None)
+    return _height(terms), pull, gram
+
+
+def _height(terms: Terms) -> Array:
+    return np.asarray(terms.log_density.sum(axis=(1, 2)) / terms.log_density.shape[1])
+
+
 def curve_step(
     posterior: Posterior,
-    at: Conditional,
-    terms: Terms,
-    derivatives: Vector,
+    blocks: Sequence[Block],
+    sums: Sequence[Array],
     rest: Quadratic,
     shift: Array | None = None,
-) -> tuple[Conditional, Terms]:
+) -> list[Reached]:
     """Take a Gauss-Newton step in θ, shortened in each chain until it gains.
 
-    The objective is the outputs' mean log density, whose locations have these `derivatives`, plus
-    `rest`. The draws move by `shift` (inputs, parameters, rows) times the step, if that is given.
-    Returned are the conditional and the terms where the step ends.
+    The objective is that of `curve_sums`, plus `rest`. The draws move by `shift` (inputs,
+    parameters, rows) times the step, if that is given.
     """
-    z, layout = np.asarray(terms.z), at.model.layout
-    residual, jacobian = stack_outputs(*terms.least_squares(1 / z.shape[2], derivatives))
-    gram, pull = normal_equations(jacobian, residual, posterior.basis, None)
+    at, (height, pull, gram) = blocks[0].conditional, sums
     coordinates, theta = at.coordinates.copy(), at.theta[..., 0, 0].T
     turned = _solve_within_bounds(posterior, theta, gram + rest[1], pull + rest[0])
-    # A step may lose a little to rounding.
-    least = terms.log_density.sum(axis=(1, 2)) / z.shape[2] - 1e-3
+
+    def reach(block: Block) -> tuple[Reached, Array]:
+        new, z = block.conditional.model.at(coordinates), block.z
+        terms = new.terms(z if shift is None else z + (step @ shift[..., block.rows])[:, :, None])
+        return Reached(new, terms), _height(terms)
+
     for remaining in reversed(range(SHORTENINGS)):
         step = turned[..., 0] @ posterior.basis.T
-        coordinates[layout.theta, :, 0, 0] = (theta + step).T
-        new = at.model.at(coordinates)
-        moved = z if shift is None else z + (step @ shift)[:, :, None]
-        reached = new.terms(moved)
+        coordinates[posterior.layout.theta, :, 0, 0] = (theta + step).T
+        reached, heights = zip(*each(reach, blocks), strict=True)
         gain = (turned.mT @ (rest[0] - rest[1] @ turned / 2))[:, 0, 0]
-        sound = reached.log_density.sum(axis=(1, 2)) / z.shape[2] + gain > least
+        # A step may lose a little to rounding.
+        sound = total(heights) + gain > height - 1e-3
         if sound.all():
-            return new, reached
+            return list(reached)
         turned[~sound] *= 0.3 if remaining > 1 else 0.0
     raise FitError("the sampler moved to inputs at which the curve is undefined")
 
@@ -89,29 +117,30 @@ def _solve_within_bounds(posterior: Posterior, theta: Array, gram: Array, pull: 
     return np.asarray(turned)
 
 
-def level_scores(posterior: Posterior, at: Conditional, terms: Terms) -> tuple[Array, Array, Array]:
-    """Return the objective's slope and curvature in each log level, (levels, chains).
-
-    Also returned are the scores of the single draws, (levels, chains, m, rows).
-    """
-    scores, bends = level_derivatives(at, terms)
+def prior_on_levels(posterior: Posterior, at: Conditional) -> list[Array]:
+    """Return the log prior's slope and curvature in each log level, (levels, chains)."""
     prior = posterior.named_prior_derivatives(at.coordinates[..., 0, 0])
-    slope, bend = (
-        own.sum(axis=(2, 3)) / own.shape[2] + added[at.model.layout.noise]
-        for own, added in zip((scores, bends), prior, strict=True)
-    )
-    return slope, bend, scores
+    return [own[at.model.layout.noise] for own in prior]
 
 
-def level_step(posterior: Posterior, at: Conditional, terms: Terms) -> Array:
+def _level_sums(_: Block, reached: Reached) -> tuple[Array, Array, Array]:
+    """Return the slope and curvature (levels, chains), and the scores' products in each chain."""
+    scores, bends = level_derivatives(*reached)
+    flat, draws = scores.reshape(*scores.shape[:2], -1).swapaxes(0, 1), scores.shape[2]
+    return scores.sum(axis=(2, 3)) / draws, bends.sum(axis=(2, 3)) / draws, flat @ flat.mT
+
+
+def level_step(posterior: Posterior, blocks: Sequence[Block], reached: Sequence[Reached]) -> Array:
     """Return Newton's step in the log noise levels, (levels, chains), whatever they stand for."""
+    at = reached[0].conditional
     if not at.levels:
-        return np.empty((0, len(terms.log_density)))
-    slope, bend, scores = level_scores(posterior, at, terms)
+        return np.empty((0, blocks[0].target.shape[0]))
+    slope, bend, products = summed(_level_sums, blocks, reached)
+    prior = prior_on_levels(posterior, at)
+    slope, bend = slope + prior[0], bend + prior[1]
     # Levels that trade off, such as a scale and an exponent, have scores that are correlated.
-    flat = scores.reshape(*slope.shape, -1).swapaxes(0, 1)
-    flat = flat / (np.linalg.norm(flat, axis=2, keepdims=True) + 1e-300)
-    correlation = 0.999 * flat @ flat.mT
+    norms = np.sqrt(np.einsum("cii->ci", products))[..., None] + 1e-150
+    correlation = 0.999 * products / norms / norms.mT
     np.einsum("cii->ci", correlation)[...] = 1.0
     scale = np.sqrt(np.maximum(bend, np.abs(slope)) + 1e-300).T[..., None]
     return limited_step(scale * correlation * scale.mT, slope)

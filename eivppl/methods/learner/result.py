@@ -15,7 +15,7 @@ from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
 from eivppl.results.population import FittedPopulation
 from eivppl.results.predictions.points import is_table
-from eivppl.sem.samplers.base import Report
+from eivppl.sem.blocks import Block
 from eivppl.sem.samplers.target import Target
 
 KEPT_ITERATIONS = 20
@@ -111,7 +111,9 @@ class Record:
         self.progress(self.done, self.iterations)
         return self.done == self.iterations
 
-    def add(self, target: Target, z: Array, report: Report) -> None:
+    def add(self, blocks: list[Block]) -> None:
+        (block,) = blocks
+        target, z, report = block.target, block.z, block.report
         self.done += 1
         if self.done <= self.warmup:
             return

@@ -14,6 +14,7 @@ from eivppl.methods.sem import SEM
 from eivppl.model.options import Mixture
 from eivppl.model.population.start import most_components
 from eivppl.model.problem import Problem
+from eivppl.sem.blocks import Block
 from eivppl.sem.loop import iterate
 from eivppl.sem.samplers.base import Sampler
 from eivppl.sem.samplers.one_step import OneStep
@@ -97,7 +98,8 @@ def fit_learner(
         trainer = Trainer(regressor, problem, model, (chains, folds), rng)
         target = trainer.first_target(draws)
         record = Record(model, target, iterations, progress or no_progress)
-        iterate(sampler, target, sampler.init(target, rng), trainer.maximise, record, rng)
+        block = Block(slice(None), target, sampler.init(target, rng), rng)
+        iterate(sampler, [block], trainer.maximise, record)
     return record.result(problem, seed)
 
 

@@ -16,9 +16,10 @@ from eivppl.model.population.start import population_of_measurements
 from eivppl.model.problem import Problem
 from eivppl.model.rows import Model
 from eivppl.numerics.arrays import Array
+from eivppl.sem.blocks import Block
 from eivppl.sem.maximise import maximise_rest
 from eivppl.sem.samplers.target import Target
-from eivppl.sem.steps import level_step
+from eivppl.sem.steps import Reached, level_step
 
 
 class Trainer:
@@ -69,14 +70,16 @@ class Trainer:
         coordinates[model.layout.index["chain"], :, 0, 0] = np.arange(chains)
         return Target(fitted.at(coordinates), (chains, draws, model.rows))
 
-    def maximise(self, target: Target, z: Array) -> Target:
-        """Return the target after an M-step on the draws z (inputs, chains, m, rows)."""
-        new = self._refit(z).at(target.conditional.coordinates.copy())
-        terms = new.terms(z)
+    def maximise(self, blocks: list[Block]) -> list[Block]:
+        """Return the one block of all rows after an M-step on its draws."""
+        (block,) = blocks
+        new = self._refit(block.z).at(block.conditional.coordinates.copy())
+        terms = new.terms(block.z)
         if not np.isfinite(terms.f).all():
             raise FitError("the regressor predicts a value that is not finite")
-        levels = level_step(self.posterior, new, terms)
-        return maximise_rest(self.posterior, target, new, terms, levels)
+        reached = [Reached(new, terms)]
+        levels = level_step(self.posterior, blocks, reached)
+        return maximise_rest(self.posterior, blocks, reached, levels)
 
     def _refit(self, z: Array) -> Model:
         latent, draws = self.model.curve, z.shape[2]

@@ -44,6 +44,11 @@ class Sampler(Protocol):
         """Return a new state and what happened on the way. `state` must be left as it is."""
 
 
+def is_built_in(sampler: Sampler) -> bool:
+    """Say whether a sampler holds none of the user's code, so that threads may share it."""
+    return type(sampler).__module__.startswith("eivppl.")
+
+
 def placed(state: Any, position: Array | None) -> Any:
     """Return any sampler's state with another position."""
     if position is state.position:

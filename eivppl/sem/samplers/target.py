@@ -10,12 +10,13 @@ from eivppl.model.laplace import conditional_mode
 from eivppl.model.rows import Conditional
 from eivppl.numerics.arrays import Array, Indices, Values, total
 from eivppl.numerics.gaussian import Gaussian, GaussianSum
+from eivppl.numerics.rows import PerRow
 
 MODE_STEPS = 12
 
 
-@dataclass(frozen=True)
-class Landmarks:
+@dataclass(frozen=True, eq=False)
+class Landmarks(PerRow):
     """Gaussians that roughly match x* given x, and if it is known x* given x and y."""
 
     inputs: Gaussian
@@ -132,9 +133,10 @@ class Target:
         """The most that `proposal.log_weight` can be, for accept-reject."""
         return self.conditional.outputs.bound
 
-    @cached_property
+    @property
     def linearised_proposal(self) -> Proposal:
         """A proposal that also heeds y: the linearisation, mixed with the paper's for safety."""
+        # Kept here, it would make a cycle that holds the arrays of past iterations in memory.
         return _Linearised(self)
 
     def select(self, chains: Indices, rows: Indices, draws: int) -> "Target":

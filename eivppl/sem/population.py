@@ -1,0 +1,76 @@
+"""The M-step for a population: a weighted regression for each component and input."""
+
+import numpy as np
+
+from eivppl.model.population.mixture import WEIGHT_CONCENTRATION, Population
+from eivppl.numerics.arrays import Array
+from eivppl.numerics.compiled import kernel, stacked
+
+
+def scoring_sums(population: Population, z: Array, parameters: Array) -> tuple[Array, Array, Array]:
+    """Return the sums over draws z (inputs, chains, m, rows) that `scoring_step` needs.
+
+    `parameters` is (size, chains). Each sum starts with the axes (chains, components): the
+    component's share of the rows, and the gradient and curvature in its own parameters.
+    """
+    v = population.standardise(z)
+    shares, residuals = population.decomposed(v, parameters[..., None, None])[1:]
+    regressors = stacked([1.0, *population.covariates, *v[:-1]], z.shape[1:])
+    flat = [own.reshape(*own.shape[:-2], -1) for own in (regressors, shares, residuals)]
+    return _sums(*flat, np.exp(-parameters[population.log_sds]), 1 / z.shape[2])
+
+
+def scoring_step(
+    population: Population, parameters: Array, counts: Array, gradient: Array, curvature: Array
+) -> Array:
+    """Return the parameters (size, chains) after one M-step, given the sums over all rows."""
+    chains, _, size = gradient.shape
+    own = parameters[: population.components * size].T.reshape(gradient.shape)
+    if population.has_prior:
+        means, sds = (values.reshape(-1, size) for values in population.normal_priors)
+        gradient = gradient + (means - own) / sds**2
+        curvature = curvature + np.eye(size) / sds[..., None] ** 2
+    own = own + np.linalg.solve(curvature, gradient[..., None])[..., 0]
+    # The weights have a closed form, and no cross terms with the rest.
+    logs = np.log(counts + WEIGHT_CONCENTRATION)
+    return np.concatenate([own.reshape(chains, -1), logs[:, :-1] - logs[:, -1:]], axis=1).T
+
+
+@kernel
+def _sums(
+    regressors: Array, shares: Array, residuals: Array, inverse_sds: Array, weight: float
+) -> tuple[Array, Array, Array]:
+    """All but `inverse_sds` (components, inputs, chains) end in the axes (chains, points)."""
+    components, inputs, chains, _ = residuals.shape
+    narrowest = len(regressors) - inputs + 1
+    size = inputs * narrowest + inputs * (inputs + 1) // 2
+    counts, gradient = np.zeros((chains, components)), np.zeros((chains, components, size))
+    curvature = np.zeros((chains, components, size, size))
+    for c in range(chains):
+        for k in range(components):
+            share, ones, at = shares[k, c], regressors[0, c], 0
+            count = counts[c, k] = weight * _inner(share, ones, ones)
+            for i in range(inputs):
+                residual, scale, width = residuals[k, i, c], inverse_sds[k, i, c], narrowest + i
+                for a in range(width):
+                    pull = _inner(share, residual, regressors[a, c])
+                    gradient[c, k, at + a] = weight * scale * pull
+                    for b in range(a + 1):
+                        entry = _inner(share, regressors[a, c], regressors[b, c]) * scale * scale
+                        curvature[c, k, at + a, at + b] = weight * entry
+                        curvature[c, k, at + b, at + a] = weight * entry
+                at += width
+                squares = weight * _inner(share, residual, residual)
+                gradient[c, k, at] = squares - count
+                # Between the expected and the observed curvature, so that a step never overshoots.
+                curvature[c, k, at, at] = squares + count
+                at += 1
+    return counts, gradient, curvature
+
+
+@kernel
+def _inner(weights: Array, left: Array, right: Array) -> float:
+    whole = 0.0
+    for p in range(len(weights)):
+        whole += weights[p] * left[p] * right[p]
+    return whole
