@@ -29,6 +29,14 @@ class Landmarks(PerRow):
         inputs = conditional.envelope.merged()
         return cls(inputs, sound_or(Gaussian(tuple(moments[0]), root), inputs))
 
+    @cached_property
+    def defences(self) -> tuple[Gaussian, ...]:
+        """The parts of the proposal that do not rely on the linearisation, with a mass of 0.4."""
+        if self.conditional is None:
+            return (self.inputs.scaled(1.0, 0.4),)
+        wider = self.conditional.scaled(1.5, 0.2), self.conditional.scaled(3.5, 0.1)
+        return *wider, self.inputs.scaled(1.0, 0.1)
+
 
 def sound_or(fit: Gaussian, other: Gaussian) -> Gaussian:
     """Return Gaussians that are `fit` wherever that is finite."""
@@ -161,16 +169,15 @@ class _InputSide:
 
 
 class _Linearised:
-    """The linearisation, a wider Gaussian for skewed rows, and the input side for other modes."""
+    """The linearisation, wider Gaussians for skewed rows, and the input side for other modes.
+
+    A chain sticks wherever its target's tail is heavier than the proposal's, as it is where limits
+    leave a mixture's outer components in play. The widest Gaussian is there for such tails.
+    """
 
     def __init__(self, target: Target) -> None:
         self.target, near, marks = target, target.linearisation, target.landmarks
-        wide = (
-            marks.conditional.scaled(1.5, 0.25)
-            if marks.conditional
-            else marks.inputs.scaled(1.0, 0.25)
-        )
-        self.law = GaussianSum((near.scaled(1.05, 0.65), wide, marks.inputs.scaled(1.0, 0.1)))
+        self.law = GaussianSum((near.scaled(1.05, 0.6), *marks.defences))
 
     def draw(self, rng: np.random.Generator) -> Array:
         return self.law.draw(self.target.shape, rng)
