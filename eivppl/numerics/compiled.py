@@ -5,7 +5,10 @@ argument, so callers pass writable, C-ordered arrays of one dtype and rank; see 
 """
 
 import sys
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, cast
 
@@ -19,6 +22,9 @@ from eivppl.numerics.arrays import Array, Values
 ANY_ORDER = {"contract", "reassoc", "nsz"}
 NOTICE = "eivppl is compiling its numerical kernels. Later runs reuse them."
 KERNELS: set[Any] = set()
+# The processor's seconds and the wall clock's that compiling and loading kernels have taken.
+_preparing = np.zeros(2)
+_held_notices: ContextVar[list[str]] = ContextVar("held notices")
 
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
@@ -29,6 +35,7 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
     except RuntimeError:
         # Neither the package's folder nor the user's cache can be written to.
         compiled = numba.njit(function, **options)
+    compiled.compile = _off_the_clocks(compiled.compile)
     KERNELS.add(compiled)
     return cast(F, compiled)
 
@@ -64,15 +71,42 @@ def stacked(arrays: Sequence[Values] | Array, shape: tuple[int, ...]) -> Array:
     return filled
 
 
+def clocks() -> Array:
+    """Return the processor's time and the wall clock's, which stop while a kernel is prepared."""
+    return np.array([time.process_time(), time.perf_counter()]) - _preparing
+
+
+def _off_the_clocks(prepare: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def timed(signature: Any) -> Any:
+        began = clocks()
+        ready = prepare(signature)
+        _preparing[:] += clocks() - began
+        return ready
+
+    return timed
+
+
+@contextmanager
+def holding_notices() -> Iterator[list[str]]:
+    """Collect the notice of compiling, for a worker whose parent will `announce` it just once."""
+    token = _held_notices.set(notices := [])
+    try:
+        yield notices
+    finally:
+        _held_notices.reset(token)
+
+
 @cache
-def _announce() -> None:
-    print(NOTICE, file=sys.stderr)
+def announce(notice: str) -> None:
+    """Print a notice, unless this process already has."""
+    print(notice, file=sys.stderr)
 
 
 class _Announcer(event.Listener):
     def on_start(self, started: event.Event) -> None:
         if started.data["dispatcher"] in KERNELS:
-            _announce()
+            held = _held_notices.get(None)
+            (announce if held is None else held.append)(NOTICE)
 
     def on_end(self, ended: event.Event) -> None:
         pass

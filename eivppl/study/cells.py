@@ -33,12 +33,15 @@ class Outcome:
         Why the repeat failed or was refused.
     example : dict or None
         Plain lists and numbers for the report to draw, such as a trace.
+    notices : tuple of str
+        What the worker left for the process that runs the study to print. They are not saved.
     """
 
     values: Mapping[str, float | Mapping[str, float]] = field(default_factory=dict)
     status: Status = Status.DONE
     error: str = ""
     example: Mapping[str, Any] | None = None
+    notices: tuple[str, ...] = ()
 
 
 # A cell's fingerprint, the number of a repeat, and what that gave.

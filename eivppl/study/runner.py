@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import cache, lru_cache
 from multiprocessing.connection import Connection, Pipe, wait
 
@@ -14,8 +15,10 @@ from threadpoolctl import ThreadpoolController
 from eivppl.arguments import Progress
 from eivppl.errors import FitError, InputError
 from eivppl.numerics.arrays import Mask
+from eivppl.numerics.compiled import announce, holding_notices
 from eivppl.numerics.conditions import engine_conditions
 from eivppl.numerics.quiet import ignoring_warnings
+from eivppl.numerics.threads import one_core
 from eivppl.study.cells import Arrival, Cell, Outcome, digest, failure
 from eivppl.study.schema import MAX_CELLS
 from eivppl.study.store import Store
@@ -47,13 +50,15 @@ def run_missing(
     with closing(arrivals):
         for done, arrival in enumerate(arrivals, saved + 1):
             store.save(*arrival)
+            for notice in arrival[2].notices:
+                announce(notice)
             if progress:
                 progress(done, total)
 
 
 def run_repeat(cell: Cell, repeat: int) -> Arrival:
-    """Run one repeat on one BLAS thread. Whatever goes wrong in it is its outcome."""
-    with _ONE_AT_A_TIME:
+    """Run one repeat on one core. Whatever goes wrong in it is its outcome."""
+    with _ONE_AT_A_TIME, one_core(), holding_notices() as notices:
         run, openmp = _prepared(cell)
         # BLAS's limit is the whole process's, so only the engines set it. OpenMP's is a thread's.
         with engine_conditions(), openmp.limit(limits=1), ignoring_warnings():
@@ -63,7 +68,7 @@ def run_repeat(cell: Cell, repeat: int) -> Arrival:
                 raise  # The machine's fault and not the method's, so it must not be saved.
             except Exception as error:
                 outcome = failure(error)
-    return cell.fingerprint, repeat, outcome
+    return cell.fingerprint, repeat, replace(outcome, notices=tuple(notices))
 
 
 @lru_cache(maxsize=MAX_CELLS)

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -16,6 +15,7 @@ from eivppl.errors import FitError, InputError
 from eivppl.files import user_path
 from eivppl.model.problem import Problem
 from eivppl.numerics.arrays import Array
+from eivppl.numerics.compiled import clocks
 from eivppl.results.fit import Fit
 from eivppl.study.cells import Outcome, failure
 from eivppl.study.data_generation import Columns
@@ -144,14 +144,14 @@ class Trial:
     def outcome(self, repeat: int) -> Outcome:
         """Run a repeat. Each method resolves its own problem, and is timed doing so."""
         problem = self.problem(repeat)
-        processor, wall = time.process_time(), time.perf_counter()
+        began = clocks()
         try:
             fit, stopped = self._fit_within_budget(problem, repeat)
             if self._same_curve:
                 fit.interval(self.job.level)  # Worked out on demand, but part of the cost.
         except (FitError, InputError) as error:
-            return replace(failure(error), values={"seconds": time.process_time() - processor})
-        seconds, wall = time.process_time() - processor, time.perf_counter() - wall
+            return replace(failure(error), values={"seconds": float((clocks() - began)[0])})
+        seconds, wall = (clocks() - began).tolist()
         if not all(map(math.isfinite, fit.estimates.values())):
             raise FitError("an estimate is not a finite number")
         answers = self.answers(fit, repeat)

@@ -31,10 +31,10 @@ class Landmarks(PerRow):
 
     @cached_property
     def defences(self) -> tuple[Gaussian, ...]:
-        """The parts of the proposal that do not rely on the linearisation, with a mass of 0.4."""
+        """The parts of the proposal that do not rely on the linearisation, with a mass of 0.3."""
         if self.conditional is None:
-            return (self.inputs.scaled(1.0, 0.4),)
-        wider = self.conditional.scaled(1.5, 0.2), self.conditional.scaled(3.5, 0.1)
+            return (self.inputs.scaled(1.0, 0.3),)
+        wider = self.conditional.scaled(1.5, 0.15), self.conditional.scaled(3.5, 0.05)
         return *wider, self.inputs.scaled(1.0, 0.1)
 
 
@@ -177,7 +177,7 @@ class _Linearised:
 
     def __init__(self, target: Target) -> None:
         self.target, near, marks = target, target.linearisation, target.landmarks
-        self.law = GaussianSum((near.scaled(1.05, 0.6), *marks.defences))
+        self.law = GaussianSum((near.scaled(1.05, 0.7), *marks.defences))
 
     def draw(self, rng: np.random.Generator) -> Array:
         return self.law.draw(self.target.shape, rng)
