@@ -41,6 +41,7 @@ class Model(PerRow):
     outputs: OutputNoise
     population: Population
     labels: Indices
+    rowless = ("layout",)
 
     @property
     def rows(self) -> int:
@@ -116,7 +117,7 @@ class Model(PerRow):
     def take(self, rows: Indices | slice) -> "Model":
         taken = super().take(rows)
         # One row's labels would otherwise be taken for a value that broadcasts.
-        taken.__dict__.update(labels=self.labels[rows], layout=self.layout)
+        taken.__dict__["labels"] = self.labels[rows]
         return taken
 
     @cached_property
@@ -269,9 +270,9 @@ class Conditional:
         f = curve.value(z, self.theta) if f is None else f
         return Terms(self.outputs_at(z), z, f, jacobian, slopes)
 
-    def gradient(self, terms: Terms) -> Array:
-        """Return the gradient of `log_density` in z."""
-        sides = zip(self.input_gradient(terms.z), terms.in_z, strict=True)
+    def gradient(self, terms: Terms, inputs: list[Array] | None = None) -> Array:
+        """Return the gradient of `log_density` in z. Pass `input_gradient` if it is at hand."""
+        sides = zip(inputs or self.input_gradient(terms.z), terms.in_z, strict=True)
         gradient = np.array([own + terms.pull(column) for own, column in sides])
         if self.model.outputs.varies_with_inputs:
             for i, step in enumerate(np.eye(len(gradient)) * STEP):

@@ -79,7 +79,7 @@ class Acceleration:
         pull = total(slope.sum(axis=1) @ shift[i].T for i, slope in enumerate(inputs))
         levels = np.empty((0, z.shape[1]))
         if at.levels:
-            variates = _control_variates(block.target, terms).sum(axis=2)
+            variates = _control_variates(block.target, terms, inputs).sum(axis=2)
             levels = level_derivatives(at, terms)[0].sum(axis=(2, 3))
             levels += np.einsum("vcr,lvr->lc", variates, self.multiples[..., block.rows])
         return *curve_sums(basis, terms, derivatives), pull / z.shape[2], levels / z.shape[2]
@@ -153,12 +153,15 @@ def _best_shift(conditional: Conditional, terms: Terms, rule: Rule) -> tuple[Arr
     return finite_or(-np.linalg.solve(precision + pinned, coupling), 0.0), precision
 
 
-def _control_variates(target: Target, terms: Terms) -> Array:
+def _control_variates(target: Target, terms: Terms, inputs: list[Array] | None = None) -> Array:
     """Return what a shift and a stretch of each input do to the log density.
 
     Both are in the linearisation's terms, so that they stay apt as the coordinates move.
     """
-    near, gradient = target.linearisation, finite_or(target.conditional.gradient(terms), 0.0)
+    near, gradient = (
+        target.linearisation,
+        finite_or(target.conditional.gradient(terms, inputs), 0.0),
+    )
     shifts = [gradient[i] / row[-1] ** 2 for i, row in enumerate(near.root)]
     stretches = [gradient[i] * (terms.z[i] - mean) + 1 for i, mean in enumerate(near.mean)]
     return np.array([*shifts, *stretches])

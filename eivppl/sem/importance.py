@@ -88,7 +88,8 @@ def _lattice(inputs: int, count: int, rows: int, rng: np.random.Generator) -> Ar
     """Return standard normal points (inputs, count, rows), evenly spread within each row."""
     irrational = 2 ** (np.arange(1, inputs) / inputs)
     points = np.outer([1 / count, *irrational], np.arange(count))
-    shares = (points[..., None] + rng.random((inputs, 1, rows))) % 1
+    shares = points[..., None] + rng.random((inputs, 1, rows))
+    shares -= np.floor(shares)
     return np.asarray(ndtri(shares.clip(1e-12)))
 
 

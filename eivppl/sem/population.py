@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from eivppl.model.population.derivatives import prior_derivatives
 from eivppl.model.population.mixture import WEIGHT_CONCENTRATION, Population
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.compiled import kernel, stacked
@@ -10,8 +11,8 @@ from eivppl.numerics.compiled import kernel, stacked
 def scoring_sums(population: Population, z: Array, parameters: Array) -> tuple[Array, Array, Array]:
     """Return the sums over draws z (inputs, chains, m, rows) that `scoring_step` needs.
 
-    `parameters` is (size, chains). Each sum starts with the axes (chains, components): the
-    component's share of the rows, and the gradient and curvature in its own parameters.
+    `parameters` is (size, chains). The sums are each component's share of the rows (chains,
+    components), the gradient (chains, size) and the curvature (chains, size, size).
     """
     v = population.standardise(z)
     shares, residuals = population.decomposed(v, parameters[..., None, None])[1:]
@@ -24,16 +25,15 @@ def scoring_step(
     population: Population, parameters: Array, counts: Array, gradient: Array, curvature: Array
 ) -> Array:
     """Return the parameters (size, chains) after one M-step, given the sums over all rows."""
-    chains, _, size = gradient.shape
-    own = parameters[: population.components * size].T.reshape(gradient.shape)
-    if population.has_prior:
-        means, sds = (values.reshape(-1, size) for values in population.normal_priors)
-        gradient = gradient + (means - own) / sds**2
-        curvature = curvature + np.eye(size) / sds[..., None] ** 2
-    own = own + np.linalg.solve(curvature, gradient[..., None])[..., 0]
-    # The weights have a closed form, and no cross terms with the rest.
-    logs = np.log(counts + WEIGHT_CONCENTRATION)
-    return np.concatenate([own.reshape(chains, -1), logs[:, :-1] - logs[:, -1:]], axis=1).T
+    slope, bend = prior_derivatives(population, parameters)
+    updated = (
+        parameters + np.linalg.solve(curvature + bend, (gradient + slope)[..., None])[..., 0].T
+    )
+    if population.components > 1:
+        # The weights have a closed form, and no cross terms with the rest.
+        logs = np.log(counts.T + WEIGHT_CONCENTRATION)
+        updated[1 - population.components :] = logs[:-1] - logs[-1]
+    return np.asarray(updated)
 
 
 @kernel
@@ -43,27 +43,28 @@ def _sums(
     """All but `inverse_sds` (components, inputs, chains) end in the axes (chains, points)."""
     components, inputs, chains, _ = residuals.shape
     narrowest = len(regressors) - inputs + 1
-    size = inputs * narrowest + inputs * (inputs + 1) // 2
-    counts, gradient = np.zeros((chains, components)), np.zeros((chains, components, size))
-    curvature = np.zeros((chains, components, size, size))
+    size = components * (inputs * narrowest + inputs * (inputs + 1) // 2 + 1) - 1
+    counts, gradient = np.zeros((chains, components)), np.zeros((chains, size))
+    curvature = np.zeros((chains, size, size))
     for c in range(chains):
+        ones, at = regressors[0, c], 0
         for k in range(components):
-            share, ones, at = shares[k, c], regressors[0, c], 0
+            share = shares[k, c]
             count = counts[c, k] = weight * _inner(share, ones, ones)
             for i in range(inputs):
                 residual, scale, width = residuals[k, i, c], inverse_sds[k, i, c], narrowest + i
                 for a in range(width):
                     pull = _inner(share, residual, regressors[a, c])
-                    gradient[c, k, at + a] = weight * scale * pull
+                    gradient[c, at + a] = weight * scale * pull
                     for b in range(a + 1):
                         entry = _inner(share, regressors[a, c], regressors[b, c]) * scale * scale
-                        curvature[c, k, at + a, at + b] = weight * entry
-                        curvature[c, k, at + b, at + a] = weight * entry
+                        curvature[c, at + a, at + b] = weight * entry
+                        curvature[c, at + b, at + a] = weight * entry
                 at += width
                 squares = weight * _inner(share, residual, residual)
-                gradient[c, k, at] = squares - count
+                gradient[c, at] = squares - count
                 # Between the expected and the observed curvature, so that a step never overshoots.
-                curvature[c, k, at, at] = squares + count
+                curvature[c, at, at] = squares + count
                 at += 1
     return counts, gradient, curvature
 
