@@ -102,7 +102,7 @@ def announce(notice: str) -> None:
     print(notice, file=sys.stderr)
 
 
-class _Announcer(event.Listener):
+class _Announcer(event.Listener):  # type: ignore[misc]
     def on_start(self, started: event.Event) -> None:
         if started.data["dispatcher"] in KERNELS:
             held = _held_notices.get(None)
