@@ -73,7 +73,7 @@ def stacked(arrays: Sequence[Values] | Array, shape: tuple[int, ...]) -> Array:
 
 def clocks() -> Array:
     """Return the processor's time and the wall clock's, which stop while a kernel is prepared."""
-    return np.array([time.process_time(), time.perf_counter()]) - _preparing
+    return np.asarray([time.process_time(), time.perf_counter()] - _preparing)
 
 
 def _off_the_clocks(prepare: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -89,7 +89,8 @@ def _off_the_clocks(prepare: Callable[[Any], Any]) -> Callable[[Any], Any]:
 @contextmanager
 def holding_notices() -> Iterator[list[str]]:
     """Collect the notice of compiling, for a worker whose parent will `announce` it just once."""
-    token = _held_notices.set(notices := [])
+    notices: list[str] = []
+    token = _held_notices.set(notices)
     try:
         yield notices
     finally:

@@ -164,8 +164,8 @@ class GaussianSum(PerRow):
 
     def log_density(self, z: Vector) -> Array:
         shape = np.broadcast_shapes(np.shape(z[0]), self._tables[0].shape[1:])
-        axes, tables = self._laid_out(shape)
-        terms = log_terms(*tables, stacked(z, shape).reshape(len(z), *axes))
+        axes, (masses, means, roots) = self._laid_out(shape)
+        terms = log_terms(masses, means, roots, stacked(z, shape).reshape(len(z), *axes))
         return into_shares(terms.reshape(len(terms), -1)).reshape(shape)
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:

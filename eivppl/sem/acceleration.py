@@ -66,7 +66,8 @@ class Acceleration:
         reached = curve_step(posterior, blocks, sums, rest, self.shift)
         if old.levels:
             levels = limited_step(self.level_curvature, levels + prior_on_levels(posterior, old)[0])
-        return maximise_rest(posterior, blocks, reached, levels, momentum and momentum.carry)
+        carry = momentum.carry if momentum else None
+        return maximise_rest(posterior, blocks, reached, levels, carry)
 
     def _sums(self, block: Block, basis: Array) -> tuple[Array, ...]:
         """Return `curve_sums`, the input side's gradient in θ, and the slope in the levels."""

@@ -17,8 +17,11 @@ def scoring_sums(population: Population, z: Array, parameters: Array) -> tuple[A
     v = population.standardise(z)
     shares, residuals = population.decomposed(v, parameters[..., None, None])[1:]
     regressors = stacked([1.0, *population.covariates, *v[:-1]], z.shape[1:])
-    flat = [own.reshape(*own.shape[:-2], -1) for own in (regressors, shares, residuals)]
-    return _sums(*flat, np.exp(-parameters[population.log_sds]), 1 / z.shape[2])
+    regressors, shares, residuals = (
+        own.reshape(*own.shape[:-2], -1) for own in (regressors, shares, residuals)
+    )
+    inverse_sds = np.exp(-parameters[population.log_sds], order="C")
+    return _sums(regressors, shares, residuals, inverse_sds, 1 / z.shape[2])
 
 
 def scoring_step(
