@@ -62,27 +62,31 @@ class Factor:
         return _stencil(len(self.levels))[1]
 
 
+def shifted(
+    conditional: Conditional, names: Sequence[str], rank: int, singly: bool = False
+) -> tuple[Indices, Levels]:
+    """Return where some levels lie, and all levels, with the shifts ahead of `rank` other axes."""
+    layout, levels = conditional.model.layout, dict(conditional.levels)
+    names = list(dict.fromkeys(names))
+    for name, shifts in zip(names, _stencil(len(names))[0], strict=True):
+        shifts = shifts[: 2 * len(names)] if singly else shifts
+        moved = conditional.coordinates[layout.index[name]] + shifts.reshape(-1, *(1,) * rank)
+        levels[name] = layout.from_coordinate(name, moved)
+    return np.array([layout.index[name] for name in names]), levels
+
+
 def factors(conditional: Conditional, terms: Terms, pulls: bool = False) -> Iterator[Factor]:
     """Yield the factors that have levels, at the points of `terms`."""
     model, z = conditional.model, terms.z
-    noise, index, rank = model.outputs, model.layout.index, terms.f.ndim - 1
-
-    def shifted(names: Sequence[str], singly: bool = False) -> tuple[Indices, Levels]:
-        levels, names = dict(conditional.levels), list(dict.fromkeys(names))
-        for name, shifts in zip(names, _stencil(len(names))[0], strict=True):
-            shifts = shifts[: 2 * len(names)] if singly else shifts
-            moved = conditional.coordinates[index[name]] + shifts.reshape(-1, *(1,) * rank)
-            levels[name] = model.layout.from_coordinate(name, moved)
-        return np.array([index[name] for name in names]), levels
-
+    noise, rank = model.outputs, terms.f.ndim - 1
     for i, channel in enumerate(model.inputs):
         if channel.levels:
-            at, levels = shifted(channel.levels)
+            at, levels = shifted(conditional, channel.levels, rank)
             density = channel.law(levels).log_density(z[i]) + channel.log_remainder(levels)
             yield Factor(at, density, {})
     if noise.with_inputs:
         # Correlations tie the outputs to one another, and to the inputs' levels.
-        at, levels = shifted(model.levels)
+        at, levels = shifted(conditional, model.levels, rank)
         joint = terms.under(noise.at(levels, model.inputs))
         density = joint.log_density + total(c.log_remainder(levels) for c in noise.channels)
         yield Factor(at, density, dict(enumerate(joint.pulls if pulls else ())))
@@ -90,13 +94,15 @@ def factors(conditional: Conditional, terms: Terms, pulls: bool = False) -> Iter
     true = noise.true_inputs(model.inputs, z) if noise.varies_with_inputs else None
     for j, channel in enumerate(noise.channels):
         if channel.levels:
-            at, levels = shifted(channel.levels)
+            at, levels = shifted(conditional, channel.levels, rank)
             law = channel.law(levels, true=true)
             density = law.log_density(terms.f[j])
             if channel.replicated:
                 density += channel.log_remainder(levels)
             if pulls and len(at) > 1:
-                law = channel.law(shifted(channel.levels, singly=True)[1], true=true)
+                law = channel.law(
+                    shifted(conditional, channel.levels, rank, singly=True)[1], true=true
+                )
             yield Factor(at, density, {j: law.score(terms.f[j])} if pulls else {})
 
 

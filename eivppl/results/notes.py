@@ -7,6 +7,7 @@ from scipy.special import chdtrc
 
 from eivppl.model.parameters.priors import Normal
 from eivppl.model.parameters.valley import Valley
+from eivppl.numerics.arrays import median, standard_deviation
 from eivppl.results.chosen import chosen
 from eivppl.results.estimate import Estimate
 
@@ -45,7 +46,7 @@ def choices(fit: Estimate) -> list[str]:
     if problem.population is None and len(problem.covariates) < len(problem.curve.inputs):
         notes.append("A flat population keeps most of the bias that input noise causes.")
     for i, position in enumerate(population.inputs if population.size else ()):
-        if np.median(np.square(population.gains[i])) > 0.9 * population.offsets[i].var():
+        if median(population.gains[i] ** 2) > 0.9 * standard_deviation(population.offsets[i]) ** 2:
             notes.append(
                 f"The noise on {model.inputs[position].name} is as large as its whole spread, so "
                 "the data say little about the curve's slope and the priors matter."
@@ -58,7 +59,7 @@ def _curved_valley(valley: Valley, names: Sequence[str]) -> list[str]:
     if not (names and valley.curved):
         return []
     steps = valley.error_steps
-    bends = np.abs(valley.project(valley.theta, steps)[0] - steps).max(axis=0)
+    bends = np.abs(valley.bent(valley.theta, steps) - steps).max(axis=0)
     return [
         f"{name} trades off against the others along a sharply curved valley, so use its interval "
         "and not its standard error. If an input is far from zero, subtract an origin from it."

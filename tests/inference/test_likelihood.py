@@ -11,6 +11,8 @@ from eivppl.inference.sampling.fixed_rules import FixedRules, Trials
 
 CURVES = {
     "a*x + b": lambda x, a, b: a * x + b,
+    # The same line in disguise, so that quadrature is tried on it too.
+    "a*log(exp(x)) + b": lambda x, a, b: a * x + b,
     "a*exp(b*x/2)": lambda x, a, b: a * np.exp(b * x / 2),
     "a*x^2 + b": lambda x, a, b: a * x**2 + b,
     "a*sin(3*b*x)": lambda x, a, b: a * np.sin(3 * b * x),
@@ -109,15 +111,16 @@ def test_a_warm_start_changes_nothing():
         np.testing.assert_allclose(warm, cold, rtol=0, atol=2e-3)
 
 
+@pytest.mark.parametrize("term", ["b{0}*{0}", "b{0}*log(exp({0}))"], ids=["plain", "by cubature"])
 @pytest.mark.parametrize("inputs", [2, 5, 7])
-def test_several_inputs_match_the_linear_closed_form(inputs):
+def test_several_inputs_match_the_linear_closed_form(inputs, term):
     rng = np.random.default_rng(inputs)
     names = [f"x{i}" for i in range(inputs)]
     x, y = rng.normal(size=(inputs, 12)), rng.normal(size=12)
     slopes, sx = rng.normal(size=inputs), rng.uniform(0.1, 1, inputs)
     means, sds = rng.normal(size=(2, inputs)), rng.uniform(0.5, 2, (2, inputs))
     problem = ev.Problem(
-        " + ".join(f"b{name}*{name}" for name in names),
+        " + ".join(term.format(name) for name in names),
         dict(zip(names, x, strict=True), y=y),
         sx=dict(zip(names, sx, strict=True)),
         sy=0.05,
