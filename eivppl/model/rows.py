@@ -108,6 +108,12 @@ class Model(PerRow):
     def normal_inputs(self) -> bool:
         return all(channel.gaussian for channel in self.inputs)
 
+    @cached_property
+    def thread_safe(self) -> bool:
+        """Whether threads may share the work, as they may not with a user's function or law."""
+        own_laws = all(type(c.family).__module__.startswith("eivppl.") for c in self.channels)
+        return own_laws and self.curve.curve.thread_safe
+
     def take(self, rows: Indices | slice) -> "Model":
         taken = super().take(rows)
         # One row's labels would otherwise be taken for a value that broadcasts.
@@ -257,9 +263,9 @@ class Conditional:
         f = curve.value(z, self.theta) if f is None else f
         return Terms(self.outputs_at(z), z, f, jacobian, slopes)
 
-    def gradient(self, terms: Terms) -> Array:
-        """Return the gradient of `log_density` in z."""
-        sides = zip(self.input_gradient(terms.z), terms.in_z, strict=True)
+    def gradient(self, terms: Terms, inputs: list[Array] | None = None) -> Array:
+        """Return the gradient of `log_density` in z. Pass `input_gradient` if it is at hand."""
+        sides = zip(inputs or self.input_gradient(terms.z), terms.in_z, strict=True)
         gradient = np.array([own + terms.pull(column) for own, column in sides])
         if self.model.outputs.varies_with_inputs:
             for i, step in enumerate(np.eye(len(gradient)) * STEP):

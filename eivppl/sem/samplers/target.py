@@ -10,12 +10,13 @@ from eivppl.model.laplace import conditional_mode
 from eivppl.model.rows import Conditional
 from eivppl.numerics.arrays import Array, Indices, Values, total
 from eivppl.numerics.gaussian import Gaussian, GaussianSum
+from eivppl.numerics.rows import PerRow
 
 MODE_STEPS = 12
 
 
-@dataclass(frozen=True)
-class Landmarks:
+@dataclass(frozen=True, eq=False)
+class Landmarks(PerRow):
     """Gaussians that roughly match x* given x, and if it is known x* given x and y."""
 
     inputs: Gaussian
@@ -27,6 +28,14 @@ class Landmarks:
         root = tuple((*[0.0] * i, 1 / sd) for i, sd in enumerate(moments[1]))
         inputs = conditional.envelope.merged()
         return cls(inputs, sound_or(Gaussian(tuple(moments[0]), root), inputs))
+
+    @cached_property
+    def defences(self) -> tuple[Gaussian, ...]:
+        """The parts of the proposal that do not rely on the linearisation, with a mass of 0.3."""
+        if self.conditional is None:
+            return (self.inputs.scaled(1.0, 0.3),)
+        wider = self.conditional.scaled(1.5, 0.15), self.conditional.scaled(3.5, 0.05)
+        return *wider, self.inputs.scaled(1.0, 0.1)
 
 
 def sound_or(fit: Gaussian, other: Gaussian) -> Gaussian:
@@ -132,9 +141,10 @@ class Target:
         """The most that `proposal.log_weight` can be, for accept-reject."""
         return self.conditional.outputs.bound
 
-    @cached_property
+    @property
     def linearised_proposal(self) -> Proposal:
         """A proposal that also heeds y: the linearisation, mixed with the paper's for safety."""
+        # Kept here, it would make a cycle that holds the arrays of past iterations in memory.
         return _Linearised(self)
 
     def select(self, chains: Indices, rows: Indices, draws: int) -> "Target":
@@ -159,16 +169,15 @@ class _InputSide:
 
 
 class _Linearised:
-    """The linearisation, a wider Gaussian for skewed rows, and the input side for other modes."""
+    """The linearisation, wider Gaussians for skewed rows, and the input side for other modes.
+
+    A chain sticks wherever its target's tail is heavier than the proposal's, as it is where limits
+    leave a mixture's outer components in play. The widest Gaussian is there for such tails.
+    """
 
     def __init__(self, target: Target) -> None:
         self.target, near, marks = target, target.linearisation, target.landmarks
-        wide = (
-            marks.conditional.scaled(1.5, 0.25)
-            if marks.conditional
-            else marks.inputs.scaled(1.0, 0.25)
-        )
-        self.law = GaussianSum((near.scaled(1.05, 0.65), wide, marks.inputs.scaled(1.0, 0.1)))
+        self.law = GaussianSum((near.scaled(1.05, 0.7), *marks.defences))
 
     def draw(self, rng: np.random.Generator) -> Array:
         return self.law.draw(self.target.shape, rng)
