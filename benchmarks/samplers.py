@@ -12,6 +12,7 @@ from peers import papers_loop, timed
 import eivppl as ev
 from eivppl.inference.choice.resolve import resolve
 from eivppl.inference.estimator import posterior_mode
+from eivppl.sem.blocks import Block
 from eivppl.sem.maximise import maximise
 from eivppl.sem.samplers.target import Target
 
@@ -41,10 +42,9 @@ def one_step(name, rows, chains=4):
     def run(_):
         coordinates = np.tile(mode.coordinates[:, None, None, None], (1, chains, 1, 1))
         target = Target(mode.model.at(coordinates), (chains, 1, rows))
-        state = sampler.init(target, rng)
+        blocks = [Block(slice(None), target, sampler.init(target, rng), rng)]
         for _ in range(iterations):
-            state, _ = sampler.step(target, state, rng)
-            target = maximise(mode.posterior, target, state.position)
+            blocks = maximise(mode.posterior, [blocks[0].sampled(sampler)])
 
     data = DESIGNS[name].data(rows)
     peer = timed(lambda _: papers_loop(DESIGNS[name], data, iterations, rng), 5)[0] / iterations

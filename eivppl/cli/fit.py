@@ -73,6 +73,8 @@ def run(arguments: argparse.Namespace) -> None:
     check_expressions(problem, arguments.derive)
     with progress_bar(method.name) as progress:
         fit = method.fit(problem, arguments.seed, progress)
+    with progress_bar("intervals") as progress:
+        fit.interval(progress=progress)
     if arguments.save:
         fit.save(arguments.save)
     derived = derive_all(fit, arguments.derive)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eivppl.arguments import Progress
+from eivppl.inference.choice.resolve import resolve
 from eivppl.inference.estimator import posterior_mode
 from eivppl.methods.base import Method
 from eivppl.methods.quadrature import Quadrature
@@ -27,6 +28,7 @@ class Auto(Method):
         return SEM()
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
+        resolve(problem, progress)
         chosen = self.choose(problem)
         chosen.check(problem)
         # The default fit is repeatable: without a seed of the caller's, `rng` has the seed 0.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from eivppl.arguments import Progress, check_count
+from eivppl.arguments import Progress, check_count, no_progress
 from eivppl.inference.choice.resolve import resolve
 from eivppl.inference.estimator import mode_without_scatter, posterior_mode
 from eivppl.methods.base import Method
@@ -39,6 +39,8 @@ class Quadrature(Method):
         return bool(self.draws)
 
     def run(self, problem: Problem, rng: np.random.Generator, progress: Progress) -> Fit:
+        # Draws count their own progress, in other units.
+        resolve(problem, no_progress if self.draws else progress)
         mode = posterior_mode(problem)
         fit = mode_fit(problem, mode)
         if not (fit.failure or mode.exact):

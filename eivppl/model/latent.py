@@ -155,7 +155,7 @@ class LatentCurve(PerRow):
         return self._finish(f), self._chained(f, scaled)
 
     def _finish(self, f: Array) -> Array:
-        self.tally.count += f.size // len(f)
+        self.tally.count += f.size // f.shape[0]
         if True not in self.log_outputs:
             return f
         return np.array([np.log(f[j]) if log else f[j] for j, log in enumerate(self.log_outputs)])

@@ -49,21 +49,12 @@ def residual_pattern(fit: Estimate) -> Pattern | None:
     if pattern is None or not integrated:
         return pattern
     # A row's expected score has mean zero at every measured input, whatever the noise.
-    scores = _expected_scores(Likelihood(model, fit.likelihood().effort), coordinates)
+    scores = Likelihood(model, fit.likelihood().effort).expected_scores(coordinates)
     return find_pattern(model, finite_or(scores * sds / roots, 0.0), measured.f)
 
 
 def _by_output(terms: Terms, values: list[Array]) -> Array:
     return np.array([np.broadcast_to(value, terms.f.shape[1:]) for value in values])
-
-
-def _expected_scores(likelihood: Likelihood, coordinates: Array) -> Array:
-    blocks = []
-    for conditional, rule in likelihood.blocks(coordinates, fine=False):
-        terms = rule.spread(conditional).terms(rule.sound_nodes)
-        scores = _by_output(terms, terms.scores).reshape(-1, *rule.log_density.shape)
-        blocks.append(rule.expect(scores))
-    return np.hstack(blocks)
 
 
 def pattern_note(fit: Estimate) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from eivppl.arguments import Progress, no_progress
 from eivppl.errors import InputError
 from eivppl.inference.choice.resolve import resolve
 from eivppl.inference.choice.resolved import Resolved
@@ -158,12 +159,17 @@ class Estimate:
         scale = self.statistics["reduced_chi_square"] ** 0.5
         return {name: self.stderr[name] * scale for name in self.parameters}
 
-    def interval(self, level: float = 0.95) -> Intervals:
-        """Return (lower, upper) for each estimate, of the kind that `interval_kind` names."""
+    def interval(self, level: float = 0.95, progress: Progress = no_progress) -> Intervals:
+        """Return (lower, upper) for each estimate, of the kind that `interval_kind` names.
+
+        A profile calls `progress` with the number of ends that it has found, and that of them all.
+        """
         level, known = check_level(level), self.known.setdefault("intervals", {})
         if level not in known:
             with engine_conditions():
-                ends = self.model.layout.natural(self.uncertainty.limits(level, self.names))
+                ends = self.model.layout.natural(
+                    self.uncertainty.limits(level, self.names, progress)
+                )
             bounds = self.problem.constraints.bounds
             known[level] = {
                 name: tuple(ends[name].clip(*bounds.get(name, (-inf, inf))).tolist())

@@ -9,6 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from eivppl.arguments import Progress
 from eivppl.data.values import real
 from eivppl.errors import InputError
 from eivppl.inference.extremes import Smooth, ellipsoid_extreme, highest_between
@@ -60,7 +61,7 @@ class Wald:
         root = self.root[layout.named] * layout.gains(self.coordinates)[:, None]
         return np.asarray(root @ root.T)
 
-    def limits(self, level: float, wanted: Collection[str]) -> Array:
+    def limits(self, level: float, wanted: Collection[str], progress: Progress) -> Array:
         """Return the ends of the named coordinates' intervals, (named, 2), or of those wanted."""
         named = self.model.layout.named
         reach = self.reach(level) * np.linalg.norm(self.root[named], axis=1)
@@ -101,9 +102,10 @@ class Profile(Wald):
         modes = [(self.mode, self.unshown), *([(self.without, ())] if self.unshown else [])]
         return [(m, profile_depth(m.model, m.root, level, unshown)) for m, unshown in modes]
 
-    def limits(self, level: float, wanted: Collection[str]) -> Array:
+    def limits(self, level: float, wanted: Collection[str], progress: Progress) -> Array:
         ends, profiles = np.full((len(self.model.names), 2), np.nan), self._profiles(level)
-        for name, side in product(wanted, (-1, 1)):
+        for done, (name, side) in enumerate(product(wanted, (-1, 1))):
+            progress(done, 2 * len(wanted))
             # In units of Wald's reach, how far the first profile went.
             end, stretch = -inf, inf
             for mode, depth in profiles:
@@ -157,6 +159,6 @@ class Draws(Wald):
     def covariance(self) -> Array:
         return np.atleast_2d(np.cov(list(self.model.layout.natural(self.sample).values())))
 
-    def limits(self, level: float, wanted: Collection[str]) -> Array:
+    def limits(self, level: float, wanted: Collection[str], progress: Progress) -> Array:
         tails = [(1 - level) / 2, (1 + level) / 2]
         return np.asarray(np.quantile(self.sample[self.model.layout.named], tails, axis=1).T)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from eivppl.model.population.derivatives import prior_derivatives
 from eivppl.model.population.mixture import WEIGHT_CONCENTRATION, Population
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.compiled import kernel, stacked
@@ -28,7 +27,7 @@ def scoring_step(
     population: Population, parameters: Array, counts: Array, gradient: Array, curvature: Array
 ) -> Array:
     """Return the parameters (size, chains) after one M-step, given the sums over all rows."""
-    slope, bend = prior_derivatives(population, parameters)
+    _, slope, bend = population.prior_terms(parameters)
     updated = (
         parameters + np.linalg.solve(curvature + bend, (gradient + slope)[..., None])[..., 0].T
     )

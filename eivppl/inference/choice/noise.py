@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from eivppl.inference.choice import hints
 from eivppl.inference.choice.error_bars import bar_formula
 from eivppl.inference.choice.selection import Proposal, Selection
 from eivppl.inference.start.expansion import Expansion
@@ -12,14 +13,7 @@ from eivppl.model.laws.base import NoiseLaw
 from eivppl.model.noise.channel import Channel
 from eivppl.model.noise.wild import Wild
 from eivppl.model.problem import Problem
-from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, finite_or
 
-# Least squares says where a fit is worth trying: in standard errors, and in robust sds.
-HINT_OF_GROWTH, HINT_OF_WILDNESS = 1.0, 3.0
-# The same from the exact likelihood, in standard errors; and as a mean ratio of densities.
-HINT_AT_THE_MODE, HINT_OF_ODDS = 0.7, 0.5
-# In the log of a noise level: a step that the error of coarse integrals cannot swamp.
-STEP = 0.05
 # Heavy tails give a row two peaks, which takes too many nodes with more noisy inputs than this.
 MOST_INPUTS = 2
 
@@ -55,37 +49,13 @@ def growth(current: Selection) -> Iterator[Proposal]:
         able, usable = able and not current.problem.constraints.flat, expansion.usable[j]
         if not (able and _open(current.problem, "growth", channel) and usable.any()):
             continue
-        y, residuals = channel.observed[usable], expansion.residuals[j, usable]
+        y = channel.observed[usable]
         # Measured from the value nearest zero, the signal does not depend on a far origin.
         least = float(np.clip(0.0, y.min(), y.max()))
         span = float(np.abs(y - least).max())
-        variances = expansion.variances[j, usable]
-        variances = variances + max(np.mean(residuals**2 - variances), 0.0)
-        # Breusch and Pagan's score for a variance that grows as the square of the signal.
-        signal = (y - residuals - least) ** 2
-        signal = (signal - np.average(signal, weights=variances**-2)) / variances
-        score = signal @ (residuals**2 / variances - 1)
-        if span and score > HINT_OF_GROWTH * np.sqrt(2 * signal @ signal):
-            # Input noise biases least squares, which many rows would take for a sign of growth.
-            if _score_for_growth(current, j, least) < HINT_AT_THE_MODE:
-                continue
+        if span and hints.suggests_growth(current, j, least):
             grown = {**choices.growth, channel.name: (least, span)}
             yield Proposal(replace(choices, growth=grown), 4)
-
-
-def _score_for_growth(current: Selection, output: int, least: float) -> float:
-    """Return that score again, in standard errors, from each row's likelihood at the mode."""
-    fit, channel = current.fit, current.model.outputs.channels[output]
-    model, likelihood, coordinates = fit.model, fit.marginal.likelihood, fit.point.coordinates
-    step = STEP * (
-        np.arange(model.size) == model.layout.index[channel.scatter or channel.level or ""]
-    )
-    above, below = (likelihood.by_row(coordinates + way, fine=False) for way in (step, -step))
-    rows = np.searchsorted(current.model.labels, model.labels)
-    signal = ((channel.observed - current.expansion.residuals[output])[rows] - least) ** 2
-    scores = finite_or(above - below, 0.0) * current.expansion.usable[output, rows]
-    terms = scores * (signal - np.average(signal, weights=scores**2 + 1e-300))
-    return float(terms.sum() / np.linalg.norm(terms))
 
 
 def wild_rows(current: Selection) -> Iterator[Proposal]:
@@ -100,25 +70,15 @@ def wild_rows(current: Selection) -> Iterator[Proposal]:
     robust = _robust_fit(current) if able else current.expansion
     for j, channel in able:
         outlying = robust.outlying()[j]
-        if np.abs(outlying).max() < HINT_OF_WILDNESS:
+        if not hints.has_far_rows(outlying):
             continue
         y = channel.observed[robust.usable[j]]
         low, middle, high = np.quantile(y, [0.1, 0.5, 0.9]).tolist()
         law = middle, (high - low) / 2 or channel.spread
-        if _odds_of_wildness(Wild("", *law), channel, robust.residuals[j], outlying) > HINT_OF_ODDS:
+        if hints.suggests_wildness(current, robust, j, outlying, Wild("", *law)):
             wild = replace(choices, wild_rows={**choices.wild_rows, channel.name: law})
             tamed = Expansion(current.problem.statement.model(wild), robust.theta)
             yield Proposal(wild, 2, tamed)
-
-
-def _odds_of_wildness(wild: Wild, channel: Channel, residuals: Array, standard: Array) -> float:
-    """Return the rows' mean ratio of the wild density to the normal one.
-
-    The likelihood is concave in the share of wild rows, and rises from none only if this is over 1.
-    """
-    rows = standard != 0
-    ordinary = -0.5 * standard[rows] ** 2 - np.log(residuals[rows] / standard[rows]) - LOG_ROOT_2PI
-    return float(np.exp(wild.log_density(channel.observed[rows], None) - ordinary).mean())
 
 
 def no_wild_rows(current: Selection) -> Iterator[Proposal]:

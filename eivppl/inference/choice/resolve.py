@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.special import chdtri
 
+from eivppl.arguments import Progress, no_progress
 from eivppl.errors import FitError, InputError
 from eivppl.inference.choice import noise, population, smoothness
 from eivppl.inference.choice.resolved import Resolved
@@ -24,9 +26,11 @@ from eivppl.numerics.conditions import engine_conditions
 SCATTER_MARGIN = chdtri(1, 2 * 0.05) / 2
 # A log scatter known this well is over three standard errors from none.
 CERTAIN_SCATTER = 0.15
+# For progress: start values, the population, the noise, scatter, and then the mode itself.
+STAGES = 5
 
 
-def resolve(problem: Problem) -> Resolved:
+def resolve(problem: Problem, progress: Progress = no_progress) -> Resolved:
     """Make a problem's automatic choices: start values, priors, the noise and the population.
 
     The work is done once for each problem, and involves no randomness. With a stated population,
@@ -34,11 +38,12 @@ def resolve(problem: Problem) -> Resolved:
     """
     if problem.covariances:
         raise InputError("errors that are correlated between rows need method='odr'")
-    return problem.once("resolved", _resolve)
+    return problem.once("resolved", partial(_resolve, progress=progress))
 
 
 @engine_conditions()
-def _resolve(problem: Problem) -> Resolved:
+def _resolve(problem: Problem, progress: Progress) -> Resolved:
+    progress(0, STAGES)
     search = Search(problem)
     bars = {**problem.choices.error_bars, **noise.error_bars(problem)}
     best, *others = search.starts()
@@ -51,6 +56,7 @@ def _resolve(problem: Problem) -> Resolved:
         rivals[0] if len(rivals) == 1 else max(rivals, key=lambda r: r.fit.point.log_likelihood)
     )
     current = smoothness.refined(current)
+    progress(1, STAGES)
     unsized = isinstance(problem.population, Mixture) and not problem.population.parts
     if unsized and problem.model.population.size:
         check_possible(problem, current.fit.marginal.likelihood, current.fit.point)
@@ -59,6 +65,7 @@ def _resolve(problem: Problem) -> Resolved:
         current = _extended(current, steps)
     else:
         current = _extended(current, [noise.wild_rows])
+    progress(2, STAGES)
     before, current = current, current.on_all_rows()
     grown = _extended(current, [noise.growth])
     if grown is not current or (before.fitted and before.fit is not current.fit):
@@ -66,6 +73,7 @@ def _resolve(problem: Problem) -> Resolved:
     if current.choices.wild_rows != problem.choices.wild_rows:
         grown = _extended(grown, [noise.no_wild_rows])
     grown = smoothness.refined(grown)
+    progress(3, STAGES)
     # A scatter that has a prior or bounds from the user is reported, as one that was asked for is.
     untested = [
         output
@@ -76,6 +84,7 @@ def _resolve(problem: Problem) -> Resolved:
     unshown = {name: fit for name, fit in trials.items() if fit is not None}
     if grown.fitted:
         check_possible(problem, grown.fit.marginal.likelihood, grown.fit.point)
+    progress(4, STAGES)
     return grown.on_all_rows().resolved(unshown)
 
 

@@ -14,10 +14,11 @@ from eivppl.model.louis import Derivatives, Twists
 from eivppl.model.rows import Conditional, Model
 from eivppl.model.rule import Rule
 from eivppl.numerics.arrays import Array, total
+from eivppl.numerics.compiled import stacked
 from eivppl.numerics.lines import ORDER, Guide
 from eivppl.numerics.threads import each_block
 
-NODES_PER_BLOCK = 24_000
+NODES_PER_BLOCK = 36_000
 # Bounds on each row's relative error: for results, and while searching for the mode.
 FINE, COARSE = 1e-6, 3e-4
 EFFORT_SAMPLE = 48
@@ -129,7 +130,7 @@ class Likelihood:
             yield conditional, rule
 
     def _each_block[T](self, work: Callable[[int], T]) -> list[T]:
-        return each_block(work, range(len(self._models)), self.model.curve.curve.thread_safe)
+        return each_block(work, range(len(self._models)), self.model.thread_safe)
 
     @np.errstate(all="ignore")
     def _each_linear[T](
@@ -205,12 +206,31 @@ class Likelihood:
 
         return np.concatenate(self._each_block(values))
 
+    @np.errstate(all="ignore")
     def moments(self, coordinates: Array) -> Array:
         """Return the conditional mean and sd of z, of shape (2, noisy inputs, rows)."""
         if self.closed_form:
             return np.concatenate(self._each_linear(linear.LinearRows.moments, coordinates), -1)
-        blocks = self.blocks(coordinates, fine=False)
-        return np.concatenate([rule.moments() for _, rule in blocks], axis=-1)
+        moments = self._each_block(lambda b: self._integrated(b, coordinates, False)[1].moments())
+        return np.concatenate(moments, axis=-1)
+
+    @np.errstate(all="ignore")
+    def expected_scores(self, coordinates: Array) -> Array:
+        """Return the conditional mean of each output's score in its location, (outputs, rows)."""
+
+        def scores(conditional: Conditional, z: Array) -> Array:
+            return stacked(conditional.terms(z).scores, z.shape[1:])
+
+        def exact(rows: linear.LinearRows) -> Array:
+            return scores(rows.conditional, rows.moments()[0])  # They are affine in z.
+
+        def summed(block: int) -> Array:
+            conditional, rule = self._integrated(block, coordinates, False)
+            return rule.expect(scores(rule.spread(conditional), rule.sound_nodes))
+
+        return np.hstack(
+            self._each_linear(exact, coordinates) if self.closed_form else self._each_block(summed)
+        )
 
     def by_draw(self, draws: Array) -> Iterator[Array]:
         """Yield the rows' log-likelihoods, (draws, rows), for runs of draws (size, draws)."""

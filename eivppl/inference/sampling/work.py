@@ -33,7 +33,7 @@ class Work:
 
     def __init__(self, model: Model, draws: float = inf, progress: Progress = no_progress) -> None:
         self.limit = BASE_EVALUATIONS + EVALUATIONS_PER_DRAW * model.rows * draws
-        self._curve, self._progress = model.curve, progress
+        self._curve, self._safe, self._progress = model.curve, model.thread_safe, progress
         self._done, self._expected, self._others = 0, 0, -model.curve.tally.count
 
     def expect(self, points: int) -> None:
@@ -64,6 +64,6 @@ class Work:
         self.expect(count)
         for start in range(0, len(blocks), BLOCKS_PER_REPORT):
             chosen = blocks[start : start + BLOCKS_PER_REPORT]
-            results += each_block(function, chosen, self._curve.curve.thread_safe)
+            results += each_block(function, chosen, self._safe)
             self.advance(sum(block.shape[1] for block in chosen))
         return np.concatenate(results)

@@ -1,4 +1,4 @@
-"""Derivatives of a population's log density and log prior."""
+"""Derivatives of a population's log density."""
 
 from collections.abc import Sequence
 
@@ -28,18 +28,6 @@ def input_gradient(population: Population, z: Vector, parameters: Array) -> list
     ]
 
 
-def _component_scores(
-    population: Population, regressors: Vector, residuals: Vector, parameters: Array, out: Array
-) -> None:
-    """Fill `out` with the gradient of one component's log density in its own parameters."""
-    for where, residual in zip(population.regressions[0], residuals, strict=True):
-        np.multiply(residual, np.exp(-parameters[where.stop]), out=out[where.start])
-        for j in range(1, where.stop - where.start):
-            np.multiply(out[where.start], regressors[j], out=out[where.start + j])
-        np.multiply(residual, residual, out=out[where.stop])
-        out[where.stop] -= 1
-
-
 def score_moments(
     population: Population,
     v: Sequence[Array],
@@ -62,13 +50,3 @@ def score_moments(
         np.empty((0, *mass.shape)) if others is None else others,
         others is not None,
     )
-
-
-def prior_gradient(population: Population, parameters: Array) -> Array:
-    """Return the gradient of a proper log prior, shaped like `parameters` (size, ...)."""
-    return np.moveaxis(population.prior_terms(parameters, curved=False)[1], -1, 0)
-
-
-def prior_derivatives(population: Population, parameters: Array) -> tuple[Array, Array]:
-    """Return the log prior's gradient (..., size) and minus its Hessian (..., size, size)."""
-    return population.prior_terms(parameters)[1:]
