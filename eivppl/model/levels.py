@@ -84,7 +84,7 @@ def factors(conditional: Conditional, terms: Terms, pulls: bool = False) -> Iter
             at, levels = shifted(conditional, channel.levels, rank)
             density = channel.law(levels).log_density(z[i]) + channel.log_remainder(levels)
             yield Factor(at, density, {})
-    if noise.with_inputs:
+    if noise.with_inputs and model.levels:
         # Correlations tie the outputs to one another, and to the inputs' levels.
         at, levels = shifted(conditional, model.levels, rank)
         joint = terms.under(noise.at(levels, model.inputs))

@@ -98,7 +98,7 @@ def _named_terms(
             bent, more = _bends(conditional, terms, mass, basis, group, jacobian, weighted)
             curvature[:count, :count] -= bent
             twists += more
-    for factor in factors(conditional, terms, pulls=True) if model.levels else ():
+    for factor in factors(conditional, terms, pulls=True):
         at, weights = factor.levels, factor.weights
         moments.add_levels(
             at, flat(factor.density, weights.shape[-1]), weights, mass, scores, curvature

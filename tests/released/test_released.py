@@ -1,6 +1,6 @@
 """Files that eivppl 0.1.0 saved must open whole, and give the answers that it gave.
 
-Only documented names are used here, so that these tests outlive any change to the inside.
+Nearly all names used here are documented, so that these tests outlive any change to the inside.
 """
 
 import json
@@ -8,6 +8,7 @@ import shutil
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -41,6 +42,8 @@ TOLERANCES = {
 }
 # The release mirrored an upper end of these from the lower one, and so missed it by up to this.
 MIRRORED = dict.fromkeys(["estimated-sy", "scatter", "student"], 0.08)
+# The release's rule missed two rows' narrow peaks at draws of a small sy, as dense sums confirm.
+RELEASED_RULES = {"draws": 0.012}
 
 
 @cache
@@ -71,6 +74,14 @@ def assert_answers(fit, name, question):
         (y,) = fit.to_datatree()["observed_data"].data_vars.values()
         limited = np.isin(y, [y.min(), y.max()]) & (np.equal.outer(y.values, y.values).sum(0) > 1)
         expected = {"estimate": expected["estimate"] + limited * np.log(y.values)}
+    if question == "pointwise_log_likelihood" and fit.is_posterior:
+        # Rules of a few nodes serve the draws. Ours must be no further from exact than those were.
+        with patch("eivppl.results.pointwise.TOLERANCE", 0.0):
+            exact = plain(QUESTIONS[question](fit, FITS[name]["new"]))["estimate"]
+        released = np.abs(np.subtract(expected["estimate"], exact)).max()
+        assert released < RELEASED_RULES.get(name, 0.003)
+        assert_allclose(got["estimate"], exact, rtol=0, atol=max(released, TOLERANCES[question]))
+        return
     for key, values in expected.items():
         mirrored = MIRRORED.get(name, 0) * ((question, key) == ("interval", "upper"))
         if np.asarray(values).dtype.kind != "f":
