@@ -70,7 +70,7 @@ def _named_terms(
     derivatives are left out, as in Gauss-Newton.
     """
     model, count = conditional.model, len(basis)
-    named, twists = model.layout.named.stop, []
+    named, twists = model.layout.named.stop, list[Twist]()
     scores = np.zeros((named, *mass.shape))
     curvature, fisher = np.zeros((named, named)), np.zeros((count, count))
     terms, groups = evaluated(conditional, z)

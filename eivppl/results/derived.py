@@ -1,7 +1,7 @@
 """Functions of a fit's estimates, with intervals that do not assume that they are linear."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from eivppl.numerics.arrays import Array
 from eivppl.numerics.conditions import engine_conditions
 from eivppl.results.estimate import Estimate
 from eivppl.results.predictions.band import COLUMNS, Band
-from eivppl.results.uncertainty import Draws, check_level, equal_tails
+from eivppl.results.uncertainty import Draws, check_level
 
 
 @dataclass(frozen=True)
@@ -119,9 +119,7 @@ def derive(fit: Estimate, given: Any, level: float) -> xr.Dataset:
         defined = np.isfinite(draws[0]).all(axis=0)
         if not defined.all():
             notes.append(f"Left out as undefined: {np.sum(~defined):,} of {len(defined):,} draws.")
-        # The same quantiles as a parameter's, so that a function of one maps its interval.
-        lower_end, upper_end = equal_tails(draws[..., defined], level)
-        band = replace(Band.of_draws(draws[..., defined], level), lower=lower_end, upper=upper_end)
+        band = Band.of_draws(draws[..., defined], level)
     else:
         gradients = np.array([q.gradient(uncertainty.coordinates) for q in quantities])
         shared = (gradients @ uncertainty.root).T[None]

@@ -160,9 +160,5 @@ class Draws(Wald):
         return np.atleast_2d(np.cov(list(self.model.layout.natural(self.sample).values())))
 
     def limits(self, level: float, wanted: Collection[str], progress: Progress) -> Array:
-        return equal_tails(self.sample[self.model.layout.named], level).T
-
-
-def equal_tails(draws: Array, level: float) -> Array:
-    """Return the ends (2, ...) of the central intervals of draws (..., count)."""
-    return np.asarray(np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=-1))
+        tails = [(1 - level) / 2, (1 + level) / 2]
+        return np.asarray(np.quantile(self.sample[self.model.layout.named], tails, axis=1).T)

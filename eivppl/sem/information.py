@@ -8,14 +8,14 @@ import numpy as np
 
 from eivppl.errors import FitError
 from eivppl.inference.diagnostics import watched
-from eivppl.model.louis import Derivatives, louis, prior_derivatives, untwisted
+from eivppl.model.louis import Derivatives, Twists, louis, prior_derivatives, untwisted
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.rows import Conditional
 from eivppl.model.rule import Rule
 from eivppl.numerics.arrays import Array, total
 
 # A block's log-likelihood, its derivatives and its twist.
-type Share = tuple[float, Derivatives, Array]
+type Share = tuple[float, Derivatives, Twists]
 
 # For the delta method, in standard errors.
 DELTA = 1e-3

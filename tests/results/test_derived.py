@@ -16,7 +16,11 @@ def ends(result):
 def test_a_function_of_one_estimate_maps_its_interval(fitted, name):
     fit = fitted(name)
     result = fit.derive("log(2)/b", level=0.9)
-    assert_allclose(ends(result), np.log(2) / np.array(fit.interval(0.9)["b"][::-1]), rtol=2e-3)
+    interval = fit.interval(0.9)["b"]
+    if fit.is_posterior:
+        # The two interpolate differently between the draws on either side of an end.
+        interval = np.quantile(fit.chains["b"], [0.05, 0.95], method="hazen")
+    assert_allclose(ends(result), np.log(2) / np.array(interval[::-1]), rtol=2e-3)
     expected = np.log(2) * fit.stderr["b"] / fit.estimates["b"] ** 2
     assert_allclose(result.stderr, expected, rtol=0.05 if fit.is_posterior else 1e-9)
 
