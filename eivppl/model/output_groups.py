@@ -1,6 +1,7 @@
 """Outputs in groups that depend on the same parameters, so that no zero derivative is formed."""
 
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -66,19 +67,15 @@ def output_groups(conditional: Conditional) -> list[OutputGroup]:
     parts = () if noise.with_inputs else curve.curve.parts()
     if len(parts) < 2:
         return [OutputGroup(curve, tuple(range(len(noise.channels))), list(range(len(curve.free))))]
-    return [
-        OutputGroup(
-            replace(
-                curve,
-                curve=part,
-                log_outputs=tuple(curve.log_outputs[j] for j in outputs),
-                tally=Tally() if outputs[0] else curve.tally,
-            ),
-            outputs,
-            [i for i, place in enumerate(curve.free) if place in uses],
+    groups: list[OutputGroup] = []
+    for part, outputs, uses in parts:
+        # A copy keeps what the curve has worked out. Only one group counts the evaluations.
+        own, logs = copy(curve), tuple(curve.log_outputs[j] for j in outputs)
+        own.__dict__.update(curve=part, log_outputs=logs, tally=Tally() if groups else curve.tally)
+        groups.append(
+            OutputGroup(own, outputs, [i for i, at in enumerate(curve.free) if at in uses])
         )
-        for part, outputs, uses in parts
-    ]
+    return groups
 
 
 def evaluated(conditional: Conditional, z: Array) -> tuple[Terms, list[tuple[OutputGroup, Array]]]:

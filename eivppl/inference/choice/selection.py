@@ -26,6 +26,8 @@ from eivppl.numerics.arrays import Array, total
 NOTABLE_MOVE = 0.1
 # However large the move, evidence counts for no more than this many times itself.
 MOST_WEIGHT = 5.0
+# Nor is more than this taken off what AIC asks. Many parameters gain and move much by chance.
+MOST_DISCOUNT = 8.0
 
 
 def move(before: Candidate, after: Candidate) -> float:
@@ -34,6 +36,10 @@ def move(before: Candidate, after: Candidate) -> float:
     shift = np.abs(after.point.coordinates[at] - before.point.coordinates[at])
     shift += 2 * np.abs(after.stderr[at] - before.stderr[at])
     return float((shift / before.stderr[at]).max(initial=0.0))
+
+
+def needed_gain(cost: float, weight: float = MOST_WEIGHT) -> float:
+    return max(cost / min(weight, MOST_WEIGHT), cost - MOST_DISCOUNT)
 
 
 def worth_keeping(smaller: Candidate, larger: Candidate, cost: float) -> bool:
@@ -45,7 +51,7 @@ def worth_keeping(smaller: Candidate, larger: Candidate, cost: float) -> bool:
     if not (gain > 0 and larger.point.converged):
         return False
     weight = 1 + (move(smaller, larger) / NOTABLE_MOVE) ** 2
-    return gain * min(weight, MOST_WEIGHT) > cost
+    return gain > needed_gain(cost, weight)
 
 
 @dataclass(frozen=True)
@@ -154,7 +160,7 @@ class Selection:
         """Return the first of these models that is to be preferred to this one, or else this."""
         for proposal in proposals:
             reached = self.fit.point.log_likelihood
-            least = reached + min(proposal.cost / MOST_WEIGHT, proposal.cost)
+            least = reached + min(needed_gain(proposal.cost), proposal.cost)
             try:
                 other = self.varied(proposal, least)
             except FitError:

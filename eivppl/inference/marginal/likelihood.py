@@ -18,7 +18,8 @@ from eivppl.numerics.compiled import stacked
 from eivppl.numerics.lines import ORDER, Guide
 from eivppl.numerics.threads import each_block
 
-NODES_PER_BLOCK = 36_000
+# A block has at most so many nodes, and so many numbers in its Jacobian.
+NODES_PER_BLOCK, SLOPES_PER_BLOCK = 36_000, 800_000
 # Bounds on each row's relative error: for results, and while searching for the mode.
 FINE, COARSE = 1e-6, 3e-4
 EFFORT_SAMPLE = 48
@@ -68,7 +69,8 @@ class Likelihood:
         nodes = ORDER if inputs else 1
         if inputs > 1:
             nodes = cubature.node_count(inputs, self.effort) * self.model.population.components // 2
-        return max(NODES_PER_BLOCK // nodes, 4)
+        most = SLOPES_PER_BLOCK // max(len(self.model.curve.free), 1)
+        return max(min(NODES_PER_BLOCK, most) // nodes, 4)
 
     def like(self, model: Model) -> "Likelihood":
         """Return the likelihood of another model of the same rows, with this one's memory."""
@@ -242,9 +244,8 @@ class Likelihood:
             return
         run = self.block_rows // rows
         if run < 2:
-            for draw in draws.T:
-                # A fresh memory makes each start cold.
-                yield Likelihood(self.model, self.effort).by_row(draw, fine=False)[None]
+            cold = Likelihood(self.model, self.effort)
+            yield from (cold.by_row(draw, fine=False)[None] for draw in draws.T)
             return
         for start in range(0, draws.shape[1], run):
             chosen = draws[:, start : start + run]
