@@ -118,7 +118,10 @@ def judge(
             before = p > 0 and line[p - 1] == line[p] and right[p - 1] == left[p]
             after = p + 1 < count and line[p + 1] == line[p] and left[p + 1] == right[p]
             end = max(-np.inf if before else density[0, p], -np.inf if after else density[-1, p])
-            spilled[line[p]] |= end > floor[p] + 4 or best[p] <= NOTHING
+            # A narrow peak that has moved right out leaves a panel that rises toward it.
+            spilled[line[p]] |= (
+                end > floor[p] + 4 or end == height[p] > -np.inf or best[p] <= NOTHING
+            )
 
     kept, keeping = np.empty(count, np.intp), 0
     owners, ends, pending = np.empty(2 * count, np.intp), np.empty((2, 2 * count)), 0

@@ -5,6 +5,7 @@ import pytest
 
 import eivppl as ev
 from eivppl.inference.estimator import posterior_mode
+from eivppl.model.choices import Choices
 
 RNG = np.random.default_rng(5)
 TRUE, COVARIATE = RNG.uniform(0, 2, 40), RNG.normal(size=40)
@@ -30,6 +31,14 @@ CASES = {
     ),
     "relative": (DECAY, {"sx": 0.15, "sy": ev.Relative(0.05), "scatter": True}),
     "two outputs": (DECAY + "; v ~ c*x", {"sx": 0.15, "sy": {"v": 0.2}, "rho": {"y,v": 0.5}}),
+    "outputs with parameters of their own": (
+        "v ~ c*x^2/(x + d); y ~ a*exp(-b*x); x2 ~ c*x + e*x^2",
+        {"sx": 0.15, "sy": {"y": 0.1, "v": 0.2}, "fixed": {"d": 5}},
+    ),
+    "growth and wild rows": (
+        DECAY,
+        {"sx": 0.15, "sy": 0.05, "adapt": Choices(growth={"y": (0, 2)}, wild_rows={"y": (1, 1)})},
+    ),
     "two inputs": ("y ~ a + b*x + c*v", {"sx": {"x": 0.15, "v": 0.2}, "sy": 0.1}),
     "by cubature": ("y ~ a + b*log(exp(x)) + c*v", {"sx": {"x": 0.15, "v": 0.2}, "sy": 0.1}),
     "counts": ("count ~ a*exp(-b*x)", {"sx": 0.15, "response": "count", "scatter": True}),
@@ -45,6 +54,8 @@ def test_gradient_and_information(case):
     rng = np.random.default_rng(0)
     here = mode.coordinates + 0.3 * mode.root @ rng.normal(size=size)
     derivatives = mode.marginal().at(here, fine=True, curved=True).derivatives
+    alone = mode.marginal().gradient(here)[1]
+    assert np.abs((alone - derivatives.gradient) @ mode.root_along_directions).max() < 2e-3
 
     def value(coordinates):
         return likelihood.by_row(coordinates).sum() + posterior.log_prior(coordinates)

@@ -26,8 +26,9 @@ from eivppl.numerics.arrays import Array, total
 NOTABLE_MOVE = 0.1
 # However large the move, evidence counts for no more than this many times itself.
 MOST_WEIGHT = 5.0
-# Nor is more than this taken off what AIC asks. Many parameters gain and move much by chance.
-MOST_DISCOUNT = 8.0
+# A Gaussian with many parameters gains up to two for each by chance, and moves much. So beyond the
+# first few, each must gain this.
+FEW_PARAMETERS, GAIN_FOR_EACH = 9, 2.5
 
 
 def move(before: Candidate, after: Candidate) -> float:
@@ -39,7 +40,7 @@ def move(before: Candidate, after: Candidate) -> float:
 
 
 def needed_gain(cost: float, weight: float = MOST_WEIGHT) -> float:
-    return max(cost / min(weight, MOST_WEIGHT), cost - MOST_DISCOUNT)
+    return max(cost / min(weight, MOST_WEIGHT), GAIN_FOR_EACH * (cost - FEW_PARAMETERS))
 
 
 def worth_keeping(smaller: Candidate, larger: Candidate, cost: float) -> bool:
