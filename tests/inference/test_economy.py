@@ -100,3 +100,11 @@ def test_many_covariates_get_a_mixture_only_if_the_inputs_are_one(gap, mixed):
     formula = LINE + "".join(f" + c{j}*w{j}" for j in range(20))
     problem = ev.Problem(formula, data, sx=sx, sy=0.3, adapt=False)
     assert (resolve(problem).choices.components > 1) == mixed
+
+
+@pytest.mark.parametrize("population", ["auto", "normal"])
+def test_growth_is_found_on_a_large_table(population):
+    rng = np.random.default_rng(5)
+    true = rng.normal(3, 0.7, 21_000)
+    data = {"x": rng.normal(true, 0.05), "y": rng.normal(2 * true, np.hypot(0.2, 0.05 * true))}
+    assert resolve(ev.Problem(LINE, data, sx=0.05, sy=0.2, population=population)).choices.growth

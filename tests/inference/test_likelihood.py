@@ -109,6 +109,8 @@ def test_a_warm_start_changes_nothing():
     for theta in np.array([[2, 3], [2.02, 3.01], [2.5, 2], [1, 6.0]]):
         warm, cold = likelihood.by_row(theta, fine=False), Likelihood(problem.model).by_row(theta)
         np.testing.assert_allclose(warm, cold, rtol=0, atol=2e-3)
+        likelihood.survey(theta)
+        assert likelihood.memory
 
 
 @pytest.mark.parametrize("term", ["b{0}*{0}", "b{0}*log(exp({0}))"], ids=["plain", "by cubature"])

@@ -12,7 +12,7 @@ from eivppl.inference.choice.selection import Selection
 from eivppl.inference.marginal.likelihood import Likelihood
 from eivppl.inference.start.expansion import Expansion
 from eivppl.model.noise.wild import Wild
-from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices, finite_or
+from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices
 
 # In standard errors, in robust sds, and as a mean ratio of densities.
 HINT_OF_GROWTH, FAR_ROW, HINT_OF_WILDNESS = 1.0, 3.0, 0.5
@@ -30,19 +30,24 @@ def suggests_growth(current: Selection, output: int, least: float) -> bool:
     variances = variances + max(np.mean(residuals**2 - variances), 0.0)
     signal = (channel.observed[rows] - residuals - least) ** 2
     signal = (signal - np.average(signal, weights=variances**-2)) / variances
-    needed = HINT_OF_GROWTH * np.sqrt(2 * signal @ signal)
-    if not signal @ (residuals**2 / variances - 1) > needed:
+    if not _is_large(signal, residuals**2 / variances - 1):
         return False
     fit, name = current.fit, channel.scatter or channel.level or ""
     layout, coordinates = fit.model.layout, fit.point.coordinates
     step = STEP * (np.arange(layout.size) == layout.index[name])
     above, below = (fit.marginal.likelihood.by_row(coordinates + s, False) for s in (step, -step))
     # A row's score in a log sd is its share of the variance times r² − 1.
-    scores = np.zeros(current.model.rows)
-    scores[np.searchsorted(current.model.labels, fit.model.labels)] = finite_or(above - below, 0.0)
+    scores = np.full(current.model.rows, np.nan)
+    scores[np.searchsorted(current.model.labels, fit.model.labels)] = above - below
     shares = layout.value(name, coordinates) ** 2 / variances
     shares = shares if channel.scatter else shares * expansion.stated[output, rows]
-    return bool(signal @ (scores[rows] / shares) / (2 * STEP) > needed)
+    excess = scores[rows] / (2 * STEP * shares)
+    return _is_large(signal[fitted := np.isfinite(excess)], excess[fitted])
+
+
+def _is_large(signal: Array, excess: Array) -> bool:
+    """Test the regression on `signal` of r² − 1, whose variance is 2."""
+    return bool(signal @ excess > HINT_OF_GROWTH * np.sqrt(2 * signal @ signal))
 
 
 def has_far_rows(standard: Array) -> bool:
