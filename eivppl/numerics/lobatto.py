@@ -148,8 +148,10 @@ def judge(
         # Trim the panel to its live nodes, and split it if that hardly shrinks it.
         start, stop = NODES[max(int(live[0, p]) - 1, 0)], NODES[min(int(live[1, p]) + 1, ORDER - 1)]
         low, high = left[p] + start * width, right[p] - (1 - stop) * width
-        cut = left[p] + NODES[edge] * width if edge else (low + high) / 2
-        if stop - start > 0.8 or (edge and low < cut < high):
+        cut = left[p] + NODES[edge] * width
+        at_edge = edge > 0 and low < cut < high
+        if at_edge or stop - start > 0.8:
+            cut = cut if at_edge else (low + high) / 2
             owners[pending], ends[0, pending], ends[1, pending] = line[p], low, cut
             low, pending = cut, pending + 1
         owners[pending], ends[0, pending], ends[1, pending] = line[p], low, high

@@ -71,3 +71,16 @@ def test_a_density_that_stops_being_normal_goes_back_to_panels():
     found, _, guide = integrated(wavy, 3e-4, guide)
     np.testing.assert_allclose(found, dense_sum(wavy), rtol=0, atol=3e-4)
     assert not len(guide.normal)
+
+
+@pytest.mark.parametrize("tolerance", [3e-4, 1e-6])
+def test_a_density_that_rises_steeply_from_the_edge_of_its_domain(tolerance):
+    edges = np.linspace(-1, 1, COUNT)
+
+    def integrand(z, line):
+        residual = (1.98 - 1.78 * (z - edges[line]) ** 0.152) / 0.16
+        return -0.5 * z**2, np.fmax(-0.5 * residual**2, -np.inf), residual < 0
+
+    z = edges + np.linspace(1e-9, 12, 24_001)[:, None]
+    expected = special.logsumexp(sum(integrand(z, np.arange(COUNT))[:2]), axis=0) + np.log(5e-4)
+    np.testing.assert_allclose(integrated(integrand, tolerance)[0], expected, 0, tolerance)

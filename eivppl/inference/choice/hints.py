@@ -16,6 +16,8 @@ from eivppl.numerics.arrays import LOG_ROOT_2PI, Array, Indices
 
 # In standard errors, in robust sds, and as a mean ratio of densities.
 HINT_OF_GROWTH, FAR_ROW, HINT_OF_WILDNESS = 1.0, 3.0, 0.5
+# Less is asked of the second test, since a growth of another power scores lower in it.
+CONFIRMED_GROWTH = 0.5
 # In the log of a noise level: a step that the error of coarse integrals cannot swamp.
 STEP = 0.05
 # Far rows with more than this share of the squared residuals can hide by widening the fit.
@@ -30,7 +32,7 @@ def suggests_growth(current: Selection, output: int, least: float) -> bool:
     variances = variances + max(np.mean(residuals**2 - variances), 0.0)
     signal = (channel.observed[rows] - residuals - least) ** 2
     signal = (signal - np.average(signal, weights=variances**-2)) / variances
-    if not _is_large(signal, residuals**2 / variances - 1):
+    if not _regression(signal, residuals**2 / variances - 1) > HINT_OF_GROWTH:
         return False
     fit, name = current.fit, channel.scatter or channel.level or ""
     layout, coordinates = fit.model.layout, fit.point.coordinates
@@ -42,12 +44,12 @@ def suggests_growth(current: Selection, output: int, least: float) -> bool:
     shares = layout.value(name, coordinates) ** 2 / variances
     shares = shares if channel.scatter else shares * expansion.stated[output, rows]
     excess = scores[rows] / (2 * STEP * shares)
-    return _is_large(signal[fitted := np.isfinite(excess)], excess[fitted])
+    return _regression(signal[fitted := np.isfinite(excess)], excess[fitted]) > CONFIRMED_GROWTH
 
 
-def _is_large(signal: Array, excess: Array) -> bool:
-    """Test the regression on `signal` of r² − 1, whose variance is 2."""
-    return bool(signal @ excess > HINT_OF_GROWTH * np.sqrt(2 * signal @ signal))
+def _regression(signal: Array, excess: Array) -> float:
+    """Return the slope on `signal` of r² − 1, whose variance is 2, in standard errors."""
+    return float(signal @ excess / np.sqrt(2 * signal @ signal))
 
 
 def has_far_rows(standard: Array) -> bool:
