@@ -87,7 +87,9 @@ def odr(name, rows, data_set):
     arguments = DESIGNS[name].arguments(rows, data_set)
     ours, fit = timed(lambda _: ev.fit(**arguments, method="odr", start=good_start(name)), 9, 1)
     peer, theirs = odrpack_seconds(name, rows, data_set)
-    np.testing.assert_allclose(list(fit.estimates.values()), theirs.beta, rtol=1e-3)
+    np.testing.assert_allclose(
+        [fit.estimates[key] for key in good_start(name)], theirs.beta, rtol=1e-3
+    )
     return ours, peer
 
 

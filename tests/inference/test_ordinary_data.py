@@ -3,6 +3,7 @@
 Coverage is measured by studies/ordinary.py.
 """
 
+import zlib
 from functools import cache
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import stats
 import eivppl as ev
 from eivppl.inference.choice.error_bars import bar_formula, reveals_reading
 from eivppl.model.noise.channel import Channel
+from studies import ordinary_kinds
 
 LINE = "y ~ a + b*x"
 
@@ -219,6 +221,13 @@ def test_a_noisy_reading_where_the_curve_plunges_does_not_decide_the_start():
     x, y = np.r_[-4, rng.normal(true, sx)[1:]], rng.normal(12 * (1 - np.exp(-0.8 * true)), 0.2)
     fit = ev.fit("y ~ a*(1 - exp(-b*x))", {"x": x, "y": y}, sx=sx, sy=0.2)
     assert worst_error(fit, {"a": 12, "b": 0.8}) < 3
+
+
+def test_a_reading_below_zero_under_a_steep_root_is_integrated():
+    # Its panel was once cut outside its live nodes, which left a piece of negative width.
+    rng = np.random.default_rng([1_000_884, zlib.crc32(b"decades")])
+    formula, truth, data, options, *_ = ordinary_kinds.draw("decades", "fresh", rng)
+    assert worst_error(ev.fit(formula, data, **options), truth) < 3
 
 
 def test_hoggs_outliers_are_found_without_being_named(published):

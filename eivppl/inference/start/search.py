@@ -90,6 +90,9 @@ class Search:
         starts, model = list(self.optima()), self.problem.model
         if model.meaningful and any(c.family.heavy_tailed for c in model.outputs.channels):
             starts.append(self.least_median(starts[0])[0])
+        # These hold every row, and the search is kept while the model is chosen.
+        for name in ("_whole", "_reseeding"):
+            self.__dict__.pop(name, None)
         return starts
 
     @np.errstate(all="ignore")

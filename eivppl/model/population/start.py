@@ -35,16 +35,21 @@ def population_start(population: Population, mean: Array, variance: Array) -> Ar
     design = np.vstack([np.ones(v.shape[1]), *population.covariates, v])
     exact = len(design) - len(v)
     groups = _clusters(design[:exact], v, population.components)
-    members = groups == np.arange(population.components)[:, None]
-    sizes = members.sum(axis=1) + 1.0
-    # A little of every row keeps a small cluster's regression sound.
-    weights = (members + 1 / len(groups)) / sizes[:, None]
-    moments, parameters = np.array([(design * weight) @ design.T for weight in weights]), []
+    sizes = np.bincount(groups, minlength=population.components) + 1.0
+    moments, added = (
+        np.empty((len(sizes), len(design), len(design))),
+        np.empty((len(v), len(sizes))),
+    )
+    for k, size in enumerate(sizes):
+        # A little of every row keeps a small cluster's regression sound.
+        weight = ((groups == k) + 1 / len(groups)) / size
+        moments[k], added[:, k] = (design * weight) @ design.T, extra @ weight
+    parameters = []
     for i, at in enumerate(range(exact, len(design))):
         cross = moments[:, :at, at]
         slopes = np.linalg.solve(moments[:, :at, :at] + 1e-6 * np.eye(at), cross[..., None])[..., 0]
         left = np.maximum(moments[:, at, at] - (slopes * cross).sum(axis=1), 1e-6)
-        log_sd = 0.5 * np.log(np.maximum(left + weights @ extra[i], 0.2 * left))
+        log_sd = 0.5 * np.log(np.maximum(left + added[i], 0.2 * left))
         parameters += [slopes, log_sd[:, None]]
     return np.concatenate([np.hstack(parameters).ravel(), np.log(sizes[:-1] / sizes[-1])])
 
