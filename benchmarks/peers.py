@@ -101,7 +101,7 @@ print(odrpack.odr_fit(curve, x, y, [1.6, 2.4], weight_x=0.05**-2, weight_y=0.1**
 
 
 def process(*arguments):
-    """Run Python with these arguments. Return the seconds, and the peak resident memory in MB."""
+    """Run Python with these arguments. Return the seconds, and the peak resident memory in MiB."""
     began, quiet = perf_counter(), subprocess.DEVNULL
     child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=quiet, stderr=quiet)
     _, status, usage = os.wait4(child.pid, 0)

@@ -1,9 +1,10 @@
 """How the time of a fit grows with its rows, outputs, covariates and noisy inputs.
 
-uv run python benchmarks/scaling.py            # all, in about three minutes
+uv run python benchmarks/scaling.py            # all, in about six minutes
 uv run python benchmarks/scaling.py outputs    # one
 
-Each cell is the default fit with intervals, in seconds: the median over three data sets.
+Each cell is the default fit with intervals, in seconds: the median over three data sets, or
+over as many as have been begun after 20 seconds.
 """
 
 import argparse

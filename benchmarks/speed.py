@@ -1,6 +1,6 @@
 """Time eivppl beside odrpack and nutpie, through Python and the command line.
 
-uv run python benchmarks/speed.py                # everything, in about half an hour
+uv run python benchmarks/speed.py                # everything, in about an hour
 uv run python benchmarks/speed.py odrpack odr    # some tables
 
 Each ratio is the median over three data sets. The command line's time is that of a whole process
@@ -102,7 +102,7 @@ def two_cores(*case):
 
 
 def command(name, rows, *flags, repeats=1):
-    """Return the seconds and the peak MB of `eivppl fit`."""
+    """Return the seconds and the peak MiB of `eivppl fit`."""
     design = DESIGNS[name]
     with tempfile.TemporaryDirectory() as folder:
         pl.DataFrame(design.data(rows)).write_csv(path := Path(folder, "data.csv"))
@@ -112,7 +112,7 @@ def command(name, rows, *flags, repeats=1):
 
 def whole_process():
     """The scripts have the decay curve written into them."""
-    print("\n| Rows | eivppl fit | Peak MB | An odrpack script | A PyMC script |\n|" + "--:|" * 5)
+    print("\n| Rows | eivppl fit | Peak MiB | An odrpack script | A PyMC script |\n|" + "--:|" * 5)
     for rows in (100, 100_000, 1_000_000):
         ours, peak = command("decay", rows, repeats=5 if rows == 100 else 1)
         with tempfile.TemporaryDirectory() as folder:
@@ -144,7 +144,11 @@ TABLES = {
 
 def table(title, curves, most_rows):
     measure, sizes, flags = TABLES[title]
-    print(f"\n{title}: the peer's time over ours, then (our milliseconds / the peer's)\n")
+    # The aim beside odrpack is to cost no more than so many times as much.
+    sense, power = (
+        ("ours over the peer's", -1) if title == "odrpack" else ("the peer's over ours", 1)
+    )
+    print(f"\n{title}: {sense}, then (our milliseconds / the peer's)\n")
     print("| Rows |", " | ".join(curves), "|" + " Command line, s |" * (flags is not None))
     print("|" + "--:|" * (len(curves) + 1 + (flags is not None)))
     measure(curves[0], 100, 0)  # This loads the kernels.
@@ -154,7 +158,9 @@ def table(title, curves, most_rows):
         for name in curves:
             pairs = [measure(name, rows, data_set) for data_set in range(1 if slow else DATA_SETS)]
             ours, peer = sorted(pairs, key=lambda pair: pair[1] / pair[0])[len(pairs) // 2]
-            cells.append(f"**{peer / ours:.3g}×** ({1e3 * ours:,.1f} / {1e3 * peer:,.1f})")
+            cells.append(
+                f"**{(peer / ours) ** power:.3g}×** ({1e3 * ours:,.1f} / {1e3 * peer:,.1f})"
+            )
         if flags is not None:
             seconds = [command(name, rows, *flags)[0] for name in curves]
             cells.append(f"{min(seconds):.1f} to {max(seconds):.1f}")
