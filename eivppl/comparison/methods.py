@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from os import PathLike
-from time import perf_counter
 from typing import Any, Literal
 
 from eivppl.arguments import Progress, settled_seed
@@ -15,6 +14,7 @@ from eivppl.errors import FitError, InputError
 from eivppl.methods.base import Method
 from eivppl.methods.registry import make_method
 from eivppl.model.problem import Problem
+from eivppl.numerics.compiled import wall_clock
 from eivppl.results.fit import Fit
 
 type Methods = Iterable[str | Method] | Mapping[str, str | Method] | str | Method
@@ -185,7 +185,7 @@ def attempt(
     watching: AbstractContextManager[Progress | None] | None = None,
 ) -> Outcome:
     """Run one method, and turn whatever stops it into an outcome."""
-    began = perf_counter()
+    began = wall_clock()
     try:
         with watching or nullcontext() as progress:
             fit = method.fit(problem, seed, progress)
@@ -193,10 +193,10 @@ def attempt(
         return Outcome("not applicable", method, reason=str(error))
     except FitError as error:
         reason = getattr(error.partial, "failure", None) or str(error)
-        return Outcome("failed", method, error.partial, reason, perf_counter() - began)
+        return Outcome("failed", method, error.partial, reason, wall_clock() - began)
     except Exception as error:  # A user's method, or a sampler's library, can raise anything.
         reason = f"{type(error).__name__}: {error}"
-        return Outcome("failed", method, None, reason, perf_counter() - began)
+        return Outcome("failed", method, None, reason, wall_clock() - began)
     return Outcome("converged", method, fit, seconds=fit.seconds)
 
 

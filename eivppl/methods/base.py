@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from time import perf_counter
 from typing import ClassVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from eivppl.inference.start.terms import always_unidentified
 from eivppl.model.features import ROW_MODEL, Feature, features
 from eivppl.model.problem import Problem
 from eivppl.model.rows import Model
+from eivppl.numerics.compiled import wall_clock
 from eivppl.numerics.conditions import engine_conditions
 from eivppl.results.adequacy import pattern_note, second_solution
 from eivppl.results.fit import Fit
@@ -71,13 +71,13 @@ class Method(ABC):
             seed = settled_seed(seed)
         tally = problem.model.curve.tally
         earlier, problem.asked = dict(problem.shared), set()
-        began, counted = perf_counter(), tally.count
+        began, counted = wall_clock(), tally.count
         # Only a covariance between rows makes matrices large enough for several threads.
         with np.errstate(all="ignore") if problem.covariances else engine_conditions():
             fit = self.run(problem, np.random.default_rng(seed or 0), progress or no_progress)
             chosen, pattern = choices(fit), pattern_note(fit)
             doubts = [*pattern, *second_solution(fit), *placed.notes]
-        seconds, evaluations = perf_counter() - began, tally.count - counted
+        seconds, evaluations = wall_clock() - began, tally.count - counted
         for key in problem.asked & earlier.keys():
             # Every method that uses shared work pays for it, not just the first.
             seconds, evaluations = (

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +29,7 @@ from eivppl.model.rows import level_name, scatter_name
 from eivppl.model.simulate import measure
 from eivppl.model.statement import Statement
 from eivppl.numerics.arrays import Array, Indices, Values
+from eivppl.numerics.compiled import wall_clock
 
 
 class Shared(NamedTuple):
@@ -159,8 +159,8 @@ class Problem:
         """Return `work(self)`, which is done once however many methods ask for it."""
         if key not in self.shared:
             tally = self.model.curve.tally
-            began, counted = perf_counter(), tally.count
-            self.shared[key] = Shared(work(self), perf_counter() - began, tally.count - counted)
+            began, counted = wall_clock(), tally.count
+            self.shared[key] = Shared(work(self), wall_clock() - began, tally.count - counted)
         self.asked.add(key)
         value: T = self.shared[key].value
         return value

@@ -76,6 +76,10 @@ def clocks() -> Array:
     return np.asarray([time.process_time(), time.perf_counter()] - _preparing)
 
 
+def wall_clock() -> float:
+    return float(clocks()[1])
+
+
 def _off_the_clocks(prepare: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def timed(signature: Any) -> Any:
         began = clocks()

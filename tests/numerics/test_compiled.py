@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import eivppl as ev
-from eivppl.numerics import elementary
+from eivppl.numerics import compiled, elementary
 from eivppl.numerics.compiled import KERNELS, NOTICE
 from studies.feature_cases import simulate
 
@@ -55,6 +55,17 @@ def test_a_new_kind_of_problem_compiles_no_kernel_again(features):
     ev.Quadrature().fit(simulate(features, 60, 0).problem()).interval()
     again = [k.__name__ for k in KERNELS if len(k.signatures) > 1 and k.__name__[0] != "_"]
     assert not again
+
+
+def test_a_fits_seconds_leave_out_compiling(monkeypatch):
+    class Compiling(ev.Quadrature):
+        def run(self, *arguments):
+            compiled._preparing[:] += 1000.0
+            return super().run(*arguments)
+
+    # The clocks are told of a thousand seconds that did not pass, and must take them off.
+    monkeypatch.setattr(compiled, "_preparing", np.zeros(2))
+    assert Compiling().fit(simulate(["berkson"], 30, 0).problem()).seconds < 0
 
 
 def test_exp_and_log_are_exact_to_rounding():
