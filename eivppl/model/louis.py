@@ -218,11 +218,6 @@ def louis(
     return Derivatives(*moments.completed(by_column, information, fisher, rule.row)), twist
 
 
-def prior_derivatives(posterior: Posterior, coordinates: Array) -> tuple[Derivatives, Twists]:
-    """Return the log prior's derivatives and its twist, to which each block's are added."""
-    return prior_terms(posterior, coordinates)[1], ()
-
-
 def prior_terms(posterior: Posterior, coordinates: Array) -> tuple[float, Derivatives]:
     """Return the log prior and its derivatives."""
     count = posterior.layout.theta.stop

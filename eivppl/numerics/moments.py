@@ -12,6 +12,15 @@ from eivppl.numerics.compiled import kernel
 
 
 @kernel
+def weighted_dot(weights: Array, left: Array, right: Array) -> float:
+    """Return Σ weights × left × right, over flat arrays."""
+    total = 0.0
+    for n in range(len(weights)):
+        total += weights[n] * left[n] * right[n]
+    return total
+
+
+@kernel
 def add_output(
     jacobian: Array,
     directions: Array,

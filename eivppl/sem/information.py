@@ -8,7 +8,7 @@ import numpy as np
 
 from eivppl.errors import FitError
 from eivppl.inference.diagnostics import watched
-from eivppl.model.louis import Derivatives, Twists, louis, prior_derivatives, untwisted
+from eivppl.model.louis import Derivatives, Twists, louis, prior_terms, untwisted
 from eivppl.model.parameters.posterior import Posterior
 from eivppl.model.rows import Conditional
 from eivppl.model.rule import Rule
@@ -79,7 +79,7 @@ def observed_information(
     posterior: Posterior, coordinates: Array, blocks: Iterable[Share]
 ) -> Information:
     """Add up the blocks' shares and the prior's."""
-    prior = 0.0, *prior_derivatives(posterior, coordinates)
+    prior = 0.0, prior_terms(posterior, coordinates)[1], ()
     log_likelihood, derivatives, twist = map(total, zip(prior, *blocks, strict=True))
     if not np.isfinite(log_likelihood + derivatives.information.sum()):
         raise FitError("the curve or its derivatives are undefined at every draw of some row")

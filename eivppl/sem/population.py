@@ -5,6 +5,7 @@ import numpy as np
 from eivppl.model.population.mixture import WEIGHT_CONCENTRATION, Population
 from eivppl.numerics.arrays import Array
 from eivppl.numerics.compiled import kernel, stacked
+from eivppl.numerics.moments import weighted_dot
 
 
 def scoring_sums(population: Population, z: Array, parameters: Array) -> tuple[Array, Array, Array]:
@@ -52,28 +53,22 @@ def _sums(
         ones, at = regressors[0, c], 0
         for k in range(components):
             share = shares[k, c]
-            count = counts[c, k] = weight * _inner(share, ones, ones)
+            count = counts[c, k] = weight * weighted_dot(share, ones, ones)
             for i in range(inputs):
                 residual, scale, width = residuals[k, i, c], inverse_sds[k, i, c], narrowest + i
                 for a in range(width):
-                    pull = _inner(share, residual, regressors[a, c])
+                    pull = weighted_dot(share, residual, regressors[a, c])
                     gradient[c, at + a] = weight * scale * pull
                     for b in range(a + 1):
-                        entry = _inner(share, regressors[a, c], regressors[b, c]) * scale * scale
+                        entry = (
+                            weighted_dot(share, regressors[a, c], regressors[b, c]) * scale * scale
+                        )
                         curvature[c, at + a, at + b] = weight * entry
                         curvature[c, at + b, at + a] = weight * entry
                 at += width
-                squares = weight * _inner(share, residual, residual)
+                squares = weight * weighted_dot(share, residual, residual)
                 gradient[c, at] = squares - count
                 # Between the expected and the observed curvature, so that a step never overshoots.
                 curvature[c, at, at] = squares + count
                 at += 1
     return counts, gradient, curvature
-
-
-@kernel
-def _inner(weights: Array, left: Array, right: Array) -> float:
-    whole = 0.0
-    for p in range(len(weights)):
-        whole += weights[p] * left[p] * right[p]
-    return whole

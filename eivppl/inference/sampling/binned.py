@@ -10,10 +10,8 @@ import numpy as np
 from eivppl.inference.mode import Mode
 from eivppl.inference.sampling.bins import Bins, Summarise
 from eivppl.inference.sampling.gaussian_rows import GaussianRows
-from eivppl.model.population.mixture import WEIGHT_CONCENTRATION
 from eivppl.numerics.arrays import Array
-from eivppl.numerics.compiled import dense, kernel
-from eivppl.numerics.elementary import exp, log
+from eivppl.numerics.compiled import dense
 
 # Mixtures are worked on so many at a time, which keeps their terms in the cache.
 MIXTURES_PER_BATCH = 64
@@ -41,8 +39,6 @@ class BinnedPosterior:
         usual = np.sum(np.linalg.solve(self.root, mode.root[named]) ** 2) - len(self.root)
         self._most_gain = LEAST_CAP + CAP_FACTOR * max(usual, 0.0)
         self.rows: Bins | GaussianRows = summarise(whiten)
-        means, sds = self.population.normal_priors
-        self._prior = np.array([means, sds**-2])
         # The true gradient is zero at the mode, so what the bins give there is their error.
         self._tilt = np.zeros(self.population.size)
         self._tilt = self.with_gradient(mode.coordinates[own, None])[1][:, 0]
@@ -74,28 +70,6 @@ class BinnedPosterior:
     def _at(self, parameters: Array, sloped: bool) -> tuple[Array, Array, Array]:
         parameters = dense(parameters, parameters.shape)
         value, shift, gradient = self.rows.at(parameters, self._most_gain, sloped)
-        _add_prior(parameters, self._prior, WEIGHT_CONCENTRATION, self._tilt, value, gradient)
-        return value, shift, gradient
-
-
-@kernel
-def _add_prior(
-    parameters: Array, normal: Array, alpha: float, tilt: Array, value: Array, gradient: Array
-) -> None:
-    """Add normal priors (means and precisions), Dirichlet's on the weights, and minus a tilt."""
-    (size, count), ratios = parameters.shape, normal.shape[1]
-    whole, prior_count = np.ones(count), alpha * (size - ratios + 1)
-    for j in range(ratios):
-        for c in range(count):
-            pull = normal[1, j] * (parameters[j, c] - normal[0, j])
-            value[c] -= 0.5 * pull * (parameters[j, c] - normal[0, j]) + tilt[j] * parameters[j, c]
-            gradient[j, c] -= pull + tilt[j]
-    for j in range(ratios, size):
-        for c in range(count):
-            whole[c] += exp(parameters[j, c])
-    for j in range(ratios, size):
-        for c in range(count):
-            value[c] += (alpha - tilt[j]) * parameters[j, c]
-            gradient[j, c] += alpha - tilt[j] - prior_count * exp(parameters[j, c]) / whole[c]
-    for c in range(count):
-        value[c] -= prior_count * log(whole[c])
+        prior, slopes, _ = self.population.prior_terms(parameters, curved=False)
+        value += prior - self._tilt @ parameters
+        return value, shift, gradient + (slopes - self._tilt).T

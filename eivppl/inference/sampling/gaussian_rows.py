@@ -18,6 +18,7 @@ from eivppl.model.rule import Rule
 from eivppl.numerics.arrays import Array, Indices, finite_or
 from eivppl.numerics.compiled import dense, inlined, kernel
 from eivppl.numerics.elementary import exp, log
+from eivppl.numerics.moments import weighted_dot
 from eivppl.numerics.threads import each_block
 
 ROWS_PER_BLOCK = 256
@@ -157,14 +158,6 @@ def _set(out: Array, factor: float, values: Array, constant: float) -> None:
 
 
 @kernel
-def _dot(first: Array, second: Array, third: Array) -> float:
-    total = 0.0
-    for r in range(len(first)):
-        total += first[r] * second[r] * third[r]
-    return total
-
-
-@kernel
 def _marginals(
     parameters: Array,
     log_sds: Indices,
@@ -257,22 +250,24 @@ def _marginals(
                 share[r] *= total[r]
             if k + 1 < components:
                 expected = rows * exp(own[ratios + k]) / whole
-                gradient[ratios + k, c] = _dot(share, ones, ones) - expected
+                gradient[ratios + k, c] = weighted_dot(share, ones, ones) - expected
             for i in range(inputs):
                 first = log_sds[k, i] - i
-                gradient[first - exact - 1, c] = _dot(share, pull[i], ones)
+                gradient[first - exact - 1, c] = weighted_dot(share, pull[i], ones)
                 for j in range(exact + i):
-                    gradient[first - exact + j, c] = _dot(share, pull[i], m[j])
+                    gradient[first - exact + j, c] = weighted_dot(share, pull[i], m[j])
                 for h in range(inputs):
                     _set(work, 1.0, inverse[i, h], 0.0)
                     _add_product(work, -1.0, pull[i], pull[h])
                     if h == i:
-                        gradient[first + i, c] = -exp(2 * own[first + i]) * _dot(share, work, ones)
+                        gradient[first + i, c] = -exp(2 * own[first + i]) * weighted_dot(
+                            share, work, ones
+                        )
                     for j in range(i):
-                        gradient[first + j, c] += _dot(share, work, product[h, j])
+                        gradient[first + j, c] += weighted_dot(share, work, product[h, j])
                 for j in range(i + 1):
                     _add_product(pushes[j], own[first + j] if j < i else -1.0, share, pull[i])
         for n in range(len(steps)):
             for i in range(inputs):
-                slope[n, c] += _dot(moves[n, i], pushes[i], ones)
+                slope[n, c] += weighted_dot(moves[n, i], pushes[i], ones)
     return value, slope, gradient
